@@ -1,0 +1,61 @@
+"""Everything that Trimtab raises or warns."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class TrimtabError(Exception):
+    """The base of every error that Trimtab raises on purpose."""
+
+
+class ContractError(TrimtabError, ValueError):
+    """A call's data or timing is wrong. The call changed nothing."""
+
+
+class ConfigError(TrimtabError, ValueError):
+    """A setting is unknown, is invalid, or cannot work with the others.
+
+    `path` holds the keys that lead to the setting, so that a file reader can find its line.
+    """
+
+    def __init__(self, reason: str, path: tuple[str | int, ...] = ()) -> None:
+        super().__init__(f"{'.'.join(map(str, path))}: {reason}" if path else reason)
+        self.reason = reason
+        self.path = path
+
+    def under(self, *keys: str | int) -> "ConfigError":
+        """The same error, seen from a section that holds this one's."""
+        return ConfigError(self.reason, (*keys, *self.path))
+
+
+class CheckpointError(TrimtabError):
+    """A checkpoint cannot be written or read."""
+
+
+class DivergedError(TrimtabError):
+    """Losses or gradients keep coming out non-finite. The last good weights are intact."""
+
+
+class TrimtabWarning(UserWarning):
+    """Something is accepted, but is probably not what the caller meant."""
+
+
+def warn(message: str) -> None:
+    """Warn at the first caller outside the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TrimtabWarning, stacklevel=level)
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """A sentence that gives the valid name nearest to `name`, or else all of them."""
+    names = [str(candidate) for candidate in valid]
+    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}."

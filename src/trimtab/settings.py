@@ -1,0 +1,118 @@
+"""The base of every settings object, and the field types that they share."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from trimtab.errors import ConfigError, suggest
+
+
+def as_number(value: Any) -> Any:
+    """Read a number as people write it: `1e5`, `50_000`, or Fortran's `1.0D-3`."""
+    if isinstance(value, bool | np.bool_):
+        raise ConfigError(f"expected a number, got {value}.")
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value)
+        try:
+            return float(value.lower().replace("d", "e"))
+        except ValueError:
+            cure = " Write a decimal point, and no separators." if "," in value else ""
+            raise ConfigError(f"expected a number, got {value!r}.{cure}") from None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _as_word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_sequence(value: Any) -> Any:
+    return (value,) if isinstance(value, int | str) else value
+
+
+ANY_CASE = BeforeValidator(_as_word)
+ONE_OR_MORE = BeforeValidator(_as_sequence)
+
+Real = Annotated[float, BeforeValidator(as_number)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Integer = Annotated[int, BeforeValidator(as_number)]
+Count = Annotated[Integer, Field(ge=1)]
+Natural = Annotated[Integer, Field(ge=0)]
+Widths = Annotated[tuple[Count, ...], ONE_OR_MORE]
+
+
+class Settings(BaseModel):
+    """Frozen, validated settings. Every mistake is a `ConfigError` that names its key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    if not TYPE_CHECKING:  # Type checkers should see the fields as arguments.
+
+        def __init__(self, /, *positional, **values):
+            kind = type(self)
+            if positional:
+                raise ConfigError(f"{kind.__name__} takes its settings by name only.")
+            for key in values:
+                if key not in kind.model_fields:
+                    raise ConfigError(f"unknown setting. {suggest(key, kind.model_fields)}", (key,))
+            try:
+                super().__init__(**values)
+            except ValidationError as error:
+                raise _explain(error) from None
+
+    @classmethod
+    def parse(cls, data: Any) -> Self:
+        """Build from a section of a config file."""
+        if isinstance(data, cls):
+            return data
+        if not isinstance(data, Mapping):
+            raise ConfigError(f"expected `key: value` settings, got {data!r}.")
+        return cls(**{str(key): value for key, value in data.items()})
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some settings changed."""
+        kept = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**(kept | changes))
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain data that `parse` reads back."""
+        return {name: _plain(value) for name, value in self}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.to_data()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def _explain(error: ValidationError) -> ConfigError:
+    first = error.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, ConfigError):
+        return cause.under(*first["loc"])
+    if first["type"] == "missing":
+        return ConfigError("this setting is required.", first["loc"])
+    reason = first["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    return ConfigError(f"{reason}; got {first['input']!r}.", first["loc"])
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def parse_tagged(data: Any, kinds: Mapping[str, type[Kind]]) -> Kind:
+    """Build the one of `kinds` that `data["type"]` names. A bare name means its defaults."""
+    if isinstance(data, str):
+        data = {"type": data}
+    if not isinstance(data, Mapping) or "type" not in data:
+        raise ConfigError(f"expected settings with a `type` ({', '.join(kinds)}), got {data!r}.")
+    name = _as_word(str(data["type"]))
+    if name not in kinds:
+        raise ConfigError(f"unknown type {name!r}. {suggest(name, kinds)}", ("type",))
+    return kinds[name].parse({**data, "type": name})

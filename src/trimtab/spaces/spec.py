@@ -1,0 +1,171 @@
+"""A space, compiled once into a list of leaves."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from numpy.typing import NDArray
+
+from trimtab.errors import ConfigError, suggest
+from trimtab.spaces.kinds import Complex
+from trimtab.spaces.notation import path_text
+
+Array = NDArray[Any]
+Leaves = list[Array]
+"""One array for each leaf of a spec, in its order, with the same leading axes."""
+Shape = tuple[int, ...]
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """One array of a space. `low` and `high` are inclusive, and infinite for a complex leaf."""
+
+    path: KeyPath
+    space: Space[Any]
+    kind: Literal["box", "complex", "categorical", "binary"]
+    shape: Shape
+    dtype: np.dtype[Any]
+    low: Array
+    high: Array
+
+    @property
+    def name(self) -> str:
+        """The path as users write it: `"a/b"`, or `""` for a space with no nesting."""
+        return "/".join(map(str, self.path))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def discrete(self) -> bool:
+        return self.kind in ("categorical", "binary")
+
+    @property
+    def counts(self) -> Array:
+        """How many values each element of a discrete leaf can take, flattened."""
+        return np.ravel(self.high).astype(np.int64) - np.ravel(self.low).astype(np.int64) + 1
+
+
+def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
+    """A nest's members, or None for a leaf. Keys are sorted, so their order never matters."""
+    if isinstance(space, Dict):
+        return sorted(space.spaces.items(), key=lambda item: str(item[0]))
+    return list(enumerate(space.spaces)) if isinstance(space, Tuple) else None
+
+
+class Spec:
+    """The leaves of a space. `label` is what messages call it: "observation" or "action"."""
+
+    def __init__(self, space: Space[Any], label: str) -> None:
+        self.space = space
+        self.label = label
+        self.leaves = tuple(self._compile(space, ()))
+        names = [leaf.name for leaf in self.leaves]
+        if not names:
+            raise ConfigError(f"the {label} space is empty: {space}.")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ConfigError(f"two leaves of the {label} have the path {repeated[0]!r}.")
+
+    def _compile(self, space: Any, path: KeyPath) -> Iterator[Leaf]:
+        if (members := children(space)) is None:
+            yield self._leaf(space, path)
+            return
+        for key, member in members:
+            if not isinstance(key, str | int):
+                where = path_text(self.label, path)
+                raise ConfigError(f"{where}: keys must be text or integers, got {key!r}.")
+            yield from self._compile(member, (*path, key))
+
+    def _leaf(self, space: Any, path: KeyPath) -> Leaf:
+        kind: Literal["box", "complex", "categorical", "binary"]
+        low: Any
+        high: Any
+        match space:
+            case Box():
+                kind, low, high = "box", space.low, space.high
+            case Complex():
+                kind, low, high = "complex", -np.inf, np.inf
+            case Discrete():
+                kind, low, high = "categorical", space.start, space.start + (space.n - 1)
+            case MultiDiscrete():
+                kind, low, high = "categorical", space.start, space.start + (space.nvec - 1)
+            case MultiBinary():
+                kind, low, high = "binary", np.int8(0), np.int8(1)
+            case _:
+                raise ConfigError(
+                    f"{path_text(self.label, path)}: {space!r} is not a space that Trimtab takes. "
+                    "Use Box, Discrete, MultiDiscrete, MultiBinary, Complex or Parameterized, "
+                    "nested in Dict and Tuple."
+                )
+        shape = tuple(int(size) for size in space.shape or ())
+        bounds = np.broadcast_to(low, shape), np.broadcast_to(high, shape)
+        return Leaf(path, space, kind, shape, np.dtype(space.dtype), *bounds)
+
+    def where(self, leaf: Leaf) -> str:
+        """The leaf as messages name it."""
+        return path_text(self.label, leaf.path)
+
+    def select(self, name: str) -> list[int]:
+        """The positions of the leaves at or under the path `name`."""
+        found = [
+            position
+            for position, leaf in enumerate(self.leaves)
+            if leaf.name == name or leaf.name.startswith(f"{name}/")
+        ]
+        if not found:
+            names = [leaf.name for leaf in self.leaves if leaf.path]
+            cure = suggest(name, names) if names else "It is not a Dict or Tuple."
+            raise ConfigError(f"the {self.label} has no leaf {name!r}. {cure}")
+        return found
+
+    def nest(self, values: Sequence[Any]) -> Any:
+        """Put one value per leaf into the space's structure. A None is left out of a dict."""
+        if not self.leaves[0].path and children(self.space) is None:
+            return values[0]
+        return _nest(self.space, iter(values))
+
+    def present(self, arrays: Sequence[Array], leading: Shape) -> Any:
+        """What the caller gets back: flat batches in their leading shape, nested."""
+        shaped = []
+        for leaf, array in zip(self.leaves, arrays, strict=True):
+            # One Discrete value is a NumPy scalar, which can index a list and key a dict.
+            scalar = not leading and isinstance(leaf.space, Discrete)
+            shaped.append(array[0] if scalar else array.reshape(leading + leaf.shape))
+        return self.nest(shaped)
+
+    def zeros(self, *leading: int) -> Leaves:
+        return [np.zeros(leading + leaf.shape, leaf.dtype) for leaf in self.leaves]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one sample."""
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
+
+    def mismatch(self, other: "Spec") -> str | None:
+        """Why `other`'s data cannot stand for this spec's, or None if it can."""
+        if [leaf.path for leaf in self.leaves] != [leaf.path for leaf in other.leaves]:
+            return f"{self.label}: expected {self.space}, got {other.space}"
+        for ours, theirs in zip(self.leaves, other.leaves, strict=True):
+            same = (ours.kind, ours.shape) == (theirs.kind, theirs.shape)
+            if same and ours.discrete:
+                same = np.array_equal([ours.low, ours.high], [theirs.low, theirs.high])
+            if not same:
+                return f"{self.where(ours)}: expected {ours.space}, got {theirs.space}"
+        return None
+
+
+def _nest(space: Space[Any], values: Iterator[Any]) -> Any:
+    if (members := children(space)) is None:
+        return next(values)
+    nested = {key: _nest(member, values) for key, member in members}
+    if nested and all(value is None for value in nested.values()):
+        return None
+    if isinstance(space, Dict):
+        return {key: nested[key] for key in space.spaces if nested[key] is not None}
+    return tuple(nested.values())
