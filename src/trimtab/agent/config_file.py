@@ -1,0 +1,269 @@
+"""Read, merge and write the plain data of config files."""
+
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
+
+from trimtab.errors import ConfigError
+
+KeyPath = tuple[str | int, ...]
+
+_TAG = "tag:yaml.org,2002:"
+_TYPED_SCALARS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
+_UNDECODED = "\ufffd"
+# YAML allows a tab between tokens, and ruamel does not.
+_SEPARATING_TABS = re.compile(r"(?<=[:-])[ \t]*\t[ \t]*|[ \t]*\t[ \t]*(?=#|$)", re.MULTILINE)
+# Aliases can expand a small file without bound.
+_MOST_VALUES = 1_000_000
+_LINE_WIDTH = 100
+
+
+class ConfigFile:
+    """A YAML 1.2 or JSON file as plain `data`, which remembers the line of each key."""
+
+    def __init__(self, path: Path, data: dict[str, Any], lines: Mapping[KeyPath, int]) -> None:
+        self.path = path
+        self.data = data
+        self._lines = lines
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> Self:
+        path = Path(path)
+        reader = _Reader()
+        try:
+            data = reader.read(_text_of(path))
+        except _Unreadable as error:
+            raise _placed(path, error.line, error.reason) from None
+        if data is None:
+            raise ConfigError(f"{path}: the file holds no settings.")
+        if not isinstance(data, dict):
+            raise _placed(path, reader.lines[()], f"expected `key: value` settings, got {data!r}.")
+        return cls(path, data, reader.lines)
+
+    def line(self, path: KeyPath) -> int:
+        """The line of the key at `path`, or else of the nearest key that encloses it."""
+        while path not in self._lines:
+            path = path[:-1]
+        return self._lines[path]
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Start the message of a `ConfigError` from inside with the file and line."""
+        try:
+            yield
+        except ConfigError as error:
+            if str(error).startswith(f"{self.path}, line "):
+                raise
+            raise _placed(self.path, self.line(error.path), str(error)) from None
+
+
+def _placed(path: Path, line: int, reason: str) -> ConfigError:
+    return ConfigError(f"{path}, line {line}: {reason}")
+
+
+def _text_of(path: Path) -> str:
+    try:
+        content = path.expanduser().read_bytes()
+    except FileNotFoundError:
+        raise ConfigError(f"{path}: no such config file.") from None
+    except IsADirectoryError:
+        raise ConfigError(f"{path}: this is a folder; name the config file in it.") from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ConfigError(f"{path}: cannot read the file: {reason}.") from None
+    if content.startswith(b"PK\x03\x04"):
+        raise ConfigError(f"{path}: this is a zip file, such as a checkpoint, not a config file.")
+    # Bytes of another encoding do no harm in a comment. `_Reader` refuses them anywhere else.
+    with io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace") as text:
+        return text.read()
+
+
+def parse_value(text: str) -> Any:
+    """One value as a config file would spell it, such as `3e-4` or `[64, 64]`."""
+    try:
+        return _Reader().read(text)
+    except _Unreadable as error:
+        raise ConfigError(error.reason) from None
+
+
+class _Unreadable(Exception):
+    def __init__(self, line: int, reason: str) -> None:
+        self.line = line
+        self.reason = reason
+
+
+class _Reader:
+    """Turns YAML's node tree into dicts, lists and scalars, and never into anything else."""
+
+    def __init__(self) -> None:
+        self.lines: dict[KeyPath, int] = {}
+        self._yaml = YAML(typ="safe", pure=True)
+        self._values = 0
+
+    def read(self, text: str) -> Any:
+        text = _SEPARATING_TABS.sub(" ", text)
+        try:
+            root = self._yaml.compose(text)
+            return None if root is None else self._value(root, ())
+        except MarkedYAMLError as error:
+            raise _syntax_error(error, text) from None
+        except ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise _Unreadable(line, f"not text: found character #x{error.character:04x}.") from None
+        except (YAMLError, AssertionError, ValueError) as error:
+            raise _Unreadable(1, f"not valid YAML: {error}.") from None
+        except RecursionError:
+            raise _Unreadable(1, "the settings nest too deeply, or contain themselves.") from None
+
+    def _value(self, node: Node, path: KeyPath) -> Any:
+        self.lines.setdefault(path, _line(node))
+        self._values += 1
+        if self._values > _MOST_VALUES:
+            raise _Unreadable(_line(node), f"the file expands to over {_MOST_VALUES:,} values.")
+        if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
+            raise _Unreadable(_line(node), f"a config takes no tags, got {str(node.tag)!r}.")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, path)
+        if isinstance(node, SequenceNode):
+            return [self._value(item, (*path, i)) for i, item in enumerate(node.value)]
+        return self._scalar(node)
+
+    def _mapping(self, node: MappingNode, path: KeyPath) -> dict[Any, Any]:
+        own: dict[Any, Any] = {}
+        sources = []
+        for key_node, value_node in node.value:
+            if key_node.tag == f"{_TAG}merge":
+                many = isinstance(value_node, SequenceNode)
+                sources += value_node.value if many else [value_node]
+                continue
+            key = self._scalar(key_node)
+            if key in own:
+                first = self.lines[*path, key]
+                raise _Unreadable(_line(key_node), f"{key!r} is already set on line {first}.")
+            self.lines.setdefault((*path, key), _line(key_node))
+            own[key] = self._value(value_node, (*path, key))
+        for source in sources:
+            if not isinstance(source, MappingNode):
+                raise _Unreadable(_line(source), "`<<` takes `key: value` settings.")
+            own = self._value(source, path) | own
+        return own
+
+    def _scalar(self, node: Node) -> Any:
+        if not isinstance(node, ScalarNode):
+            raise _Unreadable(_line(node), "a key must be a name, not a list or a mapping.")
+        if _UNDECODED in node.value:
+            raise _Unreadable(_line(node), f"{node.value!r} is not UTF-8. Save the file as UTF-8.")
+        if str(node.tag) not in _TYPED_SCALARS:  # A date, say, stays as it was written.
+            # JSON spells a character beyond U+FFFF as two escapes.
+            return node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        try:
+            return self._yaml.constructor.construct_object(node)
+        except (ValueError, LookupError):
+            raise _Unreadable(_line(node), f"cannot read the value {node.value!r}.") from None
+
+
+def _line(node: Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def _syntax_error(error: MarkedYAMLError, text: str) -> _Unreadable:
+    mark = error.problem_mark or error.context_mark
+    lines = text.rstrip("\n").split("\n")
+    line = min(mark.line, len(lines) - 1)
+    if "\t" in lines[line][: mark.column + 1] and "\\t" in str(error.problem):
+        return _Unreadable(line + 1, "YAML does not allow a tab here. Indent with spaces.")
+    if "single document" in str(error.context):
+        return _Unreadable(line + 1, "a second YAML document starts here; a config is one.")
+    reason = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != mark.line:
+        reason += f" ({error.context} from line {error.context_mark.line + 1})"
+    if "mapping values" in str(error.problem):
+        reason += ". Check the indentation, and that a space follows each key's colon"
+    return _Unreadable(line + 1, f"{reason}.")
+
+
+def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `base` with `overrides` laid over it, section by section.
+
+    A key of `overrides` may be dotted, as in `"algorithm.learning_rate"`. Lists are replaced whole.
+    So is a space, or settings of another `type`, since their keys do not go with the old ones.
+    """
+    merged: dict[str, Any] = _copy(dict(base))
+    if isinstance(merged.get("algorithm"), str):
+        merged["algorithm"] = {"name": merged["algorithm"]}
+    for dotted, value in overrides.items():
+        key, *inner = str(dotted).split(".")
+        if not all((key, *inner)):
+            raise ConfigError(f"{dotted!r} is not a key such as algorithm.learning_rate.")
+        for name in reversed(inner):
+            value = {name: value}
+        if key == "algorithm" and isinstance(value, str):
+            value = {"name": value}
+        whole = key in ("observation", "action") and not inner
+        merged[key] = _laid_over(None if whole else merged.get(key), value, (key,))
+    return merged
+
+
+def _laid_over(old: Any, new: Any, path: KeyPath) -> Any:
+    if not isinstance(new, Mapping):
+        return _copy(new)
+    if hasattr(old, "to_data"):
+        old = old.to_data()
+    elif isinstance(old, str) and path[0] != "run":  # A bare name stands for its defaults.
+        old = {"type": old}
+    if not isinstance(old, Mapping):
+        return _copy(new)
+    if path[0] != "run" and "type" in old and new.get("type", old["type"]) != old["type"]:
+        return _copy(new)
+    laid = {key: _laid_over(old.get(key), value, (*path, key)) for key, value in new.items()}
+    return {**old, **laid}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def dump_config(data: Mapping[str, Any]) -> str:
+    """YAML that reads back as `data`: a line for each setting, with short nests inline."""
+    yaml = YAML(pure=True)
+    yaml.width = _LINE_WIDTH
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.Representer = _Representer
+    text = io.StringIO()
+    yaml.dump(_styled(data, ()), text)
+    return text.getvalue()
+
+
+class _Representer(RoundTripRepresenter):
+    """Writes `null`, where the default leaves a blank that looks like a slip."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
+def _styled(value: Any, path: KeyPath) -> Any:
+    styled: CommentedMap | CommentedSeq
+    if isinstance(value, Mapping):
+        styled = CommentedMap({key: _styled(item, (*path, key)) for key, item in value.items()})
+        inline = path not in ((), ("algorithm",), ("run",)) and len(repr(value)) < _LINE_WIDTH - 20
+    elif isinstance(value, list | tuple):
+        styled = CommentedSeq(_styled(item, (*path, i)) for i, item in enumerate(value))
+        inline = not any(isinstance(item, Mapping) for item in value)
+    else:
+        return value.tolist() if hasattr(value, "tolist") else value
+    if inline:
+        styled.fa.set_flow_style()
+    return styled
