@@ -1,0 +1,1 @@
+"""The store, its windows and priorities, and file formats. NumPy only."""

@@ -1,0 +1,1 @@
+"""Pure functions of arrays. `returns` and `moments` need NumPy only."""

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 FORTRAN: ContextVar[bool] = ContextVar("fortran", default=False)
 """True while a call from Fortran is being served."""
 
@@ -26,3 +29,12 @@ def index_text(index: Iterable[int]) -> str:
 def path_text(label: str, path: Iterable[str | int]) -> str:
     """For example `observation["sensors"][0]`."""
     return label + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)
+
+
+def first_index(flags: ArrayLike) -> tuple[int, ...]:
+    """Where the first true flag is."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(flags), np.shape(flags)))
+
+
+def at_text(index: tuple[int, ...]) -> str:
+    return f" at {index_text(index)}" if index else ""

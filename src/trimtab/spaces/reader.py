@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trimtab.errors import ContractError, warn
-from trimtab.spaces.notation import FORTRAN, index_text, shape_text
+from trimtab.spaces.arguments import FLOAT32_MAX, as_array, check_flag_shape
+from trimtab.spaces.notation import FORTRAN, at_text, first_index, shape_text
 from trimtab.spaces.spec import Array, Leaf, Leaves, Shape, Spec
 from trimtab.spaces.structure import Structure
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Reading(NamedTuple):
@@ -82,7 +81,7 @@ class _LeafReader:
         self.shape = leaf.shape
         self._leaf = leaf
         self._optional = optional or leaf.size == 0
-        self._limit = _FLOAT32_MAX if as_float32 else np.inf
+        self._limit = FLOAT32_MAX if as_float32 else np.inf
         self._set_quiet_range(leaf.low, leaf.high)
 
     def _set_quiet_range(self, low: Any, high: Any) -> None:
@@ -203,29 +202,21 @@ class _LeafReader:
         outside = (array < leaf.low) | (array > leaf.high)
         if not outside.any():
             return
-        index = _first(outside)
+        index = first_index(outside)
         own = index[array.ndim - len(self.shape) :]
         bounds = f"[{leaf.low[own]}, {leaf.high[own]}]"
         if leaf.discrete:
             self._refuse_first(outside, array, f"outside the range {bounds} of {leaf.space}")
         warn(
-            f"{self.where}: {array[index]}{_at(index)} is outside its bounds {bounds}. "
+            f"{self.where}: {array[index]}{at_text(index)} is outside its bounds {bounds}. "
             "It is used as it is, and this is said only once."
         )
         self._set_quiet_range(-np.inf, np.inf)
 
     def _refuse_first(self, bad: Array, array: Array, reason: str) -> None:
         if np.any(bad):
-            index = _first(bad)
-            raise ContractError(f"{self.where}: got {array[index]}{_at(index)}, {reason}.")
-
-
-def _first(flags: Array) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(np.argmax(flags), np.shape(flags)))
-
-
-def _at(index: tuple[int, ...]) -> str:
-    return f" at {index_text(index)}" if index else ""
+            index = first_index(bad)
+            raise ContractError(f"{self.where}: got {array[index]}{at_text(index)}, {reason}.")
 
 
 def _shape_cure(expected: Shape, got: Shape) -> str:
@@ -239,70 +230,3 @@ def _shape_cure(expected: Shape, got: Shape) -> str:
     if math.prod(got) == math.prod(expected):
         return "\nThe number of values is right: reshape the array, or declare this shape."
     return "\nPass an array of the declared shape, or correct the space."
-
-
-def as_array(value: Any, where: str) -> Array:
-    """`value` as a numeric array, which may share its memory."""
-    if np.ma.is_masked(value):
-        raise ContractError(f"{where}: got a masked array with hidden values. Fill them first.")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        from_reset = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
-        cure = (
-            "Unpack what env.reset() returns: `obs, info = env.reset()`." if from_reset else error
-        )
-        raise ContractError(
-            f"{where}: this {type(value).__name__} does not make a regular array. {cure}"
-        ) from None
-    if array.dtype.kind not in "biufc":
-        raise ContractError(f"{where}: expected numbers, got {value!r:.80}.")
-    return array
-
-
-def read_reward(value: Any, leading: Shape) -> Array:
-    """A flat float64 copy of a reward, which has exactly the leading shape."""
-    if isinstance(value, float) and not leading and abs(value) <= _FLOAT32_MAX:
-        return np.array([value])
-    reward = as_array(value, "reward")
-    if reward.shape != leading:
-        raise ContractError(
-            f"reward: expected shape {shape_text(leading)}, one number for each observation, "
-            f"got {shape_text(reward.shape)}. Rewards are never broadcast."
-        )
-    if reward.dtype.kind == "c":
-        raise ContractError(f"reward: expected real numbers, got {reward.dtype}.")
-    flat = reward.astype(np.float64, order="C").reshape(-1)
-    if np.count_nonzero(usable := np.abs(flat) <= _FLOAT32_MAX) != flat.size:
-        index = _first(~usable.reshape(leading))
-        raise ContractError(
-            f"reward: got {reward[index]}{_at(index)}, which is not finite in float32. "
-            "Give a failure a finite penalty."
-        )
-    return flat
-
-
-def read_flag(value: Any, name: str) -> Array:
-    """A flag as booleans, in the shape that it came in."""
-    if type(value) is bool:
-        return np.array(value)
-    flag = as_array(value, name)
-    if flag.dtype != bool and not ((flag == 0) | (flag == 1)).all():
-        raise ContractError(f"{name}: expected true or false, got {value!r:.80}.")
-    return flag.astype(bool, order="C")
-
-
-def check_flag_shape(flag: Array, leading: Shape, name: str) -> Array:
-    if flag.shape not in (leading, ()):
-        raise ContractError(
-            f"{name}: expected shape {shape_text(leading)} or one bool for all, "
-            f"got {shape_text(flag.shape)}."
-        )
-    return flag
-
-
-def flatten_flag(flag: Array, leading: Shape, name: str) -> Array:
-    """One flag for each stream."""
-    if flag.shape == leading:
-        return flag.reshape(-1)
-    return np.full(math.prod(leading), check_flag_shape(flag, leading, name))

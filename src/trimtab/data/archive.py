@@ -1,0 +1,154 @@
+"""One zip file of a JSON manifest and `.npy` arrays: the form of everything that Trimtab stores.
+
+State is a tree of dicts and lists. Its arrays become members named by their paths, and the rest
+goes into the manifest, with `{"$array": member}` in each array's place.
+"""
+
+import json
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from trimtab.errors import CheckpointError, TrimtabError
+
+FORMAT = 1
+_MANIFEST = "manifest.json"
+_ARRAY = "$array"
+
+PathLike = str | os.PathLike[str]
+
+
+class ArchiveWriter:
+    """Writes under a temporary name, so that the file at `path` is always a whole one."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = Path(path)
+        # Through a link, so that the link stays one.
+        self._target = self._path.resolve()
+        self._temporary = self._target.parent / f".{self._target.name}.{secrets.token_hex(4)}.tmp"
+        try:
+            self._target.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._temporary.open("xb")
+        except OSError as error:
+            raise self._failure(error) from None
+        self._zip = zipfile.ZipFile(self._file, "w")
+
+    def put(self, name: str, tree: Any) -> Any:
+        """Write the arrays of `tree` under `name`, and return the rest for the manifest."""
+        if isinstance(tree, Mapping):
+            return {key: self.put(f"{name}/{_member(key)}", item) for key, item in tree.items()}
+        if isinstance(tree, list | tuple):
+            return [self.put(f"{name}/{i}", item) for i, item in enumerate(tree)]
+        if not isinstance(tree, np.ndarray | np.generic):
+            return tree
+        with self._guarded(), self._zip.open(f"{name}.npy", "w", force_zip64=True) as member:
+            np.lib.format.write_array(member, np.asarray(tree), allow_pickle=False)
+        return {_ARRAY: f"{name}.npy"}
+
+    def finish(self, kind: str, manifest: Mapping[str, Any]) -> None:
+        with self._guarded():
+            text = json.dumps({"format": FORMAT, "kind": kind, **manifest}, indent=1)
+            self._zip.writestr(_MANIFEST, text, zipfile.ZIP_DEFLATED)
+            self._zip.close()
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self._file.close()
+            self._temporary.replace(self._target)
+        # Not every file system can sync a folder.
+        with suppress(OSError):
+            folder = os.open(self._target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def discard(self) -> None:
+        """Remove what was written. After `finish` it does nothing."""
+        for close in (self._zip.close, self._file.close, self._temporary.unlink):
+            with suppress(OSError, ValueError):
+                close()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.discard()
+            if isinstance(error, OSError):
+                raise self._failure(error) from None
+            raise
+
+    def _failure(self, error: OSError) -> CheckpointError:
+        return CheckpointError(
+            f"cannot write {self._path}: {error.strerror or error}. Any earlier file is intact."
+        )
+
+
+def _member(key: str) -> str:
+    """A user's key as part of a member's name, harmless to whoever unzips the file."""
+    return quote(key, safe="/").replace("..", "%2E%2E")
+
+
+class Archive:
+    """An open file. Arrays are read only when `get` asks for them."""
+
+    def __init__(self, source: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
+        self._zip = source
+        self.manifest = manifest
+
+    def get(self, tree: Any) -> Any:
+        """A part of the manifest, with its arrays in their places."""
+        if isinstance(tree, list):
+            return [self.get(item) for item in tree]
+        if not isinstance(tree, dict):
+            return tree
+        if not isinstance(tree.get(_ARRAY), str):
+            return {key: self.get(item) for key, item in tree.items()}
+        with self._zip.open(tree[_ARRAY]) as member:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            # The checksum is compared only at a member's end.
+            if member.read(1):
+                raise ValueError(f"{tree[_ARRAY]} is longer than its header says")
+            return array
+
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
+    *(LookupError, ValueError, TypeError, AttributeError, OverflowError),
+)
+
+
+@contextmanager
+def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
+    """Open a file of one of `kinds`. Whatever is missing or malformed is a `CheckpointError`."""
+    try:
+        with zipfile.ZipFile(path) as source:
+            manifest = json.loads(source.read(_MANIFEST))
+            if manifest["format"] > FORMAT:
+                raise CheckpointError(
+                    f"{path} has format {manifest['format']}, and this Trimtab reads up to "
+                    f"format {FORMAT}. Upgrade Trimtab."
+                )
+            if manifest["kind"] not in kinds:
+                raise CheckpointError(
+                    f"{path} holds a saved {manifest['kind']}, not a saved {kinds[0]}. "
+                    f"Open it with tt.{manifest['kind'].title()}.load."
+                )
+            yield Archive(source, manifest)
+    except TrimtabError:
+        raise
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror or error}.") from None
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise CheckpointError(
+            f"{path} is truncated, damaged or not a Trimtab checkpoint: {cause}."
+        ) from None

@@ -1,0 +1,242 @@
+"""One ring of rows with previous and next links: the memory behind every store.
+
+Row t holds observation t, the action chosen on seeing it, and the reward and flags that followed.
+A row's id counts every row ever written, so it is also its generation stamp: it lives in slot
+`id % capacity`, and is alive while `id >= oldest`. Links hold ids.
+
+An episode's first row is its own `previous`, and a row with no step yet (a final observation, or
+a stream's newest) is its own `next`. Walking a link therefore pads by repeating. A successor is
+always newer than its row, so only `previous` can lead to a row that has been overwritten.
+"""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trimtab.spaces.spec import Array, Leaves, Spec
+
+LOST = -1
+"""A link to a row that the ring does not hold. It is older than every row."""
+_UNPINNED = sys.maxsize
+
+
+class Steps(NamedTuple):
+    """What followed one observation in each of several streams."""
+
+    action: Leaves
+    reward: Array
+    terminated: Array
+    truncated: Array
+    next_obs: Leaves
+
+
+class Ring:
+    """`extras` gives the width of each float32 column that an algorithm adds."""
+
+    def __init__(
+        self,
+        observation: Spec,
+        action: Spec,
+        capacity: int,
+        extras: Mapping[str, int] | None = None,
+    ) -> None:
+        self.observation, self.action = observation, action
+        self.oldest = 0
+        self.head = 0
+        """The id of the next row to be written."""
+        self.layout = 0
+        """Changes whenever rows move to other slots."""
+        self._pinned = _UNPINNED
+        columns = {
+            f"{spec.label}/{leaf.name}".rstrip("/"): column
+            for spec in (observation, action)
+            for leaf, column in zip(spec.leaves, spec.zeros(capacity), strict=True)
+        }
+        for name, dtype in [("reward", "f8"), ("terminated", "?"), ("truncated", "?")]:
+            columns[name] = np.zeros(capacity, dtype)
+        for name in ("previous", "next"):
+            columns[name] = np.zeros(capacity, np.int64)
+        for name, width in (extras or {}).items():
+            if width:
+                columns[f"extras/{name}"] = np.zeros((capacity, width), np.float32)
+        self._adopt(columns)
+
+    def _adopt(self, columns: dict[str, Array]) -> None:
+        self.columns = columns
+        arrays, split = list(columns.values()), len(self.observation.leaves)
+        self.observations = arrays[:split]
+        self.actions = arrays[split : split + len(self.action.leaves)]
+        self.reward, self.previous, self.next = (columns[k] for k in ("reward", "previous", "next"))
+        self.terminated, self.truncated = columns["terminated"], columns["truncated"]
+        self.extras = {
+            name.removeprefix("extras/"): column
+            for name, column in columns.items()
+            if name.startswith("extras/")
+        }
+        self.capacity = len(self.reward)
+        self.layout += 1
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column[:1].nbytes for column in self.columns.values())
+
+    # Writing
+
+    def begin(self, obs: Leaves, previous: Array | None = None) -> Array:
+        """Write observations that have no step yet. By default each starts an episode."""
+        rows = self._claim(len(obs[0]))
+        slots = self._span(self.head - len(rows), len(rows))
+        for column, values in zip(self.observations, obs, strict=True):
+            column[slots] = values
+        for column in self.extras.values():
+            column[slots] = 0
+        self.previous[slots] = rows if previous is None else previous
+        self.next[slots] = rows
+        return rows
+
+    def advance(self, rows: Array, steps: Steps) -> Array:
+        """Complete `rows` with their steps, and return their successors' rows."""
+        successors = self.begin(steps.next_obs, rows)
+        columns = [*self.actions, self.reward, self.terminated, self.truncated, self.next]
+        values = [*steps.action, steps.reward, steps.terminated, steps.truncated, successors]
+        self._fill(rows, columns, values)
+        return successors
+
+    def annotate(self, rows: Array, name: str, values: Array) -> None:
+        """Write one of the algorithm's own columns, if it has that one."""
+        if name in self.extras:
+            self._fill(rows, [self.extras[name]], [values])
+
+    def close(self, rows: Array) -> None:
+        """Make `rows` the final observations of truncated episodes."""
+        rows = rows[rows >= self.oldest]
+        self.truncated[self._steps_into(rows) % self.capacity] = True
+
+    def extend(self, other: "Ring") -> None:
+        """Copy in another ring's rows, which must fit, a bounded amount at a time."""
+        shift = self.head - other.oldest
+        block = max(1, 2**26 // other.row_bytes)
+        for start in range(other.oldest, other.head, block):
+            source = np.arange(start, min(start + block, other.head)) % other.capacity
+            slots = self._claim(len(source)) % self.capacity
+            for name, column in self.columns.items():
+                column[slots] = other.columns[name][source] if name in other.columns else 0
+            for links in (self.previous, self.next):
+                links[slots] = np.where(links[slots] < other.oldest, LOST, links[slots] + shift)
+
+    def _fill(self, rows: Array, columns: list[Array], values: list[Array]) -> None:
+        # In a ring that barely holds one call, that call can overwrite its own first rows.
+        if np.count_nonzero(dead := rows < self.oldest):
+            rows, values = rows[~dead], [value[~dead] for value in values]
+        slots = rows % self.capacity
+        for column, value in zip(columns, values, strict=True):
+            column[slots] = value
+
+    def _claim(self, count: int) -> Array:
+        if (needed := self.head + count - self._pinned) > self.capacity:
+            self.resize(2 * needed)
+        self.head += count
+        self.oldest = max(self.oldest, self.head - self.capacity)
+        return np.arange(self.head - count, self.head)
+
+    def _span(self, first: int, count: int) -> slice | Array:
+        start = first % self.capacity
+        if start + count <= self.capacity:
+            return slice(start, start + count)
+        return np.arange(start, start + count) % self.capacity
+
+    def pin(self, row: int) -> None:
+        """Until `release`, grow rather than overwrite `row` or anything newer."""
+        self._pinned = min(self._pinned, max(row, self.oldest))
+
+    def release(self) -> None:
+        self._pinned = _UNPINNED
+
+    def resize(self, capacity: int) -> None:
+        """Keep the newest rows that fit, and every pinned one."""
+        capacity = max(capacity, self.head - self._pinned)
+        if capacity != self.capacity:
+            self._move_in(self.columns, self.capacity, capacity)
+
+    def _move_in(self, columns: Mapping[str, Array], old_capacity: int, capacity: int) -> None:
+        oldest = max(self.oldest, self.head - capacity)
+        moved = {
+            name: np.zeros((capacity, *column.shape[1:]), column.dtype)
+            for name, column in self.columns.items()
+        }
+        row = oldest
+        while row < self.head:  # At most three runs, since each ring wraps once.
+            source, target = row % old_capacity, row % capacity
+            run = min(self.head - row, old_capacity - source, capacity - target)
+            for name in moved.keys() & columns.keys():
+                moved[name][target : target + run] = columns[name][source : source + run]
+            row += run
+        self.oldest = oldest
+        self._adopt(moved)
+
+    # Reading
+
+    def completed(self, since: int = 0) -> Array:
+        """The rows whose steps were completed once the head was at `since`, in that order."""
+        return self._steps_into(np.arange(max(since, self.oldest), self.head))
+
+    def _steps_into(self, rows: Array) -> Array:
+        before = self.previous[rows % self.capacity]
+        linked = self.next[before % self.capacity] == rows
+        steps: Array = before[linked & (before >= self.oldest) & (before != rows)]
+        return steps
+
+    def reach(self, rows: Array, depth: int) -> Array:
+        """The oldest row in each stack of `depth` frames. Below `oldest`, the stack is broken."""
+        for _ in range(depth - 1):
+            rows = np.where(rows < self.oldest, LOST, self.previous[rows % self.capacity])
+        return rows
+
+    def history(self, rows: Array, depth: int) -> Array:
+        """Each row and the `depth - 1` before it, oldest first, on a new last axis."""
+        path = np.empty((*rows.shape, depth), np.int64)
+        path[..., -1] = rows
+        for age in range(depth - 1, 0, -1):
+            path[..., age - 1] = self.previous[path[..., age] % self.capacity]
+        return path
+
+    def future(self, rows: Array, length: int) -> Array:
+        """Each row and the `length` after it, on a new last axis."""
+        path = np.empty((*rows.shape, length + 1), np.int64)
+        path[..., 0] = rows
+        for step in range(length):
+            path[..., step + 1] = self.next[path[..., step] % self.capacity]
+        return path
+
+    def gather(self, columns: list[Array], rows: Array) -> Leaves:
+        slots = rows % self.capacity
+        return [column.take(slots, axis=0) for column in columns]
+
+    def stacks(self, rows: Array, depth: int) -> Leaves:
+        """The frame stack named after each row: `[*rows.shape, depth, *leaf shape]`."""
+        return self.gather(self.observations, self.history(rows, depth))
+
+    # Checkpoints
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "capacity": self.capacity,
+            "oldest": self.oldest,
+            "head": self.head,
+            "pinned": None if self._pinned == _UNPINNED else self._pinned,
+            "columns": {name: column[: self.head] for name, column in self.columns.items()},
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """An extra column that the state lacks starts at zero."""
+        columns, used = state["columns"], min(state["head"], state["capacity"])
+        for name, column in self.columns.items():
+            if name in columns or not name.startswith("extras/"):
+                expected = (used, *column.shape[1:])
+                if columns[name].shape != expected:
+                    raise ValueError(f"{name} has shape {columns[name].shape}, not {expected}")
+        self.oldest, self.head = state["oldest"], state["head"]
+        self._pinned = _UNPINNED if state["pinned"] is None else state["pinned"]
+        self._move_in(columns, state["capacity"], state["capacity"])

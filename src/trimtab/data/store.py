@@ -1,0 +1,121 @@
+"""The store as users read it: whole episodes, or sampled windows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.data.ring import Ring
+from trimtab.data.starts import Starts
+from trimtab.data.windows import episode_order, link_steps
+from trimtab.errors import ContractError
+from trimtab.spaces.arguments import read_count, read_seed
+from trimtab.spaces.spec import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """T steps as the environment saw them. `observations` has T + 1 entries."""
+
+    observations: Any
+    actions: Any
+    rewards: Array
+    terminations: Array
+    truncations: Array
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """`[batch, length]` steps, and one more observation than steps.
+
+    Past the end of an episode or of the data, `valid` and the flags are false, the reward is 0,
+    and the last observation and action repeat.
+    """
+
+    obs: Any
+    action: Any
+    reward: Array
+    terminated: Array
+    truncated: Array
+    valid: Array
+
+
+class Store:
+    """Recorded steps, in the structure and dtypes of their spaces. Get one as `agent.store`."""
+
+    def __init__(self, ring: Ring) -> None:
+        self._ring = ring
+        self._starts: dict[int, Starts] = {}
+
+    @property
+    def observation_space(self) -> Space[Any]:
+        return self._ring.observation.space
+
+    @property
+    def action_space(self) -> Space[Any]:
+        return self._ring.action.space
+
+    def __len__(self) -> int:
+        """The number of transitions held."""
+        return len(self._ring.completed())
+
+    def __repr__(self) -> str:
+        return f"Store({len(self):,} transitions)"
+
+    def episodes(self) -> list[Episode]:
+        """Oldest first, unfinished ones too. The oldest may have lost their beginnings."""
+        ring = self._ring
+        rows = ring.completed()
+        following = link_steps(ring, rows)
+        order = episode_order(rows, following)
+        ends = np.flatnonzero(following[order] < 0) + 1
+        return [self._episode(steps) for steps in np.split(rows[order], ends)[:-1]]
+
+    def _episode(self, steps: Array) -> Episode:
+        ring = self._ring
+        frames = np.append(steps, ring.next[steps[-1] % ring.capacity])
+        return Episode(
+            ring.observation.nest(ring.gather(ring.observations, frames)),
+            ring.action.nest(ring.gather(ring.actions, steps)),
+            *ring.gather([ring.reward, ring.terminated, ring.truncated], steps),
+        )
+
+    def sample(
+        self, batch_size: int, *, length: int = 1, stack: int | None = None, seed: int | None = None
+    ) -> Window:
+        """Windows of `length` steps that start at uniformly drawn steps and never leave an episode.
+
+        With `stack`, each observation is that many frames, oldest first, on the axis after time.
+        """
+        batch_size, length = read_count(batch_size, "batch_size"), read_count(length, "length")
+        depth = 1 if stack is None else read_count(stack, "stack")
+        ring, rng = self._ring, np.random.default_rng(read_seed(seed))
+        starts = self._starts.setdefault(depth, Starts(ring, depth))
+        starts.refresh()
+        if not len(starts.rows):
+            kind = "" if depth == 1 else f" with {depth} frames of history"
+            raise ContractError(f"the store holds no transition{kind} to sample yet.")
+        path = ring.future(starts.draw(batch_size, rng), length)
+        valid = path[:, 1:] != path[:, :-1]
+        steps = np.maximum.accumulate(np.where(valid, path[:, :-1], 0), axis=1)
+        obs = ring.gather(ring.observations, path) if stack is None else ring.stacks(path, depth)
+        reward, terminated, truncated = ring.gather(
+            [ring.reward, ring.terminated, ring.truncated], steps
+        )
+        return Window(
+            ring.observation.nest(obs),
+            ring.action.nest(ring.gather(ring.actions, steps)),
+            np.where(valid, reward, 0.0),
+            terminated & valid,
+            truncated & valid,
+            valid,
+        )
+
+
+def ring_of(store: Store) -> Ring:
+    """The rows behind a store, for the package's own use."""
+    return store._ring

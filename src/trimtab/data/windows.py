@@ -1,0 +1,58 @@
+"""Runs of consecutive steps, read from the ring."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.data.ring import Ring
+from trimtab.maths.returns import n_step_return
+from trimtab.spaces.spec import Array
+
+
+class NStep(NamedTuple):
+    reward: Array
+    discount: Array
+    bootstrap: Array
+    """The row whose value the discount applies to."""
+    ahead: Array
+    """How many steps on that row is."""
+
+
+def n_step(ring: Ring, rows: Array, n: int, gamma: float) -> NStep:
+    """Up to `n` steps from each row, which must hold a step.
+
+    A terminated episode's final observation may be huge, and 0 · inf is NaN. So the row before
+    it stands in, under a discount of 0.
+    """
+    if n == 1:
+        slots = rows % ring.capacity
+        alive = ~ring.terminated[slots]
+        return NStep(
+            ring.reward[slots], alive * gamma, np.where(alive, ring.next[slots], rows), alive
+        )
+    path = ring.future(rows, n)
+    valid = path[..., 1:] != path[..., :-1]
+    reward, terminated = ring.gather([ring.reward, ring.terminated], path[..., :-1])
+    total, discount = n_step_return(reward, terminated, valid, gamma)
+    ahead = (valid & ~terminated).sum(axis=-1)
+    return NStep(total, discount, np.take_along_axis(path, ahead[..., None], -1)[..., 0], ahead)
+
+
+def link_steps(ring: Ring, rows: Array) -> Array:
+    """For each step in `rows`, the position in `rows` of its episode's next step, or -1."""
+    if not len(rows):
+        return rows
+    order = np.argsort(rows)
+    successors = ring.next[rows % ring.capacity]
+    found = order[np.minimum(np.searchsorted(rows, successors, sorter=order), len(rows) - 1)]
+    return np.where(rows[found] == successors, found, -1)
+
+
+def episode_order(rows: Array, following: Array) -> Array:
+    """The order that lays steps out episode by episode, oldest episode first."""
+    first = np.arange(len(rows))
+    first[following[following >= 0]] = np.flatnonzero(following >= 0)
+    # Each pass doubles the distance that a step sees back.
+    while not np.array_equal(further := first[first], first):
+        first = further
+    return np.lexsort((rows, rows[first]))

@@ -1,0 +1,41 @@
+"""Choosing among discrete values on the last axis. `legal` is a mask, or None for no mask."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from trimtab.maths.random import Random
+from trimtab.maths.shapes import same_shape
+
+
+def only_legal(scores: Array, legal: Array | None) -> Array:
+    if legal is None:
+        return scores
+    same_shape(scores=scores, legal=legal)
+    # Finite, so that 0 · log 0 in an entropy is 0.
+    return jnp.where(legal, scores, jnp.finfo(scores.dtype).min / 4)
+
+
+def pick(values: Array, choice: Array) -> Array:
+    """values[..., choice]. A masked sum, whose gradient needs no scatter."""
+    same_shape(values=values[..., 0], choice=choice)
+    chosen = jnp.arange(values.shape[-1], dtype=jnp.int32) == choice.astype(jnp.int32)[..., None]
+    return jnp.where(chosen, values, 0.0).sum(axis=-1)
+
+
+def greedy(scores: Array, legal: Array | None) -> Array:
+    """The best legal choice. The lowest index wins a tie."""
+    return jnp.argmax(only_legal(scores, legal), axis=-1)
+
+
+def greedy_value(values: Array, scores: Array, legal: Array | None) -> Array:
+    """The value of the legal choice with the best score, or 0 where none is legal."""
+    value = pick(values, greedy(scores, legal))
+    return value if legal is None else jnp.where(legal.any(axis=-1), value, 0.0)
+
+
+def epsilon_greedy(scores: Array, legal: Array | None, epsilon: Array, random: Random) -> Array:
+    """Any legal choice with probability ε, and otherwise the best. Ties break at random."""
+    scores = only_legal(scores, legal)
+    explore = random.uniform((*scores.shape[:-1], 1)) < epsilon
+    candidates = explore | (scores == scores.max(axis=-1, keepdims=True))
+    return greedy(jnp.where(candidates, random.uniform(scores.shape), 0.0), legal)

@@ -1,0 +1,38 @@
+"""Per-sample losses and targets. None of them broadcasts or averages."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from trimtab.maths.shapes import same_shape
+
+
+def squared_error(prediction: Array, target: Array) -> Array:
+    same_shape(prediction=prediction, target=target)
+    return jnp.square(prediction - target)
+
+
+def huber(prediction: Array, target: Array, delta: float) -> Array:
+    """Half the squared error up to `delta`, and linear beyond."""
+    same_shape(prediction=prediction, target=target)
+    error = jnp.abs(prediction - target)
+    inner = jnp.minimum(error, delta)
+    return inner * (error - inner / 2)
+
+
+def td_target(reward: Array, discount: Array, next_value: Array) -> Array:
+    """r + discount · V', where the discount already holds γ^n and termination."""
+    same_shape(reward=reward, discount=discount, next_value=next_value)
+    return reward + discount * next_value
+
+
+def clipped_surrogate(ratio: Array, advantage: Array, clip: Array | float) -> Array:
+    """-min(ρA, clip(ρ, 1 - ε, 1 + ε) A), from Schulman et al. (2017)."""
+    same_shape(ratio=ratio, advantage=advantage)
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def clipped_value_error(value: Array, old_value: Array, target: Array, clip: float) -> Array:
+    """The squared error, with no gain from moving further than `clip` from the old value."""
+    same_shape(value=value, old_value=old_value)
+    held = old_value + jnp.clip(value - old_value, -clip, clip)
+    return jnp.maximum(squared_error(value, target), squared_error(held, target))

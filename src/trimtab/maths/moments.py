@@ -1,0 +1,40 @@
+"""Running mean and variance in float64 (Chan, Golub and LeVeque, 1979)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.spaces.spec import Array, Shape
+
+
+class Moments(NamedTuple):
+    """`spread` is the sum of squared distances from the mean."""
+
+    samples: int
+    mean: Array
+    spread: Array
+
+    @property
+    def variance(self) -> Array:
+        return self.spread / max(self.samples, 1)
+
+
+def no_moments(shape: Shape) -> Moments:
+    return Moments(0, np.zeros(shape), np.zeros(shape))
+
+
+def moments_of(batch: Array) -> Moments:
+    """The moments along the first axis, which must not be empty."""
+    if len(batch) == 1:
+        return Moments(1, batch[0].astype(np.float64), np.zeros(batch.shape[1:]))
+    mean = batch.mean(axis=0, dtype=np.float64)
+    return Moments(len(batch), mean, np.square(batch - mean).sum(axis=0))
+
+
+def merge(first: Moments, second: Moments) -> Moments:
+    if not first.samples or not second.samples:
+        return first if first.samples else second
+    samples = first.samples + second.samples
+    share, gap = second.samples / samples, second.mean - first.mean
+    spread = first.spread + second.spread + gap * gap * (first.samples * share)
+    return Moments(samples, first.mean + gap * share, spread)

@@ -1,0 +1,114 @@
+"""Any action as one float32 vector, the form in which networks choose and judge it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.spaces.kinds import Parameterized
+from trimtab.spaces.notation import index_text
+from trimtab.spaces.spec import Array, KeyPath, Leaf, Leaves, Spec, children
+
+# Environments write "no bound" as the largest float, too.
+_NO_BOUND = 1e30
+
+
+class Ownership(NamedTuple):
+    """Which of a run of continuous entries each value of one discrete entry uses."""
+
+    choice: int
+    parameters: slice
+    matrix: Array
+
+
+class ActionCode:
+    """The code of an action: its discrete entries from 0, then its continuous entries.
+
+    A continuous entry with two bounds is scaled to [-1, 1]. One without is left as it is.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        discrete = [leaf for leaf in spec.leaves if leaf.discrete]
+        continuous = [leaf for leaf in spec.leaves if not leaf.discrete]
+        self.counts: tuple[int, ...] = tuple(int(n) for leaf in discrete for n in leaf.counts)
+        """How many values each discrete entry can take."""
+        self._columns: dict[Leaf, slice] = {}
+        self.size = 0
+        for leaf in discrete + continuous:
+            width = leaf.size * (2 if leaf.kind == "complex" else 1)
+            self._columns[leaf] = slice(self.size, self.size + width)
+            self.size += width
+        self.discrete = len(self.counts)
+        self.continuous = self.size - self.discrete
+
+        limits = np.concatenate([_limits(leaf) for leaf in discrete + continuous], axis=1)
+        self._low, self._high = limits
+        scaled = (np.abs(limits) < _NO_BOUND).all(axis=0) & (np.arange(self.size) >= self.discrete)
+        low, high = np.where(scaled, limits, [[-1.0], [1.0]])
+        self.centre: Array = (high + low) / 2
+        self.centre[: self.discrete] = self._low[: self.discrete]
+        self.radius: Array = (high - low) / 2
+        """An entry's value is `centre + radius * code`."""
+        self._inverse = np.divide(1, self.radius, out=np.zeros(self.size), where=self.radius > 0)
+        self.bounded: Array = scaled[self.discrete :]
+        """Which continuous entries have two bounds."""
+        self.ownerships = tuple(self._find_ownerships(spec.space, ()))
+
+    def _find_ownerships(self, space: Space[Any], path: KeyPath) -> Iterator[Ownership]:
+        if isinstance(space, Parameterized):
+            inside = [leaf for leaf in self.spec.leaves if leaf.path[: len(path)] == path]
+            choice, first = (self._columns[leaf].start for leaf in inside[:2])
+            start = first - self.discrete
+            yield Ownership(choice, slice(start, start + space.ownership.shape[1]), space.ownership)
+        else:
+            for key, member in children(space) or ():
+                yield from self._find_ownerships(member, (*path, key))
+
+    def first_unbounded(self) -> str | None:
+        """The first continuous entry that lacks a bound, as messages name it."""
+        if self.bounded.all():
+            return None
+        entry = self.discrete + int(np.argmin(self.bounded))
+        leaf, columns = next(item for item in self._columns.items() if item[1].stop > entry)
+        if leaf.kind == "complex" or not leaf.shape:
+            return self.spec.where(leaf)
+        index = np.unravel_index(entry - columns.start, leaf.shape)
+        return f"{self.spec.where(leaf)} dimension {index_text(map(int, index))}"
+
+    def encode(self, leaves: Leaves) -> Array:
+        """The codes of actions with any leading axes."""
+        first = self.spec.leaves[0]
+        leading = leaves[0].shape[: leaves[0].ndim - len(first.shape)]
+        values = np.empty((math.prod(leading), self.size))
+        for leaf, array in zip(self.spec.leaves, leaves, strict=True):
+            flat = array.reshape(len(values), leaf.size)
+            if leaf.kind == "complex":
+                flat = np.ascontiguousarray(flat, np.complex128).view(np.float64)
+            values[:, self._columns[leaf]] = flat
+        code: Array = ((values - self.centre) * self._inverse).astype(np.float32)
+        return code.reshape(*leading, self.size)
+
+    def decode(self, code: Array) -> Leaves:
+        """A flat batch of actions in their own dtypes, shapes and bounds."""
+        values = np.minimum(np.maximum(self.centre + self.radius * code, self._low), self._high)
+        leaves = []
+        for leaf in self.spec.leaves:
+            part = values[:, self._columns[leaf]]
+            if leaf.kind == "complex":
+                part = part[:, 0::2] + 1j * part[:, 1::2]
+            elif leaf.kind == "box" and leaf.dtype.kind != "f":
+                part = np.rint(part)
+            leaves.append(part.astype(leaf.dtype).reshape((len(code), *leaf.shape)))
+        return leaves
+
+
+def _limits(leaf: Leaf) -> Array:
+    """Lower and upper bounds, a column for each entry."""
+    limits = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64)
+    if leaf.kind == "box" and leaf.dtype.kind in "iu":
+        # An integer Box with no bound reports its dtype's.
+        limits = np.where(np.abs(limits) >= 2.0**63, np.copysign(np.inf, limits), limits)
+    return np.repeat(limits, 2, axis=1) if leaf.kind == "complex" else limits

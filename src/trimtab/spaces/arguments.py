@@ -1,0 +1,107 @@
+"""Checks on the arguments that belong to no space: rewards, flags, ids, counts and seeds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from trimtab.errors import ContractError
+from trimtab.spaces.notation import at_text, first_index, shape_text
+from trimtab.spaces.spec import Array, Shape
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def as_array(value: Any, where: str) -> Array:
+    """`value` as a numeric array, which may share its memory."""
+    if np.ma.is_masked(value):
+        raise ContractError(f"{where}: got a masked array with hidden values. Fill them first.")
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        from_reset = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
+        cure = (
+            "Unpack what env.reset() returns: `obs, info = env.reset()`." if from_reset else error
+        )
+        raise ContractError(
+            f"{where}: this {type(value).__name__} does not make a regular array. {cure}"
+        ) from None
+    if array.dtype.kind not in "biufc":
+        raise ContractError(f"{where}: expected numbers, got {value!r:.80}.")
+    return array
+
+
+def read_reward(value: Any, leading: Shape) -> Array:
+    """A flat float64 copy of a reward, which has exactly the leading shape."""
+    if isinstance(value, float) and not leading and abs(value) <= FLOAT32_MAX:
+        return np.array([value])
+    reward = as_array(value, "reward")
+    if reward.shape != leading:
+        raise ContractError(
+            f"reward: expected shape {shape_text(leading)}, one number for each observation, "
+            f"got {shape_text(reward.shape)}. Rewards are never broadcast."
+        )
+    if reward.dtype.kind == "c":
+        raise ContractError(f"reward: expected real numbers, got {reward.dtype}.")
+    flat = reward.astype(np.float64, order="C").reshape(-1)
+    if np.count_nonzero(usable := np.abs(flat) <= FLOAT32_MAX) != flat.size:
+        index = first_index(~usable.reshape(leading))
+        raise ContractError(
+            f"reward: got {reward[index]}{at_text(index)}, which is not finite in float32. "
+            "Give a failure a finite penalty."
+        )
+    return flat
+
+
+def read_flag(value: Any, name: str) -> Array:
+    """A flag as booleans, in the shape that it came in."""
+    if type(value) is bool:
+        return np.array(value)
+    flag = as_array(value, name)
+    if flag.dtype != bool and not ((flag == 0) | (flag == 1)).all():
+        raise ContractError(f"{name}: expected true or false, got {value!r:.80}.")
+    return flag.astype(bool, order="C")
+
+
+def check_flag_shape(flag: Array, leading: Shape, name: str) -> Array:
+    if flag.shape not in (leading, ()):
+        raise ContractError(
+            f"{name}: expected shape {shape_text(leading)} or one bool for all, "
+            f"got {shape_text(flag.shape)}."
+        )
+    return flag
+
+
+def flatten_flag(flag: Array, leading: Shape, name: str) -> Array:
+    """One flag for each stream."""
+    if flag.shape == leading:
+        return flag.reshape(-1)
+    return np.full(math.prod(leading), check_flag_shape(flag, leading, name))
+
+
+def read_ids(value: Any) -> Array:
+    """Distinct integers on one axis. A single integer is one id."""
+    ids = np.atleast_1d(as_array(list(value) if isinstance(value, set) else value, "ids"))
+    if ids.ndim != 1 or (ids.dtype.kind not in "iu" and ids.size):
+        cure = " For a mask, pass np.flatnonzero(mask)." if ids.dtype == bool else ""
+        raise ContractError(
+            f"ids: expected integers on one axis, got {ids.dtype} of shape "
+            f"{shape_text(ids.shape)}.{cure}"
+        )
+    ids = ids.astype(np.int64)
+    ordered = np.sort(ids)
+    if (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        raise ContractError(f"ids: {repeated[0]} is there twice. Each stream may appear only once.")
+    return ids
+
+
+def read_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number, which may be written as `1e5`."""
+    number = isinstance(value, int | float | np.integer | np.floating) and value is not True
+    if not number or not least <= value < math.inf or value % 1:
+        raise ContractError(f"{name}: expected a whole number of {least} or more, got {value!r}.")
+    return int(value)
+
+
+def read_seed(value: Any) -> int | None:
+    return None if value is None else read_count(value, "seed", least=0)
