@@ -1,0 +1,130 @@
+"""Make environments from their ids, and fit them to an agent's spaces."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Env, Space
+from gymnasium.spaces import Dict
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from trimtab.envs.adapters.base import Adapter, AnyEnv, spaces_of
+from trimtab.envs.adapters.masks import needs_mask, with_action_mask
+from trimtab.envs.adapters.single import SingleAdapter
+from trimtab.envs.adapters.vector import VectorAdapter
+from trimtab.errors import ConfigError
+from trimtab.spaces.spec import Spec
+
+
+def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env[Any, Any]:
+    """`gymnasium.make`, with each way it can fail as a `ConfigError`."""
+    try:
+        return gymnasium.make(env_id, **(options or {}))
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv):
+        raise ConfigError(_unknown(env_id)) from None
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise ConfigError(f"{env_id} needs something that is not installed: {error}") from error
+    except Exception as error:
+        if "Malformed environment ID" in str(error) or "No registered env" in str(error):
+            raise ConfigError(_unknown(env_id)) from None
+        # Gymnasium appends its own call to the message of a constructor's TypeError.
+        reason = str(error).partition(" was raised from the environment creator")[0]
+        given = f" with the options {dict(options)}" if options else ""
+        raise ConfigError(f"cannot make {env_id}{given}: {reason or repr(error)}") from error
+
+
+def _unknown(env_id: str) -> str:
+    known = {name.lower(): name for name in gymnasium.registry}
+    if nearest := difflib.get_close_matches(env_id.rpartition(":")[2].lower(), known, n=1):
+        return f"there is no environment {env_id!r}. Did you mean {known[nearest[0]]!r}?"
+    return (
+        f"there is no environment {env_id!r}. Give a Gymnasium id such as CartPole-v1, "
+        "or `module:id` for one that importing a module registers."
+    )
+
+
+def make_vector_env(
+    env_id: str, options: Mapping[str, Any], width: int, *, masked: bool = False
+) -> VectorEnv[Any, Any, Any]:
+    """`width` copies, in the autoreset mode where every call is a transition for all of them."""
+
+    def member() -> Env[Any, Any]:
+        env = make_env(env_id, options)
+        return with_action_mask(env) if masked else env
+
+    return SyncVectorEnv([member] * width, copy=False, autoreset_mode=AutoresetMode.DISABLED)
+
+
+@contextmanager
+def open_env(env: str | AnyEnv) -> Iterator[AnyEnv]:
+    """The caller's environment, left open, or one made from an id and closed afterwards."""
+    if isinstance(env, str):
+        with closing(make_env(env)) as made:
+            yield made
+    elif isinstance(env, Env | VectorEnv):
+        yield env
+    else:
+        cure = " Call it to make one." if callable(env) else ""
+        raise ConfigError(
+            f"expected a Gymnasium environment, a vector environment or an id, got {env!r}.{cure}"
+        )
+
+
+@contextmanager
+def adapt(
+    env: AnyEnv,
+    observation_space: Space[Any],
+    action_space: Space[Any],
+    *,
+    mask: str | None = None,
+    optional: tuple[str, ...] = (),
+) -> Iterator[Adapter]:
+    """An adapter that serves an agent with these spaces, or a refusal that says why none can.
+
+    `optional` names leaves of the observation that the environment need not have.
+    """
+    if needs_mask(spaces_of(env)[0], observation_space, mask):
+        env = with_action_mask(env)
+    observed, acted = spaces_of(env)
+    for name in optional:
+        observation_space, observed = _without(observation_space, name), _without(observed, name)
+    ours, theirs = Spec(action_space, "action"), Spec(acted, "action")
+    reason = (
+        Spec(observation_space, "observation").mismatch(Spec(observed, "observation"))
+        or ours.mismatch(theirs)
+        or _beyond_bounds(ours, theirs)
+    )
+    if reason:
+        batched = isinstance(env, VectorEnv) and observation_space == env.observation_space
+        cure = " Build it from single_observation_space and single_action_space." if batched else ""
+        raise ConfigError(f"the environment does not fit the agent. {reason}.{cure}")
+    adapter = VectorAdapter(env) if isinstance(env, VectorEnv) else SingleAdapter(env)
+    try:
+        yield adapter
+    finally:
+        adapter.release()
+
+
+def _without(space: Space[Any], name: str) -> Space[Any]:
+    if not isinstance(space, Dict):
+        return space
+    first, _, rest = name.partition("/")
+    return Dict(
+        [
+            (key, _without(member, rest) if str(key) == first else member)
+            for key, member in space.items()
+            if rest or str(key) != first
+        ]
+    )
+
+
+def _beyond_bounds(ours: Spec, theirs: Spec) -> str | None:
+    for leaf, allowed in zip(ours.leaves, theirs.leaves, strict=True):
+        # The same bound may have been rounded to float32 on one side only.
+        slack = 1e-6 * np.abs(np.nan_to_num([allowed.low, allowed.high], posinf=0, neginf=0) * 1.0)
+        if (leaf.low < allowed.low - slack[0]).any() or (leaf.high > allowed.high + slack[1]).any():
+            return f"{ours.where(leaf)}: the agent's {leaf.space} reaches outside {allowed.space}"
+    return None
