@@ -1,0 +1,136 @@
+/* The public calls. Each hands its arguments to the Python method of the same name, in
+ * trimtab.native.calls, and all checking is done there: under MPI, only that side can tell the
+ * other ranks of a refusal.
+ *
+ * A handle is a serial number in the guise of a pointer, so a stale one is refused, not followed.
+ */
+#include "internal.h"
+
+#define ADDRESS(pointer) ((unsigned long long)(uintptr_t)(pointer))
+#define HANDLE(number) ((void *)(uintptr_t)(number))
+
+static int open_agent(const char *how, trimtab_agent **agent, const char *path,
+                      const char *overrides, int comm, int flags) {
+    long long handle;
+    int status = call(&handle, "(sKyyii)", how, ADDRESS(agent), path, overrides, comm, flags);
+    if (status == TRIMTAB_OK) *agent = HANDLE(handle);
+    return status;
+}
+
+int trimtab_agent_create(trimtab_agent **agent, const char *config_path, const char *overrides,
+                         int comm, int flags) {
+    return open_agent("agent_create", agent, config_path, overrides, comm, flags);
+}
+
+int trimtab_agent_load(trimtab_agent **agent, const char *path, const char *overrides, int comm,
+                       int flags) {
+    return open_agent("agent_load", agent, path, overrides, comm, flags);
+}
+
+int trimtab_agent_save(trimtab_agent *agent, const char *path, const char *metadata, int flags) {
+    return call(NULL, "(sKyyi)", "agent_save", ADDRESS(agent), path, metadata, flags);
+}
+
+/* A global C++ object may be destroyed after JAX's own globals are, so at exit nothing is freed. */
+static int destroy(const char *how, const void *handle) {
+    return !handle || exiting() ? TRIMTAB_OK : call(NULL, "(sK)", how, ADDRESS(handle));
+}
+
+int trimtab_agent_destroy(trimtab_agent *agent) { return destroy("agent_destroy", agent); }
+
+int trimtab_agent_act(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *action,
+                      const trimtab_array *ids) {
+    return call(NULL, "(sKKKK)", "agent_act", ADDRESS(agent), ADDRESS(obs), ADDRESS(action),
+                ADDRESS(ids));
+}
+
+int trimtab_agent_observe(trimtab_agent *agent, const trimtab_array *obs,
+                          const trimtab_array *reward, const trimtab_array *terminated,
+                          const trimtab_array *truncated, const trimtab_array *ids,
+                          const trimtab_array *action) {
+    return call(NULL, "(sKKKKKKK)", "agent_observe", ADDRESS(agent), ADDRESS(obs), ADDRESS(reward),
+                ADDRESS(terminated), ADDRESS(truncated), ADDRESS(ids), ADDRESS(action));
+}
+
+int trimtab_agent_abandon(trimtab_agent *agent, const trimtab_array *ids) {
+    return call(NULL, "(sKK)", "agent_abandon", ADDRESS(agent), ADDRESS(ids));
+}
+
+int trimtab_agent_add(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *action,
+                      const trimtab_array *reward, const trimtab_array *next_obs,
+                      const trimtab_array *terminated, const trimtab_array *truncated,
+                      const trimtab_array *ids) {
+    return call(NULL, "(sKKKKKKKK)", "agent_add", ADDRESS(agent), ADDRESS(obs), ADDRESS(action),
+                ADDRESS(reward), ADDRESS(next_obs), ADDRESS(terminated), ADDRESS(truncated),
+                ADDRESS(ids));
+}
+
+int trimtab_agent_add_store(trimtab_agent *agent, trimtab_agent *source) {
+    return call(NULL, "(sKK)", "agent_add_store", ADDRESS(agent), ADDRESS(source));
+}
+
+int trimtab_agent_update(trimtab_agent *agent, int force, int *learned) {
+    long long ran;
+    int status = call(&ran, "(sKi)", "agent_update", ADDRESS(agent), force);
+    if (status == TRIMTAB_OK && learned) *learned = (int)ran;
+    return status;
+}
+
+int trimtab_agent_predict(trimtab_agent *agent, const trimtab_array *obs,
+                          const trimtab_array *action, const int64_t *seed, int flags) {
+    trimtab_array scalar = trimtab_scalar(seed, TRIMTAB_INT64);
+    return call(NULL, "(sKKKKi)", "agent_predict", ADDRESS(agent), ADDRESS(obs), ADDRESS(action),
+                ADDRESS(seed ? &scalar : NULL), flags);
+}
+
+int trimtab_agent_value(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *value,
+                        const trimtab_array *action, int flags) {
+    return call(NULL, "(sKKKKi)", "agent_value", ADDRESS(agent), ADDRESS(obs), ADDRESS(value),
+                ADDRESS(action), flags);
+}
+
+int trimtab_agent_action_values(trimtab_agent *agent, const trimtab_array *obs,
+                                const trimtab_array *values, int flags) {
+    return call(NULL, "(sKKKi)", "agent_action_values", ADDRESS(agent), ADDRESS(obs),
+                ADDRESS(values), flags);
+}
+
+int trimtab_agent_get(trimtab_agent *agent, const char *key, const trimtab_array *value) {
+    return call(NULL, "(sKyK)", "agent_get", ADDRESS(agent), key, ADDRESS(value));
+}
+
+int trimtab_agent_get_json(trimtab_agent *agent, const char *key, const char **json) {
+    int status = call(NULL, "(sKyK)", "agent_get_json", ADDRESS(agent), key, ADDRESS(json));
+    if (status == TRIMTAB_OK) *json = this_thread()->json;
+    return status;
+}
+
+int trimtab_agent_policy(trimtab_agent *agent, trimtab_policy **policy) {
+    long long handle;
+    int status = call(&handle, "(sKK)", "agent_policy", ADDRESS(agent), ADDRESS(policy));
+    if (status == TRIMTAB_OK) *policy = HANDLE(handle);
+    return status;
+}
+
+int trimtab_policy_load(trimtab_policy **policy, const char *path, int flags) {
+    long long handle;
+    int status = call(&handle, "(sKyi)", "policy_load", ADDRESS(policy), path, flags);
+    if (status == TRIMTAB_OK) *policy = HANDLE(handle);
+    return status;
+}
+
+int trimtab_policy_save(trimtab_policy *policy, const char *path) {
+    return call(NULL, "(sKy)", "policy_save", ADDRESS(policy), path);
+}
+
+int trimtab_policy_destroy(trimtab_policy *policy) { return destroy("policy_destroy", policy); }
+
+int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *obs,
+                       const trimtab_array *action, const trimtab_array *ids, int flags) {
+    return call(NULL, "(sKKKKi)", "policy_act", ADDRESS(policy), ADDRESS(obs), ADDRESS(action),
+                ADDRESS(ids), flags);
+}
+
+int trimtab_policy_reset(trimtab_policy *policy, const trimtab_array *ids) {
+    return call(NULL, "(sKK)", "policy_reset", ADDRESS(policy), ADDRESS(ids));
+}

@@ -1,0 +1,96 @@
+/* The one way into Python: it shields the host from the call, and the call from the host. */
+#include "internal.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static pthread_once_t exit_once = PTHREAD_ONCE_INIT;
+static atomic_bool exit_has_begun;
+static pid_t process;
+
+bool exiting(void) { return exit_has_begun; }
+
+static void flush_at_exit(void) {
+    /* Python is in no state to run in a forked child, nor under a signal handler that interrupted
+     * it, nor after a host that owns it has finalised it. */
+    thread_state *thread = this_thread();
+    if (getpid() == process && thread && !thread->in_call && Py_IsInitialized())
+        call(NULL, "(s)", "flush");
+    exit_has_begun = true;
+}
+
+static void register_flush(void) {
+    process = getpid();
+    atexit(flush_at_exit);
+}
+
+static int fail_with_exception(void) {
+    char message[1024];
+    describe_exception(message, sizeof message);
+    return fail(TRIMTAB_OTHER_ERROR, message);
+}
+
+/* The bridge answers (status, number, text), where the text is the message after a failure. */
+static int read_answer(PyObject *answer, thread_state *thread, long long *number) {
+    int status;
+    long long result;
+    const char *text;
+    if (!answer || !PyArg_ParseTuple(answer, "iLz", &status, &result, &text))
+        return fail_with_exception();
+    if (status != TRIMTAB_OK) return fail(status, text);
+    if (text && !replace_text(&thread->json, text))
+        return fail(TRIMTAB_OTHER_ERROR, "out of memory.");
+    if (number) *number = result;
+    return TRIMTAB_OK;
+}
+
+static int call_python(thread_state *thread, long long *number, const char *format, va_list list) {
+    const char *why_not;
+    PyObject *serve = start_python(&why_not);
+    if (!serve) return fail(TRIMTAB_STARTUP_ERROR, why_not);
+    if (!Py_IsInitialized()) return fail(TRIMTAB_STARTUP_ERROR, "the host has finalised Python.");
+    pthread_once(&exit_once, register_flush);
+
+    /* A thread keeps its Python state until it ends, or JAX would set it up anew on every call. */
+    if (python_is_ours() && !PyGILState_GetThisThreadState()) {
+        PyGILState_Ensure();
+        thread->python = PyEval_SaveThread();
+    }
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *arguments = Py_VaBuildValue(format, list);
+    PyObject *answer = arguments ? PyObject_Call(serve, arguments, NULL) : NULL;
+    int status = read_answer(answer, thread, number);
+    Py_XDECREF(answer);
+    Py_XDECREF(arguments);
+    PyGILState_Release(gil);
+    return status;
+}
+
+int call(long long *number, const char *format, ...) {
+    thread_state *thread = this_thread();
+    if (!thread) return TRIMTAB_OTHER_ERROR;
+    if (thread->in_call)
+        return fail(TRIMTAB_CONTRACT_ERROR,
+                    "this thread is already inside a Trimtab call. In a signal handler, set a "
+                    "flag, and make the call from the main loop.");
+    thread->in_call = true;
+
+    /* NumPy and XLA need floating-point traps off and rounding to nearest. Threads inherit these
+     * settings, and every worker thread is started under this guard. */
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV);
+
+    va_list list;
+    va_start(list, format);
+    int status = call_python(thread, number, format, list);
+    va_end(list);
+
+    fesetenv(&host);
+    thread->in_call = false;
+    return status;
+}

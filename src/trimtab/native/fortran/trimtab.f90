@@ -1,0 +1,308 @@
+! Trimtab from Fortran 2018: reinforcement learning inside a loop that you own.
+!
+!   type(trimtab_agent) :: agent
+!   call agent%create("agent.yaml")
+!   call agent%act(w(:,:,t), action)
+!   call agent%observe(w(:,:,t+1), reward, truncated=(t == last))
+!
+! Each procedure means what the Python method of the same name means. A type(*) argument takes real,
+! complex, integer or logical data of any rank and stride, with the axes that count streams last,
+! or an array of trimtab_named(...) for a dict or tuple. `stat` and `errmsg` work as in `allocate`.
+module trimtab
+  use, intrinsic :: iso_c_binding
+  use trimtab_arrays
+  use trimtab_c
+  implicit none (type, external)
+  private
+  public :: trimtab_agent, trimtab_policy, trimtab_array, trimtab_named
+  public :: trimtab_ok, trimtab_contract_error, trimtab_config_error, trimtab_checkpoint_error, &
+    trimtab_diverged_error, trimtab_startup_error, trimtab_other_error
+
+  ! Both are handles: a copy refers to the same object.
+  type :: trimtab_agent
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  contains
+    procedure :: create, load, save, destroy
+    procedure :: act, observe, abandon, add, add_store, update
+    procedure :: predict, value => state_value, action_values, policy => freeze
+    procedure :: steps, updates, get, get_json
+  end type
+
+  type :: trimtab_policy
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  contains
+    procedure :: load => policy_load, save => policy_save, destroy => policy_destroy
+    procedure :: act => policy_act, reset => policy_reset
+  end type
+
+contains
+
+  ! `comm` is a communicator of `use mpi` or `use mpi_f08`. `overrides` is YAML: "{seed: 3}".
+  subroutine create(self, path, overrides, comm, stat, errmsg)
+    class(trimtab_agent), intent(inout) :: self
+    character(*), intent(in) :: path
+    character(*), intent(in), optional :: overrides
+    type(*), intent(in), optional :: comm(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    type(c_ptr) :: old
+    integer(c_int) :: status
+    old = self%handle
+    status = trimtab_agent_create(self%handle, c_string(path), c_string(overrides), c_comm(comm), &
+      column_major_flag)
+    call finish("agent%create", status, stat, errmsg)
+    if (status == trimtab_ok) status = trimtab_agent_destroy(old)
+  end subroutine
+
+  subroutine load(self, path, overrides, comm, allow_code, stat, errmsg)
+    class(trimtab_agent), intent(inout) :: self
+    character(*), intent(in) :: path
+    character(*), intent(in), optional :: overrides
+    type(*), intent(in), optional :: comm(..)
+    logical, intent(in), optional :: allow_code
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    type(c_ptr) :: old
+    integer(c_int) :: status
+    old = self%handle
+    status = trimtab_agent_load(self%handle, c_string(path), c_string(overrides), c_comm(comm), &
+      column_major_flag + flag(allow_code_flag, allow_code))
+    call finish("agent%load", status, stat, errmsg)
+    if (status == trimtab_ok) status = trimtab_agent_destroy(old)
+  end subroutine
+
+  ! `metadata` is JSON, and comes back through `get` and `get_json`.
+  subroutine save(self, path, store, metadata, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    character(*), intent(in) :: path
+    logical, intent(in), optional :: store
+    character(*), intent(in), optional :: metadata
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%save", trimtab_agent_save(self%handle, c_string(path), c_string(metadata), &
+      flag(without_store_flag, store, default=.true.)), stat, errmsg)
+  end subroutine
+
+  subroutine destroy(self, stat, errmsg)
+    class(trimtab_agent), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%destroy", trimtab_agent_destroy(self%handle), stat, errmsg)
+    self%handle = c_null_ptr
+  end subroutine
+
+  subroutine act(self, obs, action, ids, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target :: obs(..)
+    type(*), intent(inout), target :: action(..)
+    type(*), intent(in), target, optional :: ids(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%act", trimtab_agent_act(self%handle, view(obs), view(action), view(ids)), &
+      stat, errmsg)
+  end subroutine
+
+  ! `obs` may be left out if every stream has terminated.
+  subroutine observe(self, obs, reward, terminated, truncated, ids, action, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target :: reward(..)
+    type(*), intent(in), target, optional :: obs(..), terminated(..), truncated(..), ids(..), &
+      action(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%observe", trimtab_agent_observe(self%handle, view(obs), view(reward), &
+      view(terminated), view(truncated), view(ids), view(action)), stat, errmsg)
+  end subroutine
+
+  subroutine abandon(self, ids, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target, optional :: ids(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%abandon", trimtab_agent_abandon(self%handle, view(ids)), stat, errmsg)
+  end subroutine
+
+  subroutine add(self, obs, action, reward, next_obs, terminated, truncated, ids, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target :: obs(..), action(..), reward(..)
+    type(*), intent(in), target, optional :: next_obs(..), terminated(..), truncated(..), ids(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%add", trimtab_agent_add(self%handle, view(obs), view(action), view(reward), &
+      view(next_obs), view(terminated), view(truncated), view(ids)), stat, errmsg)
+  end subroutine
+
+  ! Copies the transitions that `source` has stored.
+  subroutine add_store(self, source, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self, source
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%add_store", trimtab_agent_add_store(self%handle, source%handle), &
+      stat, errmsg)
+  end subroutine
+
+  subroutine update(self, force, learned, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    logical, intent(in), optional :: force
+    logical, intent(out), optional :: learned
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    integer(c_int) :: ran
+    ran = 0
+    call finish("agent%update", trimtab_agent_update(self%handle, flag(1_c_int, force), ran), &
+      stat, errmsg)
+    if (present(learned)) learned = ran /= 0
+  end subroutine
+
+  subroutine predict(self, obs, action, sample, seed, history, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target :: obs(..)
+    type(*), intent(inout), target :: action(..)
+    logical, intent(in), optional :: sample, history
+    integer, intent(in), optional :: seed
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    integer(c_int64_t), target :: wide_seed
+    type(c_ptr) :: seed_address
+    seed_address = c_null_ptr
+    if (present(seed)) then
+      wide_seed = seed
+      seed_address = c_loc(wide_seed)
+    end if
+    call finish("agent%predict", trimtab_agent_predict(self%handle, view(obs), view(action), &
+      seed_address, flag(sample_flag, sample) + flag(history_flag, history)), stat, errmsg)
+  end subroutine
+
+  ! V(obs), or Q(obs, action).
+  subroutine state_value(self, obs, value, action, history, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target :: obs(..)
+    type(*), intent(inout), target :: value(..)
+    type(*), intent(in), target, optional :: action(..)
+    logical, intent(in), optional :: history
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%value", trimtab_agent_value(self%handle, view(obs), view(value), &
+      view(action), flag(history_flag, history)), stat, errmsg)
+  end subroutine
+
+  ! Q of each choice, as values(choices, streams).
+  subroutine action_values(self, obs, values, history, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(*), intent(in), target :: obs(..)
+    type(*), intent(inout), target :: values(..)
+    logical, intent(in), optional :: history
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%action_values", trimtab_agent_action_values(self%handle, view(obs), &
+      view(values), flag(history_flag, history)), stat, errmsg)
+  end subroutine
+
+  ! Makes `policy` a frozen copy, which outlives the agent.
+  subroutine freeze(self, policy, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    type(trimtab_policy), intent(inout) :: policy
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    type(c_ptr) :: old
+    integer(c_int) :: status
+    old = policy%handle
+    status = trimtab_agent_policy(self%handle, policy%handle)
+    call finish("agent%policy", status, stat, errmsg)
+    if (status == trimtab_ok) status = trimtab_policy_destroy(old)
+  end subroutine
+
+  integer(c_int64_t) function steps(self, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    steps = 0
+    call get(self, "steps", steps, stat, errmsg)
+  end function
+
+  integer(c_int64_t) function updates(self, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    updates = 0
+    call get(self, "updates", updates, stat, errmsg)
+  end function
+
+  ! `key` is a path into the metrics, config or metadata: "metadata/solver_step".
+  subroutine get(self, key, value, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    character(*), intent(in) :: key
+    type(*), intent(inout), target :: value(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%get", trimtab_agent_get(self%handle, c_string(key), view(value)), &
+      stat, errmsg)
+  end subroutine
+
+  subroutine get_json(self, key, json, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    character(*), intent(in) :: key
+    character(:), allocatable, intent(inout) :: json
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    type(c_ptr) :: string
+    string = c_null_ptr
+    call finish("agent%get_json", trimtab_agent_get_json(self%handle, c_string(key), string), &
+      stat, errmsg)
+    if (c_associated(string)) call from_c_string(string, json)
+  end subroutine
+
+  subroutine policy_load(self, path, allow_code, stat, errmsg)
+    class(trimtab_policy), intent(inout) :: self
+    character(*), intent(in) :: path
+    logical, intent(in), optional :: allow_code
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    type(c_ptr) :: old
+    integer(c_int) :: status
+    old = self%handle
+    status = trimtab_policy_load(self%handle, c_string(path), &
+      column_major_flag + flag(allow_code_flag, allow_code))
+    call finish("policy%load", status, stat, errmsg)
+    if (status == trimtab_ok) status = trimtab_policy_destroy(old)
+  end subroutine
+
+  subroutine policy_save(self, path, stat, errmsg)
+    class(trimtab_policy), intent(in) :: self
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("policy%save", trimtab_policy_save(self%handle, c_string(path)), stat, errmsg)
+  end subroutine
+
+  subroutine policy_destroy(self, stat, errmsg)
+    class(trimtab_policy), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("policy%destroy", trimtab_policy_destroy(self%handle), stat, errmsg)
+    self%handle = c_null_ptr
+  end subroutine
+
+  subroutine policy_act(self, obs, action, ids, sample, stat, errmsg)
+    class(trimtab_policy), intent(in) :: self
+    type(*), intent(in), target :: obs(..)
+    type(*), intent(inout), target :: action(..)
+    type(*), intent(in), target, optional :: ids(..)
+    logical, intent(in), optional :: sample
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("policy%act", trimtab_policy_act(self%handle, view(obs), view(action), view(ids), &
+      flag(sample_flag, sample)), stat, errmsg)
+  end subroutine
+
+  subroutine policy_reset(self, ids, stat, errmsg)
+    class(trimtab_policy), intent(in) :: self
+    type(*), intent(in), target, optional :: ids(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("policy%reset", trimtab_policy_reset(self%handle, view(ids)), stat, errmsg)
+  end subroutine
+
+end module

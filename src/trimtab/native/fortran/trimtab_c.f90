@@ -1,0 +1,197 @@
+! trimtab.h as Fortran sees it, and what it takes to pass options and text to and fro.
+module trimtab_c
+  use, intrinsic :: iso_c_binding
+  use, intrinsic :: iso_fortran_env, only: error_unit, output_unit
+  use trimtab_arrays, only: trimtab_array
+  implicit none (type, external)
+
+  integer, parameter :: trimtab_ok = 0, trimtab_contract_error = 1, trimtab_config_error = 2, &
+    trimtab_checkpoint_error = 3, trimtab_diverged_error = 4, trimtab_startup_error = 5, &
+    trimtab_other_error = 6
+  integer(c_int), parameter :: sample_flag = 1, history_flag = 2, without_store_flag = 4, &
+    allow_code_flag = 8, column_major_flag = 16
+
+  interface
+    integer(c_int) function trimtab_agent_create(agent, path, overrides, comm, flags) bind(c)
+      import
+      type(c_ptr), intent(inout) :: agent
+      character(kind=c_char), intent(in) :: path(*), overrides(*)
+      integer(c_int), value :: comm, flags
+    end function
+    integer(c_int) function trimtab_agent_load(agent, path, overrides, comm, flags) bind(c)
+      import
+      type(c_ptr), intent(inout) :: agent
+      character(kind=c_char), intent(in) :: path(*), overrides(*)
+      integer(c_int), value :: comm, flags
+    end function
+    integer(c_int) function trimtab_agent_save(agent, path, metadata, flags) bind(c)
+      import
+      type(c_ptr), value :: agent
+      character(kind=c_char), intent(in) :: path(*), metadata(*)
+      integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_agent_destroy(agent) bind(c)
+      import
+      type(c_ptr), value :: agent
+    end function
+    integer(c_int) function trimtab_agent_act(agent, obs, action, ids) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(trimtab_array) :: obs, action, ids
+    end function
+    integer(c_int) function trimtab_agent_observe( &
+        agent, obs, reward, terminated, truncated, ids, action) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(trimtab_array) :: obs, reward, terminated, truncated, ids, action
+    end function
+    integer(c_int) function trimtab_agent_abandon(agent, ids) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(trimtab_array) :: ids
+    end function
+    integer(c_int) function trimtab_agent_add( &
+        agent, obs, action, reward, next_obs, terminated, truncated, ids) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(trimtab_array) :: obs, action, reward, next_obs, terminated, truncated, ids
+    end function
+    integer(c_int) function trimtab_agent_add_store(agent, source) bind(c)
+      import
+      type(c_ptr), value :: agent, source
+    end function
+    integer(c_int) function trimtab_agent_update(agent, force, learned) bind(c)
+      import
+      type(c_ptr), value :: agent
+      integer(c_int), value :: force
+      integer(c_int), intent(inout) :: learned
+    end function
+    integer(c_int) function trimtab_agent_predict(agent, obs, action, seed, flags) bind(c)
+      import
+      type(c_ptr), value :: agent, seed
+      type(trimtab_array) :: obs, action
+      integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_agent_value(agent, obs, values, action, flags) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(trimtab_array) :: obs, values, action
+      integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_agent_action_values(agent, obs, values, flags) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(trimtab_array) :: obs, values
+      integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_agent_get(agent, key, values) bind(c)
+      import
+      type(c_ptr), value :: agent
+      character(kind=c_char), intent(in) :: key(*)
+      type(trimtab_array) :: values
+    end function
+    integer(c_int) function trimtab_agent_get_json(agent, key, json) bind(c)
+      import
+      type(c_ptr), value :: agent
+      character(kind=c_char), intent(in) :: key(*)
+      type(c_ptr), intent(inout) :: json
+    end function
+    integer(c_int) function trimtab_agent_policy(agent, policy) bind(c)
+      import
+      type(c_ptr), value :: agent
+      type(c_ptr), intent(inout) :: policy
+    end function
+    integer(c_int) function trimtab_policy_load(policy, path, flags) bind(c)
+      import
+      type(c_ptr), intent(inout) :: policy
+      character(kind=c_char), intent(in) :: path(*)
+      integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_policy_save(policy, path) bind(c)
+      import
+      type(c_ptr), value :: policy
+      character(kind=c_char), intent(in) :: path(*)
+    end function
+    integer(c_int) function trimtab_policy_destroy(policy) bind(c)
+      import
+      type(c_ptr), value :: policy
+    end function
+    integer(c_int) function trimtab_policy_act(policy, obs, action, ids, flags) bind(c)
+      import
+      type(c_ptr), value :: policy
+      type(trimtab_array) :: obs, action, ids
+      integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_policy_reset(policy, ids) bind(c)
+      import
+      type(c_ptr), value :: policy
+      type(trimtab_array) :: ids
+    end function
+    type(c_ptr) function trimtab_last_error() bind(c)
+      import
+    end function
+
+    integer(c_int) function c_comm(comm) bind(c, name="trimtab_fortran_comm")
+      import
+      type(*), intent(in), optional :: comm(..)
+    end function
+    integer(c_size_t) function c_strlen(string) bind(c, name="strlen")
+      import
+      type(c_ptr), value :: string
+    end function
+    subroutine c_exit(status) bind(c, name="exit")
+      import
+      integer(c_int), value :: status
+    end subroutine
+  end interface
+
+contains
+
+  ! `bit` if the option is given and is not at its default, which is false unless stated.
+  pure integer(c_int) function flag(bit, option, default)
+    integer(c_int), intent(in) :: bit
+    logical, intent(in), optional :: option, default
+    logical :: usual
+    usual = .false.
+    if (present(default)) usual = default
+    flag = 0
+    if (present(option)) flag = merge(bit, 0_c_int, option .neqv. usual)
+  end function
+
+  ! Absent text is "". An array, since gfortran's deferred-length results are not thread-safe.
+  pure function c_string(text) result(chars)
+    character(*), intent(in), optional :: text
+    character(kind=c_char), allocatable :: chars(:)
+    chars = [c_null_char]
+    if (present(text)) chars = transfer(trim(text) // c_null_char, chars)
+  end function
+
+  subroutine from_c_string(string, text)
+    type(c_ptr), intent(in) :: string
+    character(:), allocatable, intent(out) :: text
+    character(kind=c_char), pointer :: chars(:)
+    call c_f_pointer(string, chars, [c_strlen(string)])
+    allocate (character(size(chars)) :: text)
+    text(:) = transfer(chars, text)
+  end subroutine
+
+  ! Ends a call as `allocate` would.
+  subroutine finish(name, status, stat, errmsg)
+    character(*), intent(in) :: name
+    integer(c_int), intent(in) :: status
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    character(:), allocatable :: message
+    integer :: ignored
+    if (present(stat)) stat = status
+    if (status == trimtab_ok) return
+    call from_c_string(trimtab_last_error(), message)
+    if (present(errmsg)) errmsg = message
+    if (present(stat)) return
+    flush (output_unit, iostat=ignored)
+    write (error_unit, "(4a)") "trimtab: ", name, ": ", message
+    flush (error_unit)
+    call c_exit(1) ! `error stop` would bury the message under a backtrace
+  end subroutine
+
+end module
