@@ -1,4 +1,5 @@
 from copy import deepcopy
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,8 @@ from trimtab.envs.adapters import (
     with_action_mask,
 )
 
+# Forking a process that has started JAX can deadlock.
+WORKERS = partial(AsyncVectorEnv, context="spawn")
 MASKED = Dict(observation=Box(0, np.inf, (1,)), action_mask=MultiBinary(3))
 
 
@@ -91,7 +94,7 @@ def test_nested_observations_and_actions(mode):
 
 
 def test_same_step_workers_that_overwrite_the_final_observation_earn_a_warning():
-    env = vector(AutoresetMode.SAME_STEP, [2], vectoriser=AsyncVectorEnv)
+    env = vector(AutoresetMode.SAME_STEP, [2], vectoriser=WORKERS)
     with pytest.warns(TrimtabWarning, match="reuses one array") as caught:
         drive(env, 6)
     env.close()
@@ -131,7 +134,7 @@ def test_masks_follow_their_observations_final_ones_included(mode, source):
 
 
 def test_a_final_mask_that_workers_have_lost_is_refused():
-    env = vector(AutoresetMode.SAME_STEP, [2], MaskedCounter, AsyncVectorEnv, source="method")
+    env = vector(AutoresetMode.SAME_STEP, [2], MaskedCounter, WORKERS, source="method")
     with pytest.raises(ContractError, match="wrap each sub-environment"):
         drive(env, 2, masked=True)
     env.close()

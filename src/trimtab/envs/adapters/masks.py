@@ -6,13 +6,14 @@ from typing import Any, SupportsFloat, overload
 
 import numpy as np
 from gymnasium import Env, Space, Wrapper
-from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Dict, MultiBinary
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from trimtab.envs.adapters.base import AnyEnv
 from trimtab.errors import ConfigError, ContractError
-from trimtab.spaces.spec import Array
+from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.spec import Array, Spec
 
 MASK_KEY = "action_mask"
 MASK_METHOD = "action_masks"
@@ -43,7 +44,7 @@ def is_masked(env: AnyEnv) -> bool:
 
 def offers_mask(env: Env[Any, Any]) -> bool:
     """Whether `with_action_mask` would find a mask. This may reset the environment."""
-    if _mask_size(env.action_space) is None:
+    if not _mask_size(env.action_space):
         return False
     return env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in env.reset(seed=0)[1]
 
@@ -57,19 +58,13 @@ def _is_masked_space(space: Space[Any]) -> bool:
     return isinstance(space, Dict) and space.keys() == {OBSERVATION_KEY, MASK_KEY}
 
 
-def _mask_size(action_space: Space[Any]) -> int | None:
-    match action_space:
-        case Discrete():
-            return int(action_space.n)
-        case MultiDiscrete():
-            return int(action_space.nvec.sum())
-        case Tuple(spaces=(Discrete() as choice, _)):
-            return int(choice.n)
-    return None
+def _mask_size(action_space: Space[Any]) -> int:
+    """One flag for each value of each discrete action."""
+    return sum(ActionCode(Spec(action_space, "action")).counts)
 
 
 def _masked_space(observation_space: Space[Any], action_space: Space[Any]) -> tuple[Dict, int]:
-    if (size := _mask_size(action_space)) is None:
+    if not (size := _mask_size(action_space)):
         raise ConfigError(f"an action mask needs discrete choices, got {action_space}.")
     return Dict({OBSERVATION_KEY: observation_space, MASK_KEY: MultiBinary(size)}), size
 
@@ -151,7 +146,7 @@ class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
             raise ContractError(
                 "a truncated episode's last action mask is gone: same-step autoreset has already "
                 f'reset the environment. Put it in info["{MASK_KEY}"], or wrap each '
-                "sub-environment with trimtab.envs.with_action_mask."
+                "sub-environment with tt.with_action_mask."
             )
         finals = np.full(self.num_envs, None, object)
         for stream in np.flatnonzero(terminated | truncated):

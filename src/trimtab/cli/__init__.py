@@ -1,0 +1,57 @@
+"""The `trimtab` command. A command imports what is heavy inside its function, to keep help fast."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from trimtab import __version__
+from trimtab.cli import evaluate, launch, native, screen, train
+
+app = typer.Typer(
+    help="Reinforcement learning that plugs into a loop somebody else owns.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("build-lib")(native.build_lib)
+app.command("flags")(native.flags)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"trimtab {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. A failure is one message, unless TRIMTAB_TRACEBACK is set."""
+    with warnings.catch_warnings():
+        warnings.showwarning = screen.show_warning
+        try:
+            app(arguments, prog_name="trimtab")
+        except Exception as error:
+            with launch.failing() as speaks:
+                if speaks:
+                    if os.environ.get("TRIMTAB_TRACEBACK"):
+                        traceback.print_exc()
+                    screen.show_error(error)
+            sys.exit(1)

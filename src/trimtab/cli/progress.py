@@ -1,0 +1,66 @@
+"""Training progress: a bar on a terminal, and plain lines anywhere else."""
+
+import math
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+
+from rich.console import RenderableType
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from trimtab.cli import screen
+from trimtab.runs.progress import Report, return_text
+
+_LINES = 20
+_MOST_SECONDS_BETWEEN_LINES = 30
+
+
+def show_progress(reports: Iterable[Report], total: int, steps_now: Callable[[], int]) -> Report:
+    """Take every report, and give the last."""
+    console = screen.console()
+    if not console.is_terminal or console.is_dumb_terminal:
+        return _print_lines(reports, total)
+    with _Bar(total, steps_now) as bar:
+        for report in reports:
+            bar.describe(report)
+    return report
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+
+
+def _print_lines(reports: Iterable[Report], total: int) -> Report:
+    part, seconds = 0, 0.0
+    for report in reports:
+        reached = report.steps * _LINES // total
+        if reached > part or report.seconds - seconds > _MOST_SECONDS_BETWEEN_LINES:
+            part, seconds = reached, report.seconds
+            screen.show(f"{report.steps * 100 // total}%", report)
+    return report
+
+
+class _Bar(Progress):
+    def __init__(self, total: int, steps_now: Callable[[], int]) -> None:
+        self._steps_now = steps_now
+        super().__init__(
+            BarColumn(bar_width=None),
+            TextColumn("{task.completed:,}/{task.total:,}"),
+            TextColumn("{task.description}", markup=False),
+            TimeRemainingColumn(compact=True),
+            console=screen.console(),
+            refresh_per_second=4,
+            transient=True,
+            expand=True,
+        )
+        self._task = self.add_task("starting", total=total)
+
+    def describe(self, report: Report) -> None:
+        mean = "-" if math.isnan(report.mean_return) else return_text(report.mean_return)
+        text = f" return {mean:<8} {report.steps_per_second:>7,.0f} steps/s "
+        self.update(self._task, description=text)
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        # Reports may be minutes apart, so the count is read afresh for each frame.
+        for task in self.task_ids:
+            self.update(task, completed=self._steps_now())
+        return super().get_renderables()

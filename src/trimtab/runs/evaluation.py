@@ -1,0 +1,130 @@
+"""Measure a policy's return, apart from training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
+from numpy.typing import NDArray
+
+from trimtab.agent.agent import Agent
+from trimtab.agent.policy import Policy
+from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
+from trimtab.errors import ConfigError, warn
+from trimtab.runs.arguments import whole_number
+from trimtab.runs.progress import return_text
+
+# A greedy policy can walk into a wall for ever.
+_STEPS_WITHOUT_A_LIMIT = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The return and length of each episode, and whether `max_steps` cut it off."""
+
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    cut_off: NDArray[np.bool_]
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        """The standard deviation between episodes."""
+        return float(self.returns.std())
+
+    def __str__(self) -> str:
+        count = len(self.returns)
+        cut = f", {self.cut_off.sum():,} cut off" if self.cut_off.any() else ""
+        return (
+            f"return {return_text(self.mean)} ± {return_text(self.std)} "
+            f"over {count:,} episode{'s' * (count != 1)}{cut}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self}>"
+
+
+def evaluate(
+    agent_or_policy: Agent | Policy,
+    env: str | AnyEnv,
+    episodes: int = 10,
+    *,
+    seed: int | None = 0,
+    sample: bool = False,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """Play `episodes` episodes without exploring or learning. An agent is left untouched.
+
+    Args:
+        agent_or_policy: What to evaluate. A policy's frame history and memory are cleared.
+        env: A Gymnasium environment, a vector environment, or an id.
+        episodes: How many. A vector environment plays them in rounds of one per stream, so short
+            episodes count no more often than long ones.
+        seed: Seeds the environment and the sampled actions. With None, neither is seeded.
+        sample: Draw actions from the policy instead of taking the best.
+        max_steps: Where an episode is cut off. By default that is left to the environment's time
+            limit; if it declares none, episodes are cut at 10,000 steps, with a warning.
+    """
+    if not isinstance(agent_or_policy, Agent | Policy):
+        raise ConfigError(f"expected an Agent or a Policy to evaluate, got {agent_or_policy!r}.")
+    episodes = whole_number("episodes", episodes, least=1)
+    seed = None if seed is None else whole_number("seed", seed, least=0)
+    limit = None if max_steps is None else whole_number("max_steps", max_steps, least=1)
+    policy = agent_or_policy.policy() if isinstance(agent_or_policy, Agent) else agent_or_policy
+    spaces = policy.observation_space, policy.action_space
+    optional = tuple(policy.config.get("critic_only") or ())
+    played: list[tuple[float, int, bool]] = []
+    with (
+        open_env(env) as opened,
+        adapt(opened, *spaces, mask=policy.mask, optional=optional) as adapter,
+    ):
+        if limit is None and not _has_time_limit(opened):
+            limit = _STEPS_WITHOUT_A_LIMIT
+        try:
+            while (left := episodes - len(played)) > 0:
+                count = min(left, adapter.width)
+                played += _round(policy, adapter, count, None if played else seed, sample, limit)
+        finally:
+            policy.reset()
+    result = Evaluation(*map(np.array, zip(*played, strict=True)))
+    if max_steps is None and result.cut_off.any():
+        warn(
+            f"{result.cut_off.sum()} of {episodes} episodes were cut off at {limit:,} steps, "
+            "because the environment has no time limit. Set the evaluation's max_steps to choose "
+            "another."
+        )
+    return result
+
+
+def _round(
+    policy: Policy, adapter: Adapter, count: int, seed: int | None, sample: bool, limit: int | None
+) -> list[tuple[float, int, bool]]:
+    """The first episode after a reset, of each of the first `count` streams."""
+    policy.reset()
+    adapter.reset(seed)
+    ended: dict[int, tuple[float, int, bool]] = {}
+    length = 0
+    while len(ended) < count and length != limit:
+        action = policy.act(adapter.observation, ids=adapter.ids, sample=sample, seed=seed)
+        seed = None
+        adapter.step(action, adapter.live)
+        adapter.advance()
+        length += 1
+        while adapter.finished:
+            stream, total, _ = adapter.finished.pop()
+            if stream < count:
+                ended.setdefault(stream, (total, length, False))
+    return [ended.get(i) or (adapter.return_so_far(i), length, True) for i in range(count)]
+
+
+def _has_time_limit(env: AnyEnv) -> bool:
+    layer: Any = env
+    while layer is not None:
+        if isinstance(layer, TimeLimit) or getattr(layer.spec, "max_episode_steps", None):
+            return True
+        layer = layer.envs[0] if isinstance(layer, SyncVectorEnv) else vars(layer).get("env")
+    return False

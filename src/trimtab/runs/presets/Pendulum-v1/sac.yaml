@@ -1,0 +1,9 @@
+# The rate is RL Baselines3 Zoo's for this task; smaller networks are enough, and faster.
+algorithm:
+  name: sac
+  learning_rate: 1e-3
+  hidden: [64, 64]
+  batch_size: 128
+  learning_starts: 500
+run:
+  steps: 2e4

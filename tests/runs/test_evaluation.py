@@ -1,0 +1,85 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict
+from gymnasium.wrappers import TimeLimit, TransformObservation
+from support.counting_envs import MODES, Counter, vector
+
+import trimtab as tt
+from trimtab.runs import evaluation
+
+
+class Paid(Counter):
+    """Pays the action, and some noise."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.float32(action + self.np_random.random() / 100), *rest
+
+
+@pytest.fixture(scope="module")
+def policy():
+    env = Counter()
+    return tt.Agent(tt.PPO(hidden=[4]), env.observation_space, env.action_space, seed=0).policy()
+
+
+def test_returns_and_lengths(policy):
+    result = tt.evaluate(policy, "Counter-v0", 4)
+    assert result.returns.tolist() == result.lengths.tolist() == [3] * 4
+    assert (result.mean, result.std) == (3, 0)
+    assert str(result) == "return 3.00 ± 0.0 over 4 episodes"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_short_episodes_count_no_more_often_than_long_ones(policy, mode):
+    result = tt.evaluate(policy, vector(mode, [1, 9, 4]), 7)
+    assert result.returns.tolist() == result.lengths.tolist() == [1, 9, 4, 1, 9, 4, 1]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_max_steps_cuts_off_each_stream_by_itself(policy, mode):
+    result = tt.evaluate(policy, vector(mode, [2, 5, 99]), 4, max_steps=5)
+    assert result.returns.tolist() == [2, 5, 5, 2]
+    assert result.cut_off.tolist() == [False, False, True, False]
+
+
+def test_an_environment_without_a_time_limit_is_cut_off_with_a_warning(policy, monkeypatch):
+    monkeypatch.setattr(evaluation, "_STEPS_WITHOUT_A_LIMIT", 20)
+    with pytest.warns(tt.TrimtabWarning, match="2 of 2 episodes were cut off at 20 steps"):
+        assert tt.evaluate(policy, Counter(length=-1), 2).mean == 20
+    assert tt.evaluate(policy, Counter(length=-1), 1, max_steps=30).mean == 30
+    assert tt.evaluate(policy, TimeLimit(Counter(length=-1), 30), 1).mean == 30
+    limited = gym.vector.SyncVectorEnv([lambda: TimeLimit(Counter(length=-1), 30)])
+    assert tt.evaluate(policy, limited, 1).mean == 30
+
+
+def test_the_seed_fixes_the_environment_and_the_samples(policy):
+    def returns(**options):
+        return tt.evaluate(policy, Paid(length=8), 6, **options).returns.tolist()
+
+    assert returns(sample=True) == returns(sample=True) != returns(sample=True, seed=1)
+    assert returns(seed=None) != returns(seed=None)
+    assert len(set(returns())) == 6
+    assert np.ptp(returns()) < 0.1 < np.ptp(returns(sample=True))
+
+
+def test_critic_only_leaves_may_be_absent():
+    box = Box(0, np.inf, (1,))
+    space = Dict(seen=box, secret=box)
+    agent = tt.Agent(tt.PPO(hidden=[4]), space, Counter().action_space, critic_only=["secret"])
+    env = TransformObservation(Counter(), lambda count: {"seen": count}, Dict(seen=box))
+    assert tt.evaluate(agent, env, 1).mean == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"episodes": 0}, "episodes: expected a whole number of 1 or more"),
+        ({"max_steps": 0}, "max_steps: expected a whole number of 1 or more"),
+        ({"env": "Pendulum-v1"}, "does not fit"),
+        ({"agent_or_policy": "agent.tt"}, "expected an Agent or a Policy"),
+    ],
+)
+def test_mistakes(policy, arguments, message):
+    with pytest.raises(tt.ConfigError, match=message):
+        tt.evaluate(**{"agent_or_policy": policy, "env": Counter()} | arguments)
