@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from trimtab import spaces
+from trimtab import envs, spaces
 from trimtab.errors import (
     CheckpointError,
     ConfigError,
@@ -13,4 +13,78 @@ from trimtab.errors import (
     TrimtabWarning,
 )
 
+if TYPE_CHECKING:
+    from trimtab import encoders, schedules
+    from trimtab.agent.agent import Agent
+    from trimtab.agent.policy import Policy
+    from trimtab.algorithms.a2c import A2C, Reinforce
+    from trimtab.algorithms.dqn import DQN
+    from trimtab.algorithms.optimizer import Optimizer
+    from trimtab.algorithms.pdqn import PDQN
+    from trimtab.algorithms.ppo import PPO
+    from trimtab.algorithms.sac import SAC
+    from trimtab.algorithms.td3 import DDPG, TD3
+    from trimtab.data.store import Store
+    from trimtab.envs.adapters import with_action_mask
+    from trimtab.runs import evaluate, run, train
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "A2C",
+    "DDPG",
+    "DQN",
+    "PDQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Agent",
+    "CheckpointError",
+    "ConfigError",
+    "ContractError",
+    "DivergedError",
+    "Optimizer",
+    "Policy",
+    "Reinforce",
+    "Store",
+    "TrimtabError",
+    "TrimtabWarning",
+    "encoders",
+    "envs",
+    "evaluate",
+    "run",
+    "schedules",
+    "spaces",
+    "train",
+    "with_action_mask",
+]
+
+# These load on first use, so that `import trimtab` is quick and a tabular agent never loads JAX.
+_LAZY = {
+    "agent.agent": ("Agent",),
+    "agent.policy": ("Policy",),
+    "algorithms.a2c": ("A2C", "Reinforce"),
+    "algorithms.dqn": ("DQN",),
+    "algorithms.optimizer": ("Optimizer",),
+    "algorithms.pdqn": ("PDQN",),
+    "algorithms.ppo": ("PPO",),
+    "algorithms.sac": ("SAC",),
+    "algorithms.td3": ("DDPG", "TD3"),
+    "data.store": ("Store",),
+    "envs.adapters": ("with_action_mask",),
+    "runs": ("evaluate", "run", "train"),
+}
+
+if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
+
+    def __getattr__(name):
+        if name in ("encoders", "schedules"):
+            return import_module(f"trimtab.{name}")
+        for module, names in _LAZY.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"trimtab.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""The mutable shell round the algorithms: `Agent`, `Policy`, their config and checkpoints."""

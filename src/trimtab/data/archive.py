@@ -70,7 +70,7 @@ class ArchiveWriter:
             finally:
                 os.close(folder)
 
-    def discard(self) -> None:
+    def close(self) -> None:
         """Remove what was written. After `finish` it does nothing."""
         for close in (self._zip.close, self._file.close, self._temporary.unlink):
             with suppress(OSError, ValueError):
@@ -81,7 +81,7 @@ class ArchiveWriter:
         try:
             yield
         except BaseException as error:
-            self.discard()
+            self.close()
             if isinstance(error, OSError):
                 raise self._failure(error) from None
             raise

@@ -114,15 +114,16 @@ class Ring:
         rows = rows[rows >= self.oldest]
         self.truncated[self._steps_into(rows) % self.capacity] = True
 
-    def extend(self, other: "Ring") -> None:
-        """Copy in another ring's rows, which must fit, a bounded amount at a time."""
+    def extend(self, other: "Ring", *, extras: bool = False) -> None:
+        """Copy in another ring's rows, a bounded amount at a time."""
         shift = self.head - other.oldest
-        block = max(1, 2**26 // other.row_bytes)
+        block = max(1, min(2**26 // other.row_bytes, self.capacity))
         for start in range(other.oldest, other.head, block):
             source = np.arange(start, min(start + block, other.head)) % other.capacity
             slots = self._claim(len(source)) % self.capacity
             for name, column in self.columns.items():
-                column[slots] = other.columns[name][source] if name in other.columns else 0
+                copied = extras or not name.startswith("extras/")
+                column[slots] = other.columns[name][source] if copied else 0
             for links in (self.previous, self.next):
                 links[slots] = np.where(links[slots] < other.oldest, LOST, links[slots] + shift)
 

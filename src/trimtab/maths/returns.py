@@ -37,10 +37,15 @@ def generalized_advantage(
     same_shape(
         reward=reward, value=value, next_value=next_value, terminated=terminated, links=following
     )
-    advantage: Array = reward + gamma * np.where(terminated, 0.0, next_value) - value
-    weight = np.where(following < 0, 0.0, gamma * gae_lambda)
-    # Each pass doubles the number of steps summed, so 1,024 steps take ten passes.
+    error = reward + gamma * np.where(terminated, 0.0, next_value) - value
+    return discounted_sums(error, following, gamma * gae_lambda)
+
+
+def discounted_sums(terms: Array, links: Array, discount: float) -> Array:
+    """S_t = x_t + discount · S_{links[t]}, where a link of -1 ends the sum."""
+    weight = np.where(links < 0, 0.0, discount)
+    # Each pass doubles the number of terms summed, so 1,024 steps take ten passes.
     while weight.any():
-        advantage = advantage + weight * advantage[following]
-        weight, following = weight * weight[following], following[following]
-    return advantage
+        terms = terms + np.where(weight > 0, weight * terms[links], 0.0)
+        weight, links = weight * weight[links], links[links]
+    return terms

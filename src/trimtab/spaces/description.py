@@ -80,9 +80,9 @@ def parse_space(data: Any, *, fortran: bool = False) -> Space[Any]:
         )
     kind = next((key for key in _KINDS if key in data), None)
     allowed = list(_KINDS) if kind is None else [kind, *_KINDS[kind]]
-    if unknown := [key for key in data if key not in allowed]:
-        if kind is not None or not any(unknown[0] in extra for extra in _KINDS.values()):
-            raise ConfigError(f"unknown key. {suggest(unknown[0], allowed)}", (unknown[0],))
+    known = allowed if kind else [*allowed, *(key for keys in _KINDS.values() for key in keys)]
+    if unknown := [key for key in data if key not in known]:
+        raise ConfigError(f"unknown key. {suggest(unknown[0], allowed)}", (unknown[0],))
     if kind is None:
         raise ConfigError(f"a space needs one of the keys {', '.join(_KINDS)}.")
     try:

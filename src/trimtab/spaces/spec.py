@@ -152,7 +152,9 @@ class Spec:
         if [leaf.path for leaf in self.leaves] != [leaf.path for leaf in other.leaves]:
             return f"{self.label}: expected {self.space}, got {other.space}"
         for ours, theirs in zip(self.leaves, other.leaves, strict=True):
+            casting: Any = "same_kind" if ours.dtype.kind in "fc" or ours.discrete else "safe"
             same = (ours.kind, ours.shape) == (theirs.kind, theirs.shape)
+            same = same and np.can_cast(theirs.dtype, ours.dtype, casting)
             if same and ours.discrete:
                 same = np.array_equal([ours.low, ours.high], [theirs.low, theirs.high])
             if not same:

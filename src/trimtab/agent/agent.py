@@ -1,0 +1,366 @@
+"""The one mutable object: the calls that a loop makes."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.agent.checkpoint import load_agent, save_agent
+from trimtab.agent.config import Config, with_code_beside
+from trimtab.agent.config_file import ConfigFile, merge
+from trimtab.agent.core import Core
+from trimtab.agent.engine import Question
+from trimtab.agent.gate import check_leading
+from trimtab.agent.history import History
+from trimtab.agent.policy import Policy
+from trimtab.agent.ranks import Ranks
+from trimtab.agent.recorder import Recorder
+from trimtab.agent.roster import Call, check_ids
+from trimtab.agent.seeding import add_store
+from trimtab.algorithms.base import Algorithm, Mode
+from trimtab.data.archive import PathLike
+from trimtab.data.ring import Steps
+from trimtab.data.store import Store
+from trimtab.errors import ContractError, warn
+from trimtab.spaces.arguments import read_seed
+from trimtab.spaces.spec import Array, Leaves
+
+# Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
+_CALLS_BEFORE_REMINDER = 1_000
+
+
+class Agent:
+    """Acts in the caller's loop, stores what happens, and learns from it.
+
+    Observations and actions have the structure of their spaces, after any leading axes. In `act`
+    and `observe` each leading position is a stream: a sequence of episodes of its own.
+
+    Args:
+        algorithm: Settings such as `tt.PPO()`.
+        seed: Makes the whole run reproducible. By default one is drawn, and kept as `seed`.
+        encoder: One of `tt.encoders` or an Equinox module; or a dict of those by leaf path.
+        frame_stack: How many of the latest observations the networks see.
+        normalize_observations: Standardise real leaves by their running statistics.
+        normalize_rewards: Divide rewards by the running size of the discounted return.
+        mask: The path of the leaf that flags the legal actions.
+        critic_only: The paths of leaves that the actor never sees.
+        auto_update: Whether `observe` and `add` end with `update`. By default, unless `comm`.
+        device: "cpu", "gpu" or "gpu:1". By default, JAX's.
+        comm: An mpi4py communicator, over whose ranks one policy is trained.
+    """
+
+    metadata: Any
+    """What the loaded checkpoint was saved with, or None."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        seed: int | None = None,
+        encoder: Any = None,
+        frame_stack: int = 1,
+        normalize_observations: bool = False,
+        normalize_rewards: bool = False,
+        mask: str | None = None,
+        critic_only: str | Sequence[str] = (),
+        auto_update: bool | None = None,
+        device: str | None = None,
+        comm: Any = None,
+    ) -> None:
+        data = {
+            "algorithm": algorithm,
+            "observation": observation_space,
+            "action": action_space,
+            "seed": seed,
+            "encoder": encoder,
+            "frame_stack": frame_stack,
+            "normalize_observations": normalize_observations,
+            "normalize_rewards": normalize_rewards,
+            "mask": mask,
+            "critic_only": critic_only,
+            "auto_update": auto_update,
+            "device": device,
+        }
+        ranks = Ranks(comm)
+        with ranks.together():
+            config = Config.parse(data)
+        self._adopt(Core(config, ranks), None)
+
+    def _adopt(self, core: Core, metadata: Any) -> Self:
+        self._core, self.metadata = core, metadata
+        self._store = Store(core.ring)
+        self._calls_since_update = 0
+        return self
+
+    @classmethod
+    def from_config(
+        cls,
+        path: PathLike | Mapping[str, Any],
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        comm: Any = None,
+    ) -> Self:
+        """Build from a YAML or JSON file, or from the same data as a dict."""
+        ranks = Ranks(comm)
+        with ExitStack() as context:
+            with ranks.together():
+                data = path
+                if not isinstance(data, Mapping):
+                    file = ConfigFile.read(data)
+                    data = with_code_beside(Path(data).parent, file.data)
+                    context.enter_context(file.located())
+                config = Config.parse(merge(data, overrides or {}))
+            return cls.__new__(cls)._adopt(Core(config, ranks), None)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        device: str | None = None,
+        comm: Any = None,
+        allow_code: bool = False,
+    ) -> Self:
+        """Resume exactly where `save` left off. If the simulation starts afresh, `abandon()`.
+
+        Args:
+            overrides: Settings to change, such as `{"algorithm.learning_rate": 1e-4}`.
+            allow_code: Import the modules of your own that the file names. They can do anything.
+        """
+        return cls.__new__(cls)._adopt(*load_agent(path, overrides, device, comm, allow_code))
+
+    def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
+        """Write all state to one file, with the caller's JSON `metadata`."""
+        save_agent(self._core, path, store, self.metadata if metadata is None else metadata)
+
+    def act(self, obs: Any, *, ids: Any = None) -> Any:
+        """Choose an action for each stream, exploring. Its outcome must go to `observe`."""
+        core = self._core
+        recorder, streams = core.acting, core.acting.streams
+        leading, frames, _ = core.gate.observation(obs)
+        call = streams.call(leading, ids)
+        if not call.size:
+            return core.problem.action.present(core.problem.action.zeros(0), leading)
+        recorder.expect_act(call, frames)
+        core.progress.make_room(call.size, "act", ragged=ids is not None)
+        decision = core.model.act(
+            streams.stacks(call),
+            streams.carry[call.slots],
+            "explore",
+            core.progress.now(),
+            core.rng,
+            steady=ids is None,
+        )
+        recorder.acted(call, *decision)
+        core.trainer.acted(recorder.rows(call), decision.action)
+        return core.problem.action.present(decision.action, leading)
+
+    def observe(
+        self,
+        obs: Any,
+        reward: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        ids: Any = None,
+        action: Any = None,
+    ) -> None:
+        """Store what followed the last action, and learn if that is due.
+
+        Args:
+            obs: The true successor. When the episode ends, that is its final observation.
+            terminated: The episode is over, and nothing more could have been earned.
+            truncated: The episode was cut off, so the value of `obs` still counts.
+            action: What the actuator really did, if that is not what `act` returned.
+        """
+        core = self._core
+        reading, steps = core.gate.outcome(obs, reward, terminated, truncated)
+        call = core.acting.streams.call(reading.leading, ids)
+        core.acting.expect_outcome(call)
+        if action is not None:
+            self._check_off_policy("observe(action=...)")
+            seen = core.acting.streams.newest(call)
+            steps = steps._replace(action=core.gate.action(action, call.leading, seen))
+        self._record(core.acting, call, steps, reading.lost)
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        ids: Any = None,
+    ) -> None:
+        """Store transitions that the agent did not choose, and learn if that is due.
+
+        These streams are apart from those of `act`. Wherever `obs` is not the `next_obs` that
+        came before it, or the leading axes change, a new episode starts.
+        """
+        self._check_off_policy("add")
+        core, recorder = self._core, self._core.adding
+        leading, frames, _ = core.gate.observation(obs)
+        reading, steps = core.gate.outcome(next_obs, reward, terminated, truncated)
+        check_leading("next_obs", reading.leading, leading)
+        actions = core.gate.action(action, leading, frames)
+        if size := len(steps.reward):
+            check_ids(ids, leading)
+            core.progress.make_room(size, "add", ragged=True)
+            if not recorder.streams.roster.accepts(leading, ids is not None):
+                recorder.abandon()
+        call = recorder.streams.call(leading, ids)
+        if call.size:
+            recorder.resume(call, frames)
+            recorder.acted(call, actions, None, None)
+        self._record(recorder, call, steps, reading.lost)
+
+    def add_store(self, store: Store) -> None:
+        """Copy in recorded steps. They count towards `learning_starts`, and not as `steps`."""
+        self._check_off_policy("add_store")
+        add_store(self._core, store)
+
+    def _check_off_policy(self, what: str) -> None:
+        if not self.algorithm.off_policy:
+            raise ContractError(
+                f"{what}: {type(self.algorithm).__name__} is on-policy, and learns only from the "
+                "actions that it chose. Use an off-policy algorithm, such as DQN or SAC."
+            )
+
+    def _record(self, recorder: Recorder, call: Call, steps: Steps, lost: Array | None) -> None:
+        core, normalizers = self._core, self._core.model.normalizers
+        if call.size:
+            normalizers.see(recorder.streams.newest(call))
+            if normalizers.returns is not None:
+                gamma = getattr(self.algorithm, "gamma", 0.0)
+                normalizers.returns.add(recorder.discounted_returns(call, steps.reward, gamma))
+            recorder.record(call, steps, lost)
+            core.progress.count(call.size)
+        if core.auto_update:
+            self.update()
+        elif core.ranks.comm is not None:
+            self._calls_since_update += 1
+            if self._calls_since_update == _CALLS_BEFORE_REMINDER:
+                warn(
+                    f"rank {core.ranks.rank} has observed {_CALLS_BEFORE_REMINDER:,} times and "
+                    "never called update(). With a `comm`, nothing is learned until all ranks do."
+                )
+
+    def abandon(self, ids: Any = None) -> None:
+        """The simulation was reset: drop pending actions, and end the episodes as truncated.
+
+        With no `ids` that is every stream, and the next call may have new leading axes.
+        """
+        self._core.acting.abandon(ids)
+        if ids is None:
+            self._core.adding.abandon()
+
+    def update(self, *, force: bool = False) -> dict[str, float]:
+        """Run the learning that is due; with `force`, at least one round on what there is.
+
+        Returns the metrics of what ran, which are none if nothing did.
+        """
+        core = self._core
+        # A caller who has updated once knows that it must.
+        self._calls_since_update = _CALLS_BEFORE_REMINDER
+        metrics = core.trainer.update(core.progress.share(), force)
+        core.metrics.update(metrics)
+        return metrics
+
+    def predict(
+        self, obs: Any, *, sample: bool = False, seed: int | None = None, history: bool = False
+    ) -> Any:
+        """The greedy action, or with `sample` a draw. Nothing is stored, and training is unmoved.
+
+        With `history` the last leading axis is time, oldest first, and is consumed.
+        """
+        core, now = self._core, self._core.progress.now()
+        rng = core.query_rng if seed is None else np.random.default_rng(read_seed(seed))
+        mode: Mode = "sample" if sample else "greedy"
+        reading = core.gate.observation(obs, actor_only=True)
+        past = History(reading, history, core.model, core.problem.frame_stack)
+        action = past.last(lambda stacks, carry: core.model.act(stacks, carry, mode, now, rng)[:2])
+        return core.problem.action.present(action, past.leading)
+
+    def value(self, obs: Any, action: Any = None, *, history: bool = False) -> Array:
+        """V(s), or Q of the greedy action where there is no V; or with `action`, Q(s, a)."""
+        return self._ask("value" if action is None else "q_value", obs, action, history)
+
+    def action_values(self, obs: Any, *, history: bool = False) -> Array:
+        """Q of each discrete choice, on a last axis. A mask does not change these."""
+        return self._ask("action_values", obs, None, history)
+
+    def _ask(self, question: Question, obs: Any, action: Any, history: bool) -> Array:
+        core = self._core
+        reading = core.gate.observation(obs, live=False)
+        past = History(reading, history, core.model, core.problem.frame_stack)
+        actions: Leaves | None = None if action is None else core.gate.action(action, past.leading)
+        answer = past.last(lambda stacks, carry: core.model.ask(question, stacks, carry, actions))
+        return answer.reshape(past.leading + answer.shape[1:])
+
+    def policy(self) -> Policy:
+        """A frozen copy for evaluation and deployment."""
+        core, seed = self._core, int(self._core.query_rng.integers(2**63))
+        config = core.config.replace(algorithm=self.algorithm)
+        metadata = copy.deepcopy(self.metadata)
+        return Policy(config, core.problem, core.model.frozen(), self.steps, metadata, seed)
+
+    @property
+    def steps(self) -> int:
+        """Transitions seen, over all streams, and over all ranks as of the last `update`."""
+        return self._core.progress.steps
+
+    @property
+    def updates(self) -> int:
+        """Gradient steps taken."""
+        return self._core.progress.updates
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest value of each metric."""
+        return dict(self._core.metrics)
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The algorithm's settings, with the sizes that the first call decided."""
+        return self._core.progress.algorithm
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """All settings, as a config file holds them. A size is None until the first call."""
+        return self._core.config.replace(algorithm=self.algorithm).to_data()
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def observation_space(self) -> Space[Any]:
+        return self._core.problem.observation.space
+
+    @property
+    def action_space(self) -> Space[Any]:
+        return self._core.problem.action.space
+
+    @property
+    def mask(self) -> str | None:
+        return self._core.config.mask
+
+    @property
+    def seed(self) -> int:
+        return self._core.seed
+
+    @property
+    def comm(self) -> Any:
+        return self._core.ranks.comm
+
+    def __repr__(self) -> str:
+        return f"Agent({type(self.algorithm).__name__}, {self.steps:,} steps)"

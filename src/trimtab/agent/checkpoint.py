@@ -1,0 +1,180 @@
+"""Agents and policies in files. docs/checkpoints.md gives the format."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from trimtab.agent.config import Config
+from trimtab.agent.config_file import merge
+from trimtab.agent.core import Core
+from trimtab.agent.ranks import Ranks
+from trimtab.algorithms.registry import find_algorithm
+from trimtab.data.archive import Archive, ArchiveWriter, PathLike, open_archive
+from trimtab.encoders import Custom
+from trimtab.errors import CheckpointError, ConfigError, TrimtabError
+from trimtab.settings import Settings
+
+# What the stored weights and rows mean depends on these.
+_FIXED = ("observation", "action", "order", "frame_stack", "mask", "critic_only")
+
+
+def plain_metadata(metadata: Any) -> Any:
+    """A copy as JSON holds it. NumPy numbers and arrays become numbers and lists."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        raise TypeError(f"{type(value).__name__} is not JSON")
+
+    try:
+        return json.loads(json.dumps(metadata, default=convert))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise CheckpointError(f"metadata must be JSON data: {error}.") from None
+
+
+def header(config: Mapping[str, Any], metadata: Any) -> dict[str, Any]:
+    try:
+        json.dumps(config)
+    except (TypeError, ValueError) as error:
+        raise CheckpointError(
+            f"the config cannot be saved, since it must be JSON: {error}."
+        ) from None
+    return {"trimtab": version("trimtab"), "config": config, "metadata": plain_metadata(metadata)}
+
+
+def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any) -> None:
+    """Rank 0 writes, and takes in one rank's part at a time."""
+    ranks, is_root = core.ranks, core.ranks.rank == 0
+    with ExitStack() as cleanup:
+        with ranks.together():
+            local = core.local_state(with_store)
+            if is_root:
+                manifest = header(core.config.to_data(), metadata)
+                writer = ArchiveWriter(path)
+                cleanup.callback(writer.close)
+                manifest |= {"state": writer.put("state", core.state()), "ranks": []}
+        for rank in range(ranks.size):
+            part = ranks.to_root(rank, local)
+            with ranks.together():
+                if is_root:
+                    manifest["ranks"].append(writer.put(f"ranks/{rank}", part))
+        with ranks.together():
+            if is_root:
+                writer.finish("agent", manifest)
+
+
+def load_agent(
+    path: PathLike,
+    overrides: Mapping[str, Any] | None,
+    device: str | None,
+    comm: Any,
+    allow_code: bool,
+) -> tuple[Core, Any]:
+    """The agent's core and the caller's metadata."""
+    ranks = Ranks(comm)
+    with ranks.together(), open_archive(path, "agent") as archive:
+        config, metadata = saved_config(archive, path, overrides, device, allow_code)
+        if ranks.size > 1:
+            config = config.replace(auto_update=config.auto_update and None)
+        buffer_size = archive.manifest["config"]["algorithm"].get("buffer_size")
+    core = Core(config, ranks)
+    with ranks.together(), open_archive(path, "agent") as archive:
+        state, saved = archive.get(archive.manifest["state"]), archive.manifest["ranks"]
+        trainer = None
+        with must_fit(path):
+            core.restore(state)
+            if len(saved) == ranks.size:
+                local = archive.get(saved[ranks.rank])
+                core.restore_local(state, local)
+                trainer = local["trainer"]
+                resized = config.algorithm.to_data().get("buffer_size") != buffer_size
+                if resized or local["store"] is None:
+                    core.progress.resize_store()
+            else:
+                for part in saved[ranks.rank :: ranks.size]:
+                    core.inherit(archive.get(part))
+                core.reseed()
+    core.trainer.restore_local(trainer)
+    return core, metadata
+
+
+@contextmanager
+def must_fit(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error, TrimtabError):
+            raise
+        raise CheckpointError(f"{path} does not fit the settings: {error}.") from None
+
+
+def saved_config(
+    archive: Archive,
+    path: PathLike,
+    overrides: Mapping[str, Any] | None,
+    device: str | None,
+    allow_code: bool,
+) -> tuple[Config, Any]:
+    """The file's config with the caller's changes, and its metadata."""
+    # Where it ran is no part of an agent.
+    saved = archive.manifest["config"] | {"device": device}
+    fields = find_algorithm(saved["algorithm"]["name"]).model_fields
+    # The algorithm's settings may be given without their section.
+    changes = {
+        f"algorithm.{key}" if str(key).partition(".")[0] in fields else key: value
+        for key, value in (overrides or {}).items()
+    }
+    data = merge(saved, changes)
+    for key in _FIXED:
+        if data[key] != saved[key]:
+            raise ConfigError("the stored weights depend on this, so it cannot change.", (key,))
+    if find_algorithm(str(data["algorithm"]["name"])).name != saved["algorithm"]["name"]:
+        raise ConfigError("a checkpoint cannot change its algorithm.", ("algorithm", "name"))
+    _check_code_is_named(path, data, ())
+    try:
+        config = Config.parse(data)
+    except ConfigError as error:
+        if overrides:
+            raise
+        raise CheckpointError(f"{path} holds an invalid config: {error}") from None
+    # This looks at parsed settings, so that no way of spelling a module gets past it.
+    given = set(_texts_in(changes))
+    for custom in _customs_in(config):
+        if isinstance(custom.source, str) and custom.source not in given and not allow_code:
+            raise CheckpointError(
+                f"{path} names a module of your own, {custom.source}, and loading would run it. "
+                "If you trust the file, pass allow_code=True. Or give the module in `overrides`."
+            )
+    return config, archive.manifest["metadata"]
+
+
+def _check_code_is_named(path: PathLike, data: Any, keys: tuple[str, ...]) -> None:
+    if not isinstance(data, dict):
+        return
+    if data.get("type") == "custom" and data.get("source") is None:
+        raise CheckpointError(
+            f"{path} was trained with a module of your own that has no importable name. "
+            f"Give it again, as overrides={{{'.'.join(keys)!r}: module}}."
+        )
+    for key, item in data.items():
+        _check_code_is_named(path, item, (*keys, str(key)))
+
+
+def _customs_in(value: Any) -> Iterator[Custom]:
+    if isinstance(value, Custom):
+        yield value
+    elif isinstance(value, Settings | dict):
+        for item in dict(value).values():
+            yield from _customs_in(item)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Settings | Mapping):
+        for item in dict(value).values():
+            yield from _texts_in(item)

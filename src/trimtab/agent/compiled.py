@@ -1,0 +1,47 @@
+"""The border between the host and compiled calls, where every array that crosses has a price."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from trimtab.errors import ConfigError
+from trimtab.spaces.spec import Array
+
+_WORD = 2**24  # float32 holds every integer below this.
+
+
+def compiled(function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
+    """With `donate`, the first argument's memory is reused for the result."""
+    return jax.jit(function, donate_argnums=(0,) if donate else ())
+
+
+def find_device(name: str | None) -> Any:
+    """`"cpu"`, `"gpu"` or `"gpu:1"`. None is JAX's default."""
+    platform, _, index = (name or "").partition(":")
+    try:
+        return jax.local_devices(backend=platform or None)[int(index or 0)]
+    except (RuntimeError, IndexError, ValueError):
+        found = ", ".join(sorted({f"{d.platform}:{d.id}" for d in jax.local_devices()}))
+        cure = (
+            " A GPU needs JAX's CUDA build: pip install 'jax[cuda]'." if "gpu" in platform else ""
+        )
+        raise ConfigError(
+            f"there is no device {name!r}. JAX has {found}.{cure}", ("device",)
+        ) from None
+
+
+class Scalars:
+    """A fresh random key and some named numbers, as one array."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = tuple(names)
+
+    def pack(self, values: Mapping[str, float], rng: np.random.Generator) -> Array:
+        bits = rng.bit_generator.random_raw()
+        numbers = [bits % _WORD, bits // _WORD % _WORD, *[values[name] for name in self._names]]
+        return np.array(numbers, np.float32)
+
+    def unpack(self, packed: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+        return packed[:2], {name: packed[2 + i] for i, name in enumerate(self._names)}

@@ -1,0 +1,139 @@
+"""An agent's parts, wired together, and their state as a whole."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trimtab.agent.assembly import build_model, build_trainer, learns_once, store_columns
+from trimtab.agent.config import Config
+from trimtab.agent.engine import Workshop
+from trimtab.agent.gate import Gate
+from trimtab.agent.progress import Progress
+from trimtab.agent.ranks import Ranks
+from trimtab.agent.recorder import Recorder
+from trimtab.data.ring import Ring
+from trimtab.errors import ConfigError
+
+# Each use of randomness has a stream of its own, so that none disturbs another.
+_TRAINING, _QUERIES = 1, 2
+
+
+class Core:
+    """Building one is collective: it fails on every rank or on none."""
+
+    def __init__(self, config: Config, ranks: Ranks) -> None:
+        self.ranks = ranks
+        with ranks.together():
+            self.problem = problem = config.problem()
+        # Ranks draw different numbers from one seed, so only the first rank's counts.
+        self.seed: int = ranks.from_root(
+            secrets.randbits(32) if config.seed is None else config.seed
+        )
+        algorithm = config.algorithm.adapted(problem)
+        self.config = config = config.replace(
+            algorithm=algorithm, seed=self.seed, observation=problem.observation.space
+        )
+        self.auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
+        self._check_agreement()
+        with ranks.together():
+            self.model = model = build_model(config, problem)
+            self.ring = Ring(
+                problem.observation, problem.action, 1, store_columns(algorithm, model)
+            )
+            self.progress = Progress(algorithm, self.ring, problem.frame_stack, ranks)
+        self.rng = self._generator(_TRAINING)
+        self.query_rng = self._generator(_QUERIES)
+        self.trainer = build_trainer(
+            algorithm,
+            model,
+            Workshop(problem, self.ring, self.progress, ranks, self.rng, self.seed),
+        )
+        self.gate = Gate(problem, normalized=config.normalize_observations)
+        self.acting, self.adding = (
+            Recorder(
+                problem, self.ring, model.carry_size, model.notes_size, pins=learns_once(algorithm)
+            )
+            for _ in range(2)
+        )
+        self.metrics: dict[str, float] = {}
+
+    def _check_agreement(self) -> None:
+        if self.ranks.size == 1:
+            return
+        ours = {k: v for k, v in self.config.to_data().items() if k not in ("device", "run")}
+        first = self.ranks.from_root(ours)
+        with self.ranks.together():
+            if differing := [key for key in ours if ours[key] != first[key]]:
+                raise ConfigError("every rank needs the same as rank 0.", (differing[0],))
+            if self.auto_update:
+                reason = "update() is collective, so under MPI the caller must call it."
+                raise ConfigError(reason, ("auto_update",))
+
+    def _generator(self, use: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, use, self.ranks.rank, self.progress.steps])
+
+    def state(self) -> dict[str, Any]:
+        """What is the same on every rank."""
+        return {
+            "progress": self.progress.state(),
+            "model": self.model.state(),
+            "normalizers": self.model.normalizers.state(),
+            "trainer": self.trainer.state(),
+            "metrics": self.metrics,
+        }
+
+    def local_state(self, with_store: bool) -> dict[str, Any]:
+        return {
+            "progress": self.progress.local_state(),
+            "normalizers": self.model.normalizers.local_state(),
+            "random": self.rng.bit_generator.state,
+            "acting": self.acting.streams.state(),
+            "adding": self.adding.streams.state(),
+            "trainer": self.trainer.local_state() if with_store else None,
+            "store": self.ring.state() if with_store else None,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.progress.restore(state["progress"])
+        self.model.restore(state["model"])
+        self.model.normalizers.restore(state["normalizers"])
+        self.trainer.restore(state["trainer"])
+        self.metrics = state["metrics"]
+        self.query_rng = self._generator(_QUERIES)
+
+    def restore_local(self, state: Mapping[str, Any], local: Mapping[str, Any]) -> None:
+        """Carry on exactly as the rank that saved `local`."""
+        self._add_counts(local)
+        self.progress.restore_widths(state["progress"], local["progress"])
+        self.rng.bit_generator.state = local["random"]
+        with_store = local["store"] is not None
+        if with_store:
+            self.ring.restore(local["store"])
+        self.acting.restore(local["acting"], with_store=with_store)
+        self.adding.restore(local["adding"], with_store=with_store)
+
+    def inherit(self, local: Mapping[str, Any]) -> None:
+        """Take over the data of a rank from a run of another size. Its open episodes end."""
+        self._add_counts(local)
+        if local["store"] is None:
+            return
+        ring, model = self.ring, self.model
+        theirs = Ring(ring.observation, ring.action, 1, store_columns(self.config.algorithm, model))
+        theirs.restore(local["store"])
+        for name in ("acting", "adding"):
+            recorder = Recorder(
+                self.problem, theirs, model.carry_size, model.notes_size, pins=False
+            )
+            recorder.restore(local[name], with_store=True)
+            recorder.abandon()
+        ring.resize(max(ring.capacity, ring.head - ring.oldest + theirs.head - theirs.oldest))
+        ring.extend(theirs, extras=True)
+
+    def reseed(self) -> None:
+        self.rng.bit_generator.state = self._generator(_TRAINING).bit_generator.state
+
+    def _add_counts(self, local: Mapping[str, Any]) -> None:
+        self.progress.add_local(local["progress"])
+        self.model.normalizers.add_local(local["normalizers"])

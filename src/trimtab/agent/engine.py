@@ -1,0 +1,102 @@
+"""The two halves behind an agent: a model that answers, and a trainer that changes it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from trimtab.agent.normalizers import Normalizers
+from trimtab.agent.progress import Progress
+from trimtab.agent.ranks import Ranks
+from trimtab.algorithms.base import Mode
+from trimtab.data.ring import Ring
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Array, Leaves
+
+Question = Literal["value", "q_value", "action_values"]
+
+
+class Decision(NamedTuple):
+    action: Leaves
+    carry: Array | None = None
+    notes: Array | None = None
+
+
+class Model(ABC):
+    """Observations are flat batches of frame stacks, `[streams, frames, ...]`, as stored."""
+
+    carry_size = 0
+    """The width of a stream's state from step to step."""
+    remembers = False
+    """Whether that state is memory, on which even greedy actions depend."""
+    notes_size = 0
+    normalizers: Normalizers
+
+    @abstractmethod
+    def act(
+        self,
+        stacks: Leaves,
+        carry: Array,
+        mode: Mode,
+        now: Mapping[str, float],
+        rng: np.random.Generator,
+        *,
+        steady: bool = False,
+    ) -> Decision:
+        """`steady` promises that later batches have this size, so padding would be a waste."""
+
+    @abstractmethod
+    def ask(
+        self, question: Question, stacks: Leaves, carry: Array, action: Leaves | None = None
+    ) -> tuple[Array, Array]:
+        """The answer in units of reward, and the new carry."""
+
+    @abstractmethod
+    def frozen(self) -> Self:
+        """A copy that training never changes, with only what acting needs."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """A tree of arrays and JSON values, with one entry for each part."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Raises ValueError if the state does not fit."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a trainer works with."""
+
+    problem: Problem
+    ring: Ring
+    progress: Progress
+    ranks: Ranks
+    rng: np.random.Generator
+    seed: int
+
+
+class Trainer(ABC):
+    def acted(self, rows: Array, action: Leaves) -> None:  # noqa: B027
+        """Actions were chosen on the observations in `rows`, `LOST` where an episode starts."""
+
+    @abstractmethod
+    def update(self, fresh: int, force: bool) -> dict[str, float]:
+        """Run what is due, given `fresh` new transitions over all ranks. Collective."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """What is the same on every rank."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def local_state(self) -> dict[str, Any]:
+        """What belongs to this rank's store."""
+
+    @abstractmethod
+    def restore_local(self, state: Mapping[str, Any] | None) -> None:
+        """None means that the store is not the one that was saved: left out, or dealt anew."""

@@ -1,0 +1,132 @@
+"""A trained policy on its own, for evaluation and deployment."""
+
+import copy
+import secrets
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.agent.assembly import build_model
+from trimtab.agent.checkpoint import header, must_fit, saved_config
+from trimtab.agent.config import Config
+from trimtab.agent.engine import Model
+from trimtab.agent.gate import Gate
+from trimtab.agent.streams import CLOSED, OPEN, Streams
+from trimtab.algorithms.base import Mode
+from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.spaces.arguments import read_seed
+from trimtab.spaces.problem import Problem
+
+
+class Policy:
+    """A frozen copy of an agent's actor and normalisers. Get one from `agent.policy()` or `load`.
+
+    With frame stacks or memory it keeps each stream's history: call `reset` when an episode ends.
+    Without them it keeps nothing, and takes any leading axes on every call.
+    """
+
+    def __init__(
+        self, config: Config, problem: Problem, model: Model, steps: int, metadata: Any, seed: int
+    ) -> None:
+        self._config, self._problem, self._model, self._steps = config, problem, model, steps
+        self.metadata = metadata
+        self._now = config.algorithm.at(steps) | {"warm_up": 0.0}
+        self._gate = Gate(problem, normalized=config.normalize_observations)
+        self._streams = Streams(problem, model.carry_size, "reset()")
+        self._rng = np.random.default_rng(seed)
+
+    @property
+    def observation_space(self) -> Space[Any]:
+        return self._problem.observation.space
+
+    @property
+    def action_space(self) -> Space[Any]:
+        return self._problem.action.space
+
+    @property
+    def mask(self) -> str | None:
+        return self._config.mask
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The agent's settings, in the form of a config file."""
+        return self._config.to_data()
+
+    def act(
+        self, obs: Any, *, ids: Any = None, sample: bool = False, seed: int | None = None
+    ) -> Any:
+        """The greedy action, or with `sample` a draw. `seed` restarts the draws."""
+        seed, streams = read_seed(seed), self._streams
+        reading = self._gate.observation(obs, actor_only=True)
+        keeps_history = self._model.remembers or self._problem.frame_stack > 1
+        call = streams.call(reading.leading, ids)
+        if keeps_history and call.size:
+            streams.push(call, reading.arrays)
+            if np.count_nonzero(starting := streams.phase[call.slots] == CLOSED):
+                streams.start(call, reading.arrays, starting)
+            streams.roster.commit(call)
+            streams.phase[call.slots] = OPEN
+            stacks = streams.stacks(call)
+        else:
+            stacks = [leaf[:, None].repeat(self._problem.frame_stack, 1) for leaf in reading.arrays]
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        mode: Mode = "sample" if sample else "greedy"
+        decision = self._model.act(stacks, streams.carry[call.slots], mode, self._now, self._rng)
+        if self._model.remembers:
+            streams.carry[call.slots] = decision.carry
+        return self._problem.action.present(decision.action, reading.leading)
+
+    def reset(self, ids: Any = None) -> None:
+        """Forget the history of these streams. With none named, of all, and their leading shape."""
+        self._streams.close(ids)
+
+    def __copy__(self) -> Self:
+        """The same policy with no history, which shares the weights."""
+        seed = int(copy.deepcopy(self._rng).integers(2**63))
+        return type(self)(
+            self._config, self._problem, self._model, self._steps, self.metadata, seed
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the policy without its streams' history."""
+        manifest, model = header(self.config, self.metadata), self._model
+        state = {
+            "progress": {"steps": self._steps, "sizes": {}},
+            "model": model.state(),
+            "normalizers": model.normalizers.state(),
+        }
+        with closing(ArchiveWriter(path)) as writer:
+            writer.finish("policy", manifest | {"state": writer.put("state", state)})
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        device: str | None = None,
+        allow_code: bool = False,
+    ) -> Self:
+        """Open a saved policy, or the policy of a saved agent. The options are `Agent.load`'s."""
+        with open_archive(path, "policy", "agent") as archive:
+            config, metadata = saved_config(archive, path, overrides, device, allow_code)
+            state, problem = archive.manifest["state"], config.problem()
+            model = build_model(config, problem).frozen()
+            with must_fit(path):
+                model.restore(archive.get(state["model"]))
+                model.normalizers.restore(archive.get(state["normalizers"]))
+            config = config.replace(
+                algorithm=config.algorithm.with_sizes(state["progress"]["sizes"])
+            )
+            unshared = sum(rank["progress"]["steps"] for rank in archive.manifest.get("ranks", ()))
+            steps = state["progress"]["steps"] + unshared
+            return cls(config, problem, model, steps, metadata, secrets.randbits(63))
+
+
+def model_of(policy: Policy) -> Model:
+    """The model behind a policy, for the package's own use."""
+    return policy._model

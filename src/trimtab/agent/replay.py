@@ -1,0 +1,168 @@
+"""Feeds an off-policy algorithm: decides what is due, draws steps, and builds batches."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trimtab.agent.engine import Trainer, Workshop
+from trimtab.agent.networks import Networks
+from trimtab.agent.optimization import Optimization
+from trimtab.algorithms.families import Replay
+from trimtab.algorithms.learner import Sequences, Transitions
+from trimtab.data.priorities import Priorities
+from trimtab.data.starts import Starts
+from trimtab.data.windows import n_step
+from trimtab.maths.shapes import bucket
+from trimtab.nets.network import Memory
+from trimtab.schedules import value_at
+from trimtab.spaces.spec import Array
+
+# Keeps a step whose error is 0 from never being drawn again.
+_LEAST_ERROR = 1e-6
+
+
+class ReplayTrainer(Trainer):
+    def __init__(self, model: Networks, algorithm: Replay, shop: Workshop) -> None:
+        self._model, self._shop, self._ring = model, shop, shop.ring
+        self._optimization = Optimization(model, algorithm, shop)
+        depth = shop.problem.frame_stack + algorithm.lead_in
+        self._starts = Starts(shop.ring, depth)
+        self._priorities = Priorities(shop.ring, depth) if algorithm.prioritized else None
+        self._emptied_at = 0
+
+    @property
+    def _settings(self) -> Replay:
+        settings: Any = self._shop.progress.algorithm
+        return settings  # type: ignore[no-any-return]
+
+    def update(self, fresh: int, force: bool) -> dict[str, float]:
+        """A round is due at each multiple of `train_every`, from `learning_starts` on."""
+        settings, progress = self._settings, self._shop.progress
+        self._model.normalizers.settle(self._shop.ranks)
+        first = self._emptied_at + settings.learning_starts - progress.seeded
+        before = min(max(progress.steps - fresh, first - 1), progress.steps)
+        rounds = progress.steps // settings.train_every - before // settings.train_every
+        if (rounds := max(rounds, force)) and any(masses := self._masses()):
+            block = self._optimization.block_size(settings.gradient_steps, settings.batch_size)
+            for _ in range(rounds):
+                for done in range(0, settings.gradient_steps, block):
+                    self._learn(block, min(block, settings.gradient_steps - done), masses)
+        return self._optimization.take_metrics()
+
+    def _masses(self) -> list[float]:
+        """How much there is to draw from on each rank."""
+        if self._priorities is not None:
+            mass = self._priorities.refresh()
+        else:
+            self._starts.refresh()
+            mass = len(self._starts.rows)
+        ranks = self._shop.ranks
+        if ranks.size == 1:
+            return [mass]
+        return list(ranks.sum(mass * (np.arange(ranks.size) == ranks.rank).astype(float)))
+
+    def _learn(self, block: int, count: int, masses: list[float]) -> None:
+        settings, rng = self._settings, self._shop.rng
+        weight = self._shares(block, masses)
+        if not masses[self._shop.ranks.rank]:
+            rows = np.zeros(weight.shape, np.int64)
+        elif self._priorities is None:
+            rows = self._starts.draw(weight.size, rng).reshape(weight.shape)
+        else:
+            rows, priority = (
+                x.reshape(weight.shape) for x in self._priorities.draw(weight.size, rng)
+            )
+            # Gradients are divided by the sum of the weights, so these need no normalising.
+            weight = weight * priority ** -value_at(
+                settings.priority_beta, self._shop.progress.steps
+            )
+        batch = (
+            self._transitions(rows, weight)
+            if not settings.sequence
+            else self._sequences(rows, weight)
+        )
+        errors = self._optimization.run(batch, count)
+        if self._priorities is not None and errors is not None:
+            if settings.sequence:
+                errors = np.where(batch.weight > 0, errors, 0.0).max(axis=-1)
+            used = weight[:count] > 0
+            priorities = (errors[:count][used] + _LEAST_ERROR) ** settings.priority_alpha
+            self._priorities.update(rows[:count][used], priorities)
+
+    def _shares(self, block: int, masses: list[float]) -> Array:
+        """`[block, width]`: 1 for each draw that falls to this rank, and 0 for padding."""
+        settings, ranks = self._settings, self._shop.ranks
+        draws = -(-settings.batch_size // (settings.sequence or 1))
+        if ranks.size == 1:
+            return np.ones((block, draws), np.float32)
+        # Every rank deals the same hand, so the batch is drawn as if from one joined store.
+        dealer = np.random.default_rng([self._shop.seed, self._optimization.turn])
+        ours = dealer.multinomial(draws, np.divide(masses, sum(masses)), block)[:, ranks.rank]
+        expected = int(draws * masses[ranks.rank] / sum(masses))
+        width = min(bucket(max(int(ours.max()), expected + expected // 4, 8)), draws)
+        return (np.arange(width) < ours[:, None]).astype(np.float32)
+
+    def _inputs(self, rows: Array) -> Any:
+        return self._model.normalizers.inputs(
+            self._ring.stacks(rows, self._shop.problem.frame_stack)
+        )
+
+    def _steps(self, rows: Array) -> tuple[Any, Any, Any, Array, Array]:
+        """Action, reward and discount for the networks; then where and how far on to bootstrap."""
+        ring, settings = self._ring, self._settings
+        reward, discount, bootstrap, ahead = n_step(ring, rows, settings.n_step, settings.gamma)
+        return (
+            self._shop.problem.code.encode(ring.gather(ring.actions, rows)),
+            (reward / self._model.normalizers.reward_unit).astype(np.float32),
+            discount.astype(np.float32),
+            bootstrap,
+            ahead,
+        )
+
+    def _transitions(self, rows: Array, weight: Any) -> Transitions:
+        action, reward, discount, bootstrap, _ = self._steps(rows)
+        return Transitions(
+            self._inputs(rows), action, reward, discount, self._inputs(bootstrap), weight
+        )
+
+    def _sequences(self, rows: Array, weight: Any) -> Sequences:
+        ring, settings = self._ring, self._settings
+        length, lead_in = settings.sequence or 1, settings.lead_in
+        path = ring.future(rows, length + settings.n_step)
+        is_step = path[..., 1:] != path[..., :-1]
+        steps = np.maximum.accumulate(np.where(is_step, path[..., :-1], 0), axis=-1)
+        action, reward, discount, _, ahead = self._steps(steps[..., :length])
+        # As in `n_step`, the row before a terminated episode's final observation stands in for it.
+        frames = np.where(ring.terminated[steps % ring.capacity], steps, path[..., :-1])
+        frames = np.concatenate([ring.history(rows, lead_in + 1)[..., :-1], frames], axis=-1)
+        restart: Any = np.diff(frames, axis=-1, prepend=frames[..., :1]) == 0
+        stored: Any = ring.extras["memory"][frames % ring.capacity]
+        return Sequences(
+            self._inputs(frames),
+            Memory(stored, restart),
+            action,
+            reward,
+            discount,
+            (lead_in + np.arange(length) + ahead).astype(np.int32),
+            weight[..., None] * is_step[..., :length],
+        )
+
+    def state(self) -> dict[str, Any]:
+        return self._optimization.state() | {"emptied_at": self._emptied_at}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._optimization.restore(state)
+        self._emptied_at = state["emptied_at"]
+
+    def local_state(self) -> dict[str, Any]:
+        return {} if self._priorities is None else {"highest_priority": self._priorities.highest}
+
+    def restore_local(self, state: Mapping[str, Any] | None) -> None:
+        ranks, progress = self._shop.ranks, self._shop.progress
+        if self._priorities is not None:
+            stored = float(self._ring.extras["priority"].max(initial=1.0))
+            self._priorities.highest = (state or {}).get("highest_priority", stored)
+        if state is None and not any(ranks.each(self._ring.head)):
+            # Learning from the first few new steps alone would undo the weights.
+            self._emptied_at = max(ranks.each(progress.steps)) + max(ranks.each(progress.seeded))

@@ -1,0 +1,92 @@
+"""What is live in each stream: its recent frames, its memory, and where it is in a step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trimtab.agent.roster import Call, Roster
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Array, Leaves, Shape
+
+CLOSED, OPEN, ACTED = 0, 1, 2
+"""No episode is under way; one is, and its next action is due; that action awaits its outcome."""
+
+
+class Streams:
+    """Tables with a row for each stream. `more` gives the shape and dtype of a user's own."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        carry_size: int,
+        restart: str,
+        more: Mapping[str, tuple[Shape, Any]] | None = None,
+    ) -> None:
+        self.roster = Roster(restart)
+        self._depth = problem.frame_stack
+        spec = problem.observation
+        self._frame_names = [f"frames/{leaf.name}".rstrip("/") for leaf in spec.leaves]
+        tables = dict(zip(self._frame_names, spec.zeros(0, self._depth), strict=True))
+        rows = {"phase": ((), np.int8), "carry": ((carry_size,), np.float32), **(more or {})}
+        self._adopt(
+            tables | {k: np.zeros((0, *shape), dtype) for k, (shape, dtype) in rows.items()}
+        )
+
+    def _adopt(self, tables: dict[str, Array]) -> None:
+        self.tables = tables
+        self.phase, self.carry = tables["phase"], tables["carry"]
+        self.frames = [tables[name] for name in self._frame_names]
+
+    def call(self, leading: Shape, ids: Any) -> Call:
+        call = self.roster.call(leading, ids, self.phase)
+        if (missing := max(call.size, self.roster.size) - len(self.phase)) > 0:
+            # Doubling, since named streams may arrive one at a time.
+            extra = max(missing, len(self.phase))
+            self._adopt(
+                {
+                    name: np.concatenate([table, np.zeros((extra, *table.shape[1:]), table.dtype)])
+                    for name, table in self.tables.items()
+                }
+            )
+        return call
+
+    def stacks(self, call: Call) -> Leaves:
+        """`[streams, frames, ...]`, oldest first. These may be views."""
+        return [frames[call.slots] for frames in self.frames]
+
+    def newest(self, call: Call) -> Leaves:
+        return [frames[call.slots, -1] for frames in self.frames]
+
+    def start(self, call: Call, obs: Leaves, starting: Array) -> None:
+        """An episode's first frame fills its whole stack, and its carry is zero."""
+        slots = call.only(starting)
+        for frames, frame in zip(self.frames, obs, strict=True):
+            frames[slots] = frame[starting, None]
+        self.carry[slots] = 0
+
+    def push(self, call: Call, obs: Leaves) -> None:
+        for frames, frame in zip(self.frames, obs, strict=True):
+            if self._depth > 1:
+                frames[call.slots, :-1] = frames[call.slots, 1:]
+            frames[call.slots, -1] = frame
+
+    def close(self, ids: Any = None) -> Array:
+        """Close some streams, or all and free the leading shape. Returns those that were open."""
+        slots = np.arange(len(self.phase)) if ids is None else self.roster.find(ids)
+        was_open: Array = slots[self.phase[slots] != CLOSED]
+        self.phase[slots] = CLOSED
+        if ids is None:
+            self.roster.clear()
+        return was_open
+
+    def state(self) -> dict[str, Any]:
+        return {"roster": self.roster.state(), "tables": self.tables}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        tables = {name: state["tables"][name] for name in self.tables}
+        for name, table in self.tables.items():
+            if tables[name].shape != (len(tables["phase"]), *table.shape[1:]):
+                raise ValueError(f"the streams' {name} do not have the shape that is asked for")
+        self.roster.restore(state["roster"])
+        self._adopt(tables)

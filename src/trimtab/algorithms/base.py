@@ -1,0 +1,87 @@
+"""What every algorithm's settings offer the agent. Nothing here needs JAX."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from trimtab.settings import Settings
+from trimtab.spaces.problem import Problem
+
+Mode = Literal["greedy", "sample", "explore"]
+"""`explore` is `Agent.act`. `sample` draws from the policy, with no warm-up and no state."""
+
+
+class Algorithm(Settings):
+    """An algorithm's settings. Quoted defaults are for one stream."""
+
+    name: ClassVar[str]
+    off_policy: ClassVar[bool]
+    """Whether it can learn from actions that it did not choose."""
+    sized: ClassVar[tuple[str, ...]] = ()
+    """The settings that follow the number of streams when they are left unset, or None."""
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, *positional, **values):
+            given = {k: v for k, v in values.items() if v is not None or k not in self.sized}
+            super().__init__(*positional, **given)
+
+    @classmethod
+    @abstractmethod
+    def objection(cls, problem: Problem) -> str | None:
+        """Why it cannot serve the problem, in words that follow its name. None if it can."""
+
+    def adapted(self, problem: Problem) -> Self:
+        """These settings with the defaults that depend on the spaces filled in."""
+        return self
+
+    def at(self, steps: int) -> dict[str, float]:
+        """The value of each scheduled setting after `steps` transitions."""
+        return {}
+
+    @property
+    def warm_up(self) -> int:
+        """The transitions that are gathered before learning starts."""
+        return 0
+
+    def sizes_for(self, streams: int) -> dict[str, Any]:
+        """The defaults of the `sized` settings for this many streams."""
+        return {}
+
+    def with_sizes(self, sizes: Mapping[str, Any]) -> Self:
+        """These settings, with those of `sizes` that were left unset."""
+        return self.replace(**{name: size for name, size in sizes.items() if self.unset(name)})
+
+    def unset(self, name: str) -> bool:
+        return name not in self.model_fields_set
+
+    def to_data(self) -> dict[str, Any]:
+        """A size that still waits for the first call is None."""
+        waiting = dict.fromkeys(filter(self.unset, self.sized))
+        return {"name": self.name} | super().to_data() | waiting
+
+
+def needs_one_choice(problem: Problem) -> str | None:
+    """The objection of an algorithm that values each of a few actions."""
+    if (problem.code.discrete, problem.code.continuous) != (1, 0):
+        return f"needs a single Discrete action, and got {problem.action.space}"
+    return needs_no_critic_only(problem)
+
+
+def needs_no_critic_only(problem: Problem) -> str | None:
+    if problem.critic_only:
+        return "acts on its values, so it has no separate critic for `critic_only` leaves"
+    return None
+
+
+def needs_bounds(problem: Problem) -> str | None:
+    if where := problem.code.first_unbounded():
+        return f"needs finite bounds on every action, and {where} lacks them"
+    return None
+
+
+def needs_bounded_reals(problem: Problem) -> str | None:
+    """The objection of an algorithm that climbs its critic's gradient."""
+    if problem.code.discrete:
+        return f"needs continuous actions, and got {problem.action.space}"
+    return needs_bounds(problem)

@@ -1,0 +1,183 @@
+"""The one gradient step: differentiate an algorithm's objectives, then apply the result.
+
+On one process the two halves fuse into one compiled call. Under MPI the sum over ranks sits
+between them, which is why `Gradients` holds sums and their weights, never means.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from trimtab.algorithms.families import Neural
+from trimtab.algorithms.learner import Context, Learner, Objective
+from trimtab.algorithms.optimizer import Optimizer
+from trimtab.maths.random import Random
+from trimtab.maths.shapes import same_shape
+from trimtab.nets.packing import Packed, Packing
+
+
+class State(NamedTuple):
+    """Everything that a gradient step changes, by part."""
+
+    weights: dict[str, Packed]
+    targets: dict[str, Packed]
+    optimizers: dict[str, Any]
+    accumulated: dict[str, tuple[Packed, Array]]
+
+
+class Gradients(NamedTuple):
+    parts: dict[str, Packed]
+    loss: Array
+    weight: Array
+    metrics: dict[str, Array]
+    """Each is its weighted sum and its weight, which is 0 if its objective was not due."""
+
+
+def _transformation(settings: Optimizer) -> Any:
+    """Everything but the learning rate, which is scheduled on the host."""
+    if settings.type == "sgd":
+        momentum = settings.momentum
+        scale = optax.trace(momentum, settings.nesterov) if momentum else optax.identity()
+    else:
+        adam = optax.scale_by_amsgrad if settings.amsgrad else optax.scale_by_adam
+        scale = adam(settings.beta1, settings.beta2, settings.eps)
+    decoupled = settings.type == "adamw"
+    rate = 0.01 * decoupled if settings.weight_decay is None else settings.weight_decay
+    decay = optax.add_decayed_weights(rate) if rate else optax.identity()
+    return optax.chain(scale, decay) if decoupled else optax.chain(decay, scale)
+
+
+def _where(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), new, old)
+
+
+class Descent:
+    def __init__(self, learner: Learner, settings: Neural, packings: Mapping[str, Packing]) -> None:
+        self._objectives = learner.objectives
+        self._parts = learner.parts
+        self._packings = packings
+        self._max_norm = settings.max_grad_norm
+        self._accumulate = settings.optimizer.accumulate
+        self._optimizer = _transformation(settings.optimizer)
+
+    def start(self, weights: Mapping[str, Packed]) -> State:
+        """The first state, as NumPy arrays that share no memory."""
+
+        def zeros(tree: Any) -> Any:
+            return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), tree)
+
+        return State(
+            dict(weights),
+            {
+                name: jax.tree.map(np.copy, packed)
+                for name, packed in weights.items()
+                if self._parts[name].tau is not None
+            },
+            # Every optimiser here starts from zeros, and building those in JAX would compile.
+            {name: zeros(jax.eval_shape(self._optimizer.init, w)) for name, w in weights.items()},
+            {
+                name: (zeros(packed), np.zeros((), np.float32))  # type: ignore[misc]
+                for name, packed in weights.items()
+                if self._accumulate > 1
+            },
+        )
+
+    @property
+    def period(self) -> int:
+        """What a step does depends only on its `turn` modulo this."""
+        periods = [o.every for o in self._objectives] + [
+            p.target_every for p in self._parts.values()
+        ]
+        return self._accumulate * math.lcm(*periods)
+
+    def _is_due(self, turn: Array, every: int) -> Array:
+        return (turn // self._accumulate + 1) % every == 0
+
+    def gradients(
+        self, state: State, batch: Any, now: Mapping[str, Array], random: Random, turn: Array
+    ) -> tuple[Gradients, Array | None]:
+        """The gradients of one minibatch, and its TD errors if the algorithm has any."""
+        nets, targets = (
+            {name: self._packings[name].unpack(packed) for name, packed in group.items()}
+            for group in (state.weights, state.targets)
+        )
+        context = Context(now, random, targets)
+        parts, metrics, total, errors = {}, {}, jnp.zeros((), jnp.float32), None
+        for objective in self._objectives:
+            run = partial(self._differentiate, objective, nets, batch, context)
+            if objective.every == 1:
+                outcome = run()
+            else:
+                nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run))
+                outcome = jax.lax.cond(
+                    self._is_due(turn, objective.every), run, lambda x=nothing: x
+                )
+            gradients, loss, measured, error = outcome
+            parts, metrics, total = parts | gradients, metrics | measured, total + loss
+            errors = errors if error is None else error
+        return Gradients(parts, total, batch.weight.sum(), metrics), errors
+
+    def _differentiate(
+        self, objective: Objective, nets: dict[str, Any], batch: Any, context: Context
+    ) -> tuple[dict[str, Packed], Array, dict[str, Array], Array | None]:
+        def weighted_sum(values: Array) -> Array:
+            same_shape(values=values, weight=batch.weight)
+            return (values * batch.weight).sum()
+
+        def total(trained: dict[str, Any]) -> tuple[Array, Any]:
+            loss = objective.loss(nets | trained, batch, context)
+            return weighted_sum(loss.value), loss
+
+        trained = {name: nets[name] for name in objective.parts}
+        (value, loss), gradients = eqx.filter_value_and_grad(total, has_aux=True)(trained)
+        packed = {name: self._packings[name].pack(gradients[name]) for name in trained}
+        weight = batch.weight.sum()
+        metrics = {k: jnp.stack([weighted_sum(v), weight]) for k, v in loss.metrics.items()}
+        return packed, value, metrics, loss.error
+
+    def apply(
+        self, state: State, gradients: Gradients, now: Mapping[str, Array], turn: Array
+    ) -> tuple[State, Array, Array]:
+        """The new state, whether the gradients were finite, and whether a step was taken."""
+        norms = {name: optax.tree.norm(packed) for name, packed in gradients.parts.items()}
+        finite = jnp.isfinite(gradients.loss + sum(norms.values()))
+        steps = finite & ((turn + 1) % self._accumulate == 0)
+        new = State({}, {}, {}, {})
+        for objective in self._objectives:
+            due = self._is_due(turn, objective.every)
+            for name in objective.parts:
+                summed, weight, norm = gradients.parts[name], gradients.weight, norms[name]
+                if self._accumulate > 1:
+                    held = state.accumulated[name]
+                    both = _where(finite & due, optax.tree.add(held, (summed, weight)), held)
+                    new.accumulated[name] = _where(steps, optax.tree.zeros_like(both), both)
+                    (summed, weight), norm = both, optax.tree.norm(both[0])
+                # Dividing by the larger of the two takes the mean and clips it in one go.
+                divisor = jnp.maximum(weight, norm / self._max_norm) if self._max_norm else weight
+                mean = optax.tree.scale(1 / divisor, summed)
+                self._step(name, state, new, mean, now[self._parts[name].rate], steps & due)
+        for name, target in state.targets.items():
+            part = self._parts[name]
+            moved = optax.incremental_update(new.weights[name], target, part.tau)
+            new.targets[name] = _where(steps & self._is_due(turn, part.target_every), moved, target)
+        return new, finite, steps
+
+    def _step(
+        self, name: str, state: State, new: State, gradient: Packed, rate: Array, take: Array
+    ) -> None:
+        def move(weights: Array, direction: Array) -> Array:
+            moved = weights - rate * direction
+            return jnp.where(take & jnp.isfinite(moved), moved, weights)
+
+        weights, optimizer = state.weights[name], state.optimizers[name]
+        direction, advanced = self._optimizer.update(gradient, optimizer, weights)
+        new.weights[name] = jax.tree.map(move, weights, direction)
+        new.optimizers[name] = _where(take, advanced, optimizer)

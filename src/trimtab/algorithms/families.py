@@ -1,0 +1,152 @@
+"""The settings that network-based algorithms share. docs/algorithms.md explains each."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from trimtab.algorithms.base import Algorithm
+from trimtab.algorithms.learner import Learner
+from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
+from trimtab.encoders import Activation, OwnNetwork
+from trimtab.maths.shapes import bucket
+from trimtab.nets.network import Builder
+from trimtab.schedules import Linear, Scheduled, ScheduledProbability, value_at
+from trimtab.settings import ANY_CASE, Count, Fraction, Natural, NonNegative, Positive, Widths
+from trimtab.spaces.problem import Problem
+
+MemoryKind = Annotated[Literal["gru", "lstm"] | None, ANY_CASE]
+
+# With memory a batch holds whole sequences, so it needs more steps to be as varied.
+_SEQUENCES_IN_A_BATCH = 16
+
+
+class Neural(Algorithm):
+    learning_rate: Scheduled = 1e-3
+    gamma: Fraction = 0.99
+    hidden: Widths = (64, 64)
+    activation: Activation = "relu"
+    max_grad_norm: Positive | None = 10.0
+    optimizer: OptimizerSetting = Optimizer()
+
+    @abstractmethod
+    def learner(self, builder: Builder) -> Learner: ...
+
+    def at(self, steps: int) -> dict[str, float]:
+        return {"learning_rate": value_at(self.learning_rate, steps)}
+
+    @property
+    def sequence(self) -> int | None:
+        """The steps in a training sequence, or None without memory."""
+        return None
+
+    def _least_batch(self) -> int:
+        default: int = type(self).model_fields["batch_size"].default or 0
+        return max(default, _SEQUENCES_IN_A_BATCH * (self.sequence or 0))
+
+
+class Replay(Neural):
+    """Algorithms that learn from steps drawn out of the store."""
+
+    off_policy: ClassVar[bool] = True
+    sized: ClassVar[tuple[str, ...]] = (
+        "batch_size",
+        "buffer_size",
+        "learning_starts",
+        "train_every",
+    )
+
+    batch_size: Count = 64
+    buffer_size: Count = 1_000_000
+    learning_starts: Natural = 1_000
+    train_every: Count = 1
+    gradient_steps: Count = 1
+    n_step: Count = 1
+    tau: Annotated[Positive, Fraction] = 0.005
+    prioritized: bool = False
+    priority_alpha: NonNegative = 0.6
+    priority_beta: ScheduledProbability = Linear(start=0.4, end=1.0, steps=100_000)
+
+    def sizes_for(self, streams: int) -> dict[str, Any]:
+        return {
+            # Updates per call stay fixed, so each takes in more of what a wide call brings.
+            "batch_size": max(self._least_batch(), min(bucket(8 * streams), 1024)),
+            "buffer_size": max(self.buffer_size, 100 * streams),
+            "learning_starts": max(self.learning_starts, 4 * streams),
+            "train_every": streams,
+        }
+
+    @property
+    def warm_up(self) -> int:
+        return self.learning_starts
+
+    @property
+    def lead_in(self) -> int:
+        """The steps that run before a training sequence, to refresh its stored memory."""
+        return 0
+
+
+def exploration_for(streams: int, schedule: Any) -> Any:
+    """A default ε schedule, stretched so that it lasts at least 200 calls."""
+    if isinstance(schedule, Linear):
+        return schedule.replace(steps=max(schedule.steps, 200 * streams))
+    return schedule
+
+
+class OnPolicy(Neural):
+    """Algorithms that learn from each rollout once, and then leave it behind."""
+
+    off_policy: ClassVar[bool] = False
+    sized: ClassVar[tuple[str, ...]] = ("rollout_size",)
+
+    rollout_size: Count = 1024
+    gae_lambda: Fraction = 0.95
+    normalize_advantages: bool = True
+    activation: Activation = "tanh"
+    max_grad_norm: Positive | None = 0.5
+    critic_learning_rate: Scheduled | None = None
+    entropy_coef: Scheduled = 0.01
+    gaussian_entropy_coef: Scheduled | None = None
+    value_coef: NonNegative = 0.5
+    initial_sigma: Positive = 1.0
+    squash: bool = False
+    shared_encoder: bool = False
+    memory: MemoryKind = None
+    memory_size: Count = 64
+    sequence_length: Count = 16
+    actor: OwnNetwork = None
+    critic: OwnNetwork = None
+
+    @classmethod
+    def objection(cls, problem: Problem) -> str | None:
+        return None
+
+    def adapted(self, problem: Problem) -> Self:
+        if self.gaussian_entropy_coef is not None:
+            return self
+        # With no discrete part, an `entropy_coef` that was asked for can only mean the Gaussian.
+        meant = not problem.code.discrete and not self.unset("entropy_coef")
+        return self.replace(gaussian_entropy_coef=self.entropy_coef if meant else 0.0)
+
+    def sizes_for(self, streams: int) -> dict[str, Any]:
+        return {"rollout_size": max(self.rollout_size, 16 * streams)}
+
+    @property
+    def sequence(self) -> int | None:
+        return self.sequence_length if self.memory else None
+
+    @property
+    def passes(self) -> tuple[int, int | None, float | None]:
+        """Epochs, the minibatch's size (None for all), and the KL that ends the epochs early."""
+        return 1, None, None
+
+    def at(self, steps: int) -> dict[str, float]:
+        return actor_critic_rates(self.learning_rate, self.critic_learning_rate, steps) | {
+            "entropy_coef": value_at(self.entropy_coef, steps),
+            "gaussian_entropy_coef": value_at(self.gaussian_entropy_coef or 0.0, steps),
+        }
+
+
+def actor_critic_rates(rate: Any, critic_rate: Any, steps: int) -> dict[str, float]:
+    return {
+        "learning_rate": value_at(rate, steps),
+        "critic_learning_rate": value_at(rate if critic_rate is None else critic_rate, steps),
+    }

@@ -1,0 +1,170 @@
+"""How a leaf of the observation enters a network. Without one of these, it is flattened.
+
+Axes count within the leaf's own shape, without leading axes. The frames of a stack, and the real
+and imaginary parts of a complex leaf, become channels.
+"""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from trimtab.errors import ConfigError
+from trimtab.settings import (
+    ANY_CASE,
+    ONE_OR_MORE,
+    Count,
+    Integer,
+    Settings,
+    Widths,
+    parse_tagged,
+)
+
+__all__ = ["MLP", "Conv", "Custom", "SiteMLP"]
+
+Activation = Annotated[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"], ANY_CASE]
+
+
+def _named_axis(value: Any) -> Any:
+    named = {"first": 0, "last": -1, "none": None}
+    return named.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _one_or_more_flags(value: Any) -> Any:
+    return (value,) if isinstance(value, bool | int | str) else value
+
+
+ChannelAxis = Annotated[Integer | None, BeforeValidator(_named_axis)]
+
+
+class MLP(Settings):
+    """Flatten the leaf, and pass it through layers of its own."""
+
+    type: Literal["mlp"] = "mlp"
+    hidden: Widths = (64,)
+    activation: Activation = "relu"
+
+
+class Conv(Settings):
+    """Convolutions over the leaf's one, two or three other axes, then one dense layer.
+
+    Attributes:
+        channel_axis: An axis, "first", "last", or None if every axis is spatial.
+        channels: The width of each layer.
+        kernel, stride: One size for all layers, or one for each.
+        padding: "same" pads with zeros, and "valid" does not pad.
+        periodic: Wrap around instead of padding: one flag, or one for each spatial axis.
+        pool: "mean" averages over the grid, where "flatten" keeps positions.
+        features: The width of the dense layer.
+    """
+
+    type: Literal["conv"] = "conv"
+    channel_axis: ChannelAxis
+    channels: Annotated[Widths, Field(min_length=1)] = (16, 32)
+    kernel: Widths = (3,)
+    stride: Widths = (1,)
+    padding: Annotated[Literal["same", "valid"], ANY_CASE] = "same"
+    periodic: Annotated[tuple[bool, ...], BeforeValidator(_one_or_more_flags)] = (False,)
+    pool: Annotated[Literal["flatten", "mean"], ANY_CASE] = "flatten"
+    features: Count = 128
+    activation: Activation = "relu"
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        for name in ("kernel", "stride"):
+            if len(getattr(self, name)) not in (1, len(self.channels)):
+                reason = f"expected one size, or one for each of the {len(self.channels)} layers."
+                raise ConfigError(reason, (name,))
+        return self
+
+
+class SiteMLP(Settings):
+    """One MLP applied to the channels at every site of a grid, then averaged over the sites."""
+
+    type: Literal["site_mlp"] = "site_mlp"
+    channel_axis: ChannelAxis
+    hidden: Annotated[tuple[Count, ...], ONE_OR_MORE, Field(min_length=1)] = (64, 64)
+    activation: Activation = "relu"
+
+
+class Custom(Settings):
+    """A user's own Equinox module, as an encoder, an actor or a critic.
+
+    Attributes:
+        source: `"file.py:Class"` or `"package.module:Class"`; or, from Python, a class, a
+            function that builds the module, or a built module.
+        arguments: Keyword arguments for building it. It also gets those of `key`,
+            `observation_space`, `action_space` and `outputs` that it names.
+    """
+
+    type: Literal["custom"] = "custom"
+    source: Any
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        named = isinstance(self.source, str) and all(self.source.rpartition(":")[::2])
+        if not named and not callable(self.source):
+            reason = f"expected an Equinox module or 'file.py:Class', got {self.source!r}."
+            raise ConfigError(reason, ("source",))
+        return self
+
+    def to_data(self) -> dict[str, Any]:
+        """`source` is None for an object that no other process could find by name."""
+        return super().to_data() | {"source": _name_of(self.source)}
+
+
+def _name_of(source: Any) -> str | None:
+    if isinstance(source, str):
+        place, _, name = source.rpartition(":")
+        return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else source
+    if not (inspect.isclass(source) or inspect.isfunction(source)) or "<" in source.__qualname__:
+        return None
+    return f"{source.__module__}:{source.__qualname__}"
+
+
+LeafEncoder = MLP | Conv | SiteMLP | Custom
+_KINDS: dict[str, type[LeafEncoder]] = {
+    "mlp": MLP,
+    "conv": Conv,
+    "site_mlp": SiteMLP,
+    "custom": Custom,
+}
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or (isinstance(value, str) and ":" in value)
+
+
+def _parse_one(value: Any) -> LeafEncoder:
+    if isinstance(value, LeafEncoder):
+        return value
+    return Custom(source=value) if _is_code(value) else parse_tagged(value, _KINDS)
+
+
+def _parse_encoders(value: Any) -> LeafEncoder | dict[str, LeafEncoder] | None:
+    if value is None:
+        return None
+    kind = value.get("type") if isinstance(value, Mapping) else None
+    if not isinstance(value, Mapping) or (isinstance(kind, str) and not _is_code(kind)):
+        return _parse_one(value)
+    by_path = {}
+    for path, item in value.items():
+        try:
+            by_path[str(path)] = _parse_one(item)
+        except ConfigError as error:
+            raise error.under(path) from None
+    return by_path
+
+
+def _parse_custom(value: Any) -> Custom | None:
+    if value is None or isinstance(value, Custom):
+        return value
+    return Custom.parse(value) if isinstance(value, Mapping) else Custom(source=value)
+
+
+Encoders = Annotated[LeafEncoder | dict[str, LeafEncoder] | None, PlainValidator(_parse_encoders)]
+"""One encoder for the whole observation, or one for each of some paths in it."""
+OwnNetwork = Annotated[Custom | None, PlainValidator(_parse_custom)]

@@ -1,0 +1,209 @@
+"""From the leaves of an observation to one vector of features."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from trimtab import encoders as settings
+from trimtab.errors import ConfigError
+from trimtab.maths.random import Random
+from trimtab.nets import inputs
+from trimtab.nets.inputs import Observation
+from trimtab.nets.layers import ACTIVATIONS, Dense, Hidden, Weight, initial_matrix
+from trimtab.spaces.spec import Leaf, Shape
+
+
+class Branch(Protocol):
+    """Encodes some leaves of the observation as `size` features."""
+
+    @property
+    def size(self) -> int: ...
+
+    def __call__(self, obs: Observation, random: Random | None) -> Array: ...
+
+
+class Encoder(eqx.Module):
+    """Branches side by side."""
+
+    branches: tuple[Branch, ...]
+    first: Leaf = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return sum(branch.size for branch in self.branches)
+
+    def __call__(self, obs: Observation, random: Random | None = None) -> Array:
+        if not self.branches:
+            return jnp.zeros((*inputs.leading_shape(self.first, obs[0]), 0), jnp.float32)
+        return jnp.concatenate([branch(obs, random) for branch in self.branches], axis=-1)
+
+
+class Flat(eqx.Module):
+    """Leaves flattened and joined, then hidden layers, which may be none."""
+
+    hidden: Hidden
+    leaves: tuple[tuple[int, Leaf], ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        leaves: Sequence[tuple[int, Leaf]],
+        frames: int,
+        mlp: settings.MLP,
+        rng: np.random.Generator,
+    ) -> None:
+        self.leaves = tuple(leaves)
+        width = frames * sum(inputs.flat_size(leaf) for _, leaf in leaves)
+        self.hidden = Hidden(width, mlp.hidden, mlp.activation, rng)
+
+    @property
+    def size(self) -> int:
+        return self.hidden.size
+
+    def __call__(self, obs: Observation, random: Random | None) -> Array:
+        flat = [inputs.flat_features(leaf, obs[position]) for position, leaf in self.leaves]
+        return self.hidden(jnp.concatenate(flat, axis=-1))
+
+
+class Grid(eqx.Module):
+    """Lays one leaf out as `[..., *sites, channels]`."""
+
+    position: int = eqx.field(static=True)
+    leaf: Leaf = eqx.field(static=True)
+    spatial: tuple[int, ...] = eqx.field(static=True)
+    sites: Shape = eqx.field(static=True)
+    channels: int = eqx.field(static=True)
+
+    def __init__(self, position: int, leaf: Leaf, frames: int, channel_axis: int | None) -> None:
+        rank = len(leaf.shape)
+        if channel_axis is not None and not -rank <= channel_axis < rank:
+            reason = f"a leaf of shape {leaf.shape} has no axis {channel_axis}."
+            raise ConfigError(reason, ("channel_axis",))
+        self.position, self.leaf = position, leaf
+        self.spatial = tuple(
+            axis for axis in range(rank) if channel_axis is None or axis != channel_axis % rank
+        )
+        self.sites = tuple(leaf.shape[axis] for axis in self.spatial)
+        if not leaf.size:
+            raise ConfigError(f"a leaf of shape {leaf.shape} has no sites.")
+        self.channels = frames * math.prod(inputs.feature_shape(leaf)) // math.prod(self.sites)
+
+    def __call__(self, obs: Observation) -> Array:
+        leading = inputs.leading_shape(self.leaf, obs[self.position])
+        x, start = inputs.features(self.leaf, obs[self.position]), len(leading)
+        sources = [start + 1 + axis for axis in self.spatial]
+        x = jnp.moveaxis(x, sources, range(start, start + len(sources)))
+        return x.reshape(*leading, *self.sites, self.channels)
+
+
+class SiteMLP(eqx.Module):
+    grid: Grid
+    hidden: Hidden
+
+    def __init__(self, grid: Grid, mlp: settings.SiteMLP, rng: np.random.Generator) -> None:
+        self.grid, self.hidden = grid, Hidden(grid.channels, mlp.hidden, mlp.activation, rng)
+
+    @property
+    def size(self) -> int:
+        return self.hidden.size
+
+    def __call__(self, obs: Observation, random: Random | None) -> Array:
+        sites = tuple(range(-1 - len(self.grid.sites), -1))
+        return self.hidden(self.grid(obs)).mean(axis=sites)
+
+
+class Convolution(eqx.Module):
+    """One layer, on `[batch, *sites, channels]`."""
+
+    weight: Weight
+    bias: Weight
+    stride: int = eqx.field(static=True)
+    wrap: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    zeros: tuple[tuple[int, int], ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        channels: tuple[int, int],
+        kernel: int,
+        stride: int,
+        periodic: Sequence[bool],
+        pad: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        window = (kernel,) * len(periodic)
+        matrix = initial_matrix(rng, math.prod(window) * channels[0], channels[1], math.sqrt(2))
+        self.weight = matrix.reshape(*window, *channels)
+        self.bias = np.zeros(channels[1], np.float32)
+        self.stride = stride
+        margin = ((kernel - 1) // 2, kernel // 2)
+        self.wrap = tuple(margin if wraps else (0, 0) for wraps in periodic)
+        self.zeros = tuple(margin if pad and not wraps else (0, 0) for wraps in periodic)
+
+    def output_sites(self, sites: Shape) -> Shape:
+        return tuple(
+            (size + sum(wrap) + sum(zeros) - self.weight.shape[0]) // self.stride + 1
+            for size, wrap, zeros in zip(sites, self.wrap, self.zeros, strict=True)
+        )
+
+    def __call__(self, x: Array) -> Array:
+        axes = "XYZ"[: len(self.wrap)]
+        y: Array = self.bias + jax.lax.conv_general_dilated(
+            jnp.pad(x, ((0, 0), *self.wrap, (0, 0)), mode="wrap"),
+            self.weight,
+            (self.stride,) * len(axes),
+            self.zeros,
+            dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
+        )
+        return y
+
+
+class Conv(eqx.Module):
+    grid: Grid
+    layers: tuple[Convolution, ...]
+    dense: Dense
+    activation: str = eqx.field(static=True)
+    pool: str = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, grid: Grid, conv: settings.Conv, rng: np.random.Generator) -> None:
+        sites, channels, depth = grid.sites, grid.channels, len(conv.channels)
+        if not 1 <= len(sites) <= 3:
+            raise ConfigError(
+                f"a convolution needs 1, 2 or 3 spatial axes, and shape {grid.leaf.shape} with "
+                f"channel_axis={conv.channel_axis} has {len(sites)}."
+            )
+        if len(conv.periodic) not in (1, len(sites)):
+            reason = f"expected one flag, or one for each of the {len(sites)} spatial axes."
+            raise ConfigError(reason, ("periodic",))
+        periodic = (conv.periodic * len(sites))[: len(sites)]
+        layers = []
+        for width, kernel, stride in zip(
+            conv.channels, conv.kernel * depth, conv.stride * depth, strict=False
+        ):
+            layer = Convolution(
+                (channels, width), kernel, stride, periodic, conv.padding == "same", rng
+            )
+            if min(layer.output_sites(sites)) < 1:
+                reason = f"layer {len(layers) + 1} has a kernel of {kernel} on a grid of {sites}."
+                raise ConfigError(reason, ("kernel",))
+            layers.append(layer)
+            sites, channels = layer.output_sites(sites), width
+        pooled = channels * (math.prod(sites) if conv.pool == "flatten" else 1)
+        self.grid, self.layers = grid, tuple(layers)
+        self.dense = Dense(pooled, conv.features, math.sqrt(2), rng)
+        self.activation, self.pool, self.size = conv.activation, conv.pool, conv.features
+
+    def __call__(self, obs: Observation, random: Random | None) -> Array:
+        activate, x = ACTIVATIONS[self.activation], self.grid(obs)
+        leading = x.shape[: -1 - len(self.grid.sites)]
+        x = x.reshape(-1, *x.shape[len(leading) :])
+        for layer in self.layers:
+            x = activate(layer(x))
+        if self.pool == "mean":
+            x = x.mean(axis=tuple(range(1, x.ndim - 1)))
+        return activate(self.dense(x.reshape(*leading, -1)))

@@ -1,0 +1,218 @@
+"""The one shape of network that every algorithm uses, and its builder."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from trimtab import encoders as settings
+from trimtab.errors import ConfigError, warn
+from trimtab.maths.random import Random
+from trimtab.nets import encoders
+from trimtab.nets.custom import UserModule, is_built
+from trimtab.nets.inputs import Observation
+from trimtab.nets.layers import Dense, Hidden
+from trimtab.nets.memory import Core
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import KeyPath
+
+_LARGE_GRID = 64 * 64
+
+
+class Memory(NamedTuple):
+    """The state before each step. With `restart`, the last leading axis is time: see `Core`."""
+
+    state: Array
+    restart: Array | None = None
+
+
+class Network(eqx.Module):
+    """Encoder, recurrent core, hidden layers, linear output. Or a user's module for all four.
+
+    `extra` joins the features after the core: an action to judge, or another network's output.
+    """
+
+    encoder: encoders.Encoder
+    core: Core | None
+    hidden: Hidden
+    output: Dense | None
+    own: UserModule | None = None
+
+    @property
+    def size(self) -> int:
+        if self.own is not None:
+            return self.own.size
+        return self.hidden.size if self.output is None else len(self.output.bias)
+
+    @property
+    def state_size(self) -> int:
+        return 0 if self.core is None else self.core.state_size
+
+    def __call__(
+        self, obs: Observation, extra: Array | None = None, random: Random | None = None
+    ) -> Array:
+        """For a network with no core. `random` turns dropout on."""
+        if self.own is not None:
+            return self.own(obs, random, extra)
+        return self._head(self.encoder(obs, random), extra, random)
+
+    def recall(
+        self, obs: Observation, memory: Memory, random: Random | None = None
+    ) -> tuple[Array, Array]:
+        """The output and the new state, with or without a core."""
+        if self.core is None:
+            return self(obs, None, random), memory.state
+        features = self.encoder(obs, random)
+        recalled, state = self.core(features, *memory)
+        # The present bypasses the core, which then has only the past to learn.
+        return self._head(features, recalled, random), state
+
+    def _head(self, features: Array, extra: Array | None, random: Random | None) -> Array:
+        if extra is not None:
+            features = jnp.concatenate([features, extra], axis=-1)
+        hidden = self.hidden(features, random)
+        return hidden if self.output is None else self.output(hidden)
+
+
+Role = Literal["actor", "critic", "critic_only", "nothing"]
+
+
+class Builder:
+    """Builds networks whose input widths follow from the problem."""
+
+    def __init__(
+        self, problem: Problem, encoder: settings.Encoders, rng: np.random.Generator
+    ) -> None:
+        self.problem = problem
+        self.rng = rng
+        self._used: list[object] = []
+        self._declared: dict[str | None, tuple[settings.LeafEncoder, list[int]]] = {}
+        if isinstance(encoder, dict):
+            for name, branch in encoder.items():
+                self._declared[name] = (branch, self._claim(name))
+        elif encoder is not None:
+            self._declared[None] = (encoder, list(problem.critic_inputs))
+        self._claimed = {i for _, positions in self._declared.values() for i in positions}
+        for position in set(problem.critic_inputs) - self._claimed:
+            self._hint_if_grid(position)
+
+    def _claim(self, name: str) -> list[int]:
+        try:
+            positions = self.problem.observation.select(name)
+        except ConfigError as error:
+            raise error.under("encoder", name) from None
+        if positions == [self.problem.mask]:
+            raise ConfigError("the mask is not an input of any network.", ("encoder", name))
+        for other, (_, taken) in self._declared.items():
+            if set(taken) & set(positions):
+                raise ConfigError(f"{other!r} already encodes these leaves.", ("encoder", name))
+        return positions
+
+    def _hint_if_grid(self, position: int) -> None:
+        spec = self.problem.observation
+        leaf = spec.leaves[position]
+        if sum(size > 1 for size in leaf.shape) > 1 and leaf.size >= _LARGE_GRID:
+            warn(
+                f"{spec.where(leaf)} is a grid of shape {leaf.shape} and is being flattened into "
+                "an MLP. A convolution usually learns sooner: see tt.encoders.Conv. To keep it "
+                "flat without this hint, declare tt.encoders.MLP(hidden=[]) for it."
+            )
+
+    def network(
+        self,
+        sees: Role,
+        hidden: Sequence[int],
+        activation: str,
+        outputs: int | None,
+        *,
+        gain: float = 1.0,
+        extra: int = 0,
+        core: tuple[str, int] | None = None,
+        layer_norm: bool = False,
+        dropout: float = 0.0,
+        own: tuple[str, settings.Custom | None] = ("", None),
+    ) -> Network:
+        """`outputs` None ends at the last hidden layer. `own` is a setting's name and value."""
+        problem, rng = self.problem, self.rng
+        positions = {
+            "actor": problem.actor_inputs,
+            "critic": problem.critic_inputs,
+            "critic_only": tuple(sorted(problem.critic_only)),
+            "nothing": (),
+        }[sees]
+        if (custom := own[1]) is not None:
+            try:
+                module = self._own_module(custom, positions, outputs, extra, core is not None)
+            except ConfigError as error:
+                raise error.under("algorithm", own[0]) from error.__cause__
+            return Network(self._encoder(()), None, Hidden(0, (), activation, rng), None, module)
+        encoder = self._encoder(positions)
+        recurrent = None if core is None else Core(core[0], encoder.size, core[1], rng)
+        width = encoder.size + extra + (0 if core is None else core[1])
+        layers = Hidden(width, hidden, activation, rng, layer_norm=layer_norm, dropout=dropout)
+        output = None if outputs is None else Dense(layers.size, outputs, gain, rng)
+        return Network(encoder, recurrent, layers, output)
+
+    def _own_module(
+        self,
+        custom: settings.Custom,
+        positions: Sequence[int],
+        outputs: int | None,
+        extra: int,
+        recurrent: bool,
+    ) -> UserModule:
+        if recurrent:
+            raise ConfigError("a whole network of your own cannot have `memory`. Use `encoder`.")
+        if is_built(custom.source) and any(custom.source is used for used in self._used):
+            raise ConfigError(
+                "several networks would start as copies of one module, and stay equal. "
+                "Pass its class, or a function of `key` that builds it."
+            )
+        self._used.append(custom.source)
+        return UserModule(
+            custom, self.problem, positions, self.rng, outputs=outputs, action_size=extra
+        )
+
+    def _encoder(self, visible: Sequence[int]) -> encoders.Encoder:
+        leaves, branches = self.problem.observation.leaves, []
+        if flat := [position for position in visible if position not in self._claimed]:
+            branches.append(self._branch(settings.MLP(hidden=()), flat, ()))
+        for name, (branch, positions) in sorted(
+            self._declared.items(), key=lambda item: item[1][1]
+        ):
+            if shown := [position for position in positions if position in visible]:
+                path = leaves[shown[0]].path
+                depth = next(d for d in range(len(path) + 1) if _joined(path[:d]) == (name or ""))
+                try:
+                    branches.append(self._branch(branch, shown, path[:depth]))
+                except ConfigError as error:
+                    raise error.under("encoder", *([name] if name else [])) from error.__cause__
+        return encoders.Encoder(tuple(branches), leaves[0])
+
+    def _branch(
+        self, branch: settings.LeafEncoder, positions: list[int], root: KeyPath
+    ) -> encoders.Branch:
+        problem, rng = self.problem, self.rng
+        leaves = [(position, problem.observation.leaves[position]) for position in positions]
+        if isinstance(branch, settings.Custom):
+            return UserModule(branch, problem, positions, rng, root=root)
+        if isinstance(branch, settings.MLP):
+            return encoders.Flat(leaves, problem.frame_stack, branch, rng)
+        if len(leaves) > 1:
+            grid = max((leaf for _, leaf in leaves), key=lambda leaf: math.prod(leaf.shape))
+            raise ConfigError(
+                f"{branch.type} encodes one leaf, and this covers {len(leaves)}. "
+                f"Name the leaf, as in {{{grid.name!r}: ...}}."
+            )
+        sites = encoders.Grid(*leaves[0], problem.frame_stack, branch.channel_axis)
+        if isinstance(branch, settings.Conv):
+            return encoders.Conv(sites, branch, rng)
+        return encoders.SiteMLP(sites, branch, rng)
+
+
+def _joined(path: KeyPath) -> str:
+    return "/".join(map(str, path))
