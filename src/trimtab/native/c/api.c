@@ -112,9 +112,10 @@ int trimtab_agent_policy(trimtab_agent *agent, trimtab_policy **policy) {
     return status;
 }
 
-int trimtab_policy_load(trimtab_policy **policy, const char *path, int flags) {
+int trimtab_policy_load(trimtab_policy **policy, const char *path, const char *overrides,
+                        int flags) {
     long long handle;
-    int status = call(&handle, "(sKyi)", "policy_load", ADDRESS(policy), path, flags);
+    int status = call(&handle, "(sKyyi)", "policy_load", ADDRESS(policy), path, overrides, flags);
     if (status == TRIMTAB_OK) *policy = HANDLE(handle);
     return status;
 }
@@ -126,9 +127,11 @@ int trimtab_policy_save(trimtab_policy *policy, const char *path) {
 int trimtab_policy_destroy(trimtab_policy *policy) { return destroy("policy_destroy", policy); }
 
 int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *obs,
-                       const trimtab_array *action, const trimtab_array *ids, int flags) {
-    return call(NULL, "(sKKKKi)", "policy_act", ADDRESS(policy), ADDRESS(obs), ADDRESS(action),
-                ADDRESS(ids), flags);
+                       const trimtab_array *action, const trimtab_array *ids, const int64_t *seed,
+                       int flags) {
+    trimtab_array scalar = trimtab_scalar(seed, TRIMTAB_INT64);
+    return call(NULL, "(sKKKKKi)", "policy_act", ADDRESS(policy), ADDRESS(obs), ADDRESS(action),
+                ADDRESS(ids), ADDRESS(seed ? &scalar : NULL), flags);
 }
 
 int trimtab_policy_reset(trimtab_policy *policy, const trimtab_array *ids) {

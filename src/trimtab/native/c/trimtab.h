@@ -162,12 +162,14 @@ TRIMTAB_API int trimtab_agent_get_json(trimtab_agent *agent, const char *key, co
 
 /* A frozen copy, which outlives the agent. */
 TRIMTAB_API int trimtab_agent_policy(trimtab_agent *agent, trimtab_policy **policy);
-TRIMTAB_API int trimtab_policy_load(trimtab_policy **policy, const char *path, int flags);
+TRIMTAB_API int trimtab_policy_load(trimtab_policy **policy, const char *path,
+                                    const char *overrides /* optional */, int flags);
 TRIMTAB_API int trimtab_policy_save(trimtab_policy *policy, const char *path);
 TRIMTAB_API int trimtab_policy_destroy(trimtab_policy *policy);
 TRIMTAB_API int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *obs,
                                    const trimtab_array *action,
-                                   const trimtab_array *ids /* optional */, int flags);
+                                   const trimtab_array *ids /* optional */,
+                                   const int64_t *seed /* optional */, int flags);
 TRIMTAB_API int trimtab_policy_reset(trimtab_policy *policy,
                                      const trimtab_array *ids /* optional */);
 

@@ -164,15 +164,10 @@ contains
     integer, intent(in), optional :: seed
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
-    integer(c_int64_t), target :: wide_seed
-    type(c_ptr) :: seed_address
-    seed_address = c_null_ptr
-    if (present(seed)) then
-      wide_seed = seed
-      seed_address = c_loc(wide_seed)
-    end if
+    integer(c_int64_t), allocatable :: wide_seed    ! absent unless allocated
+    if (present(seed)) wide_seed = seed
     call finish("agent%predict", trimtab_agent_predict(self%handle, view(obs), view(action), &
-      seed_address, flag(sample_flag, sample) + flag(history_flag, history)), stat, errmsg)
+      wide_seed, flag(sample_flag, sample) + flag(history_flag, history)), stat, errmsg)
   end subroutine
 
   ! V(obs), or Q(obs, action).
@@ -254,16 +249,17 @@ contains
     if (c_associated(string)) call from_c_string(string, json)
   end subroutine
 
-  subroutine policy_load(self, path, allow_code, stat, errmsg)
+  subroutine policy_load(self, path, overrides, allow_code, stat, errmsg)
     class(trimtab_policy), intent(inout) :: self
     character(*), intent(in) :: path
+    character(*), intent(in), optional :: overrides
     logical, intent(in), optional :: allow_code
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(c_ptr) :: old
     integer(c_int) :: status
     old = self%handle
-    status = trimtab_policy_load(self%handle, c_string(path), &
+    status = trimtab_policy_load(self%handle, c_string(path), c_string(overrides), &
       column_major_flag + flag(allow_code_flag, allow_code))
     call finish("policy%load", status, stat, errmsg)
     if (status == trimtab_ok) status = trimtab_policy_destroy(old)
@@ -285,16 +281,19 @@ contains
     self%handle = c_null_ptr
   end subroutine
 
-  subroutine policy_act(self, obs, action, ids, sample, stat, errmsg)
+  subroutine policy_act(self, obs, action, ids, sample, seed, stat, errmsg)
     class(trimtab_policy), intent(in) :: self
     type(*), intent(in), target :: obs(..)
     type(*), intent(inout), target :: action(..)
     type(*), intent(in), target, optional :: ids(..)
     logical, intent(in), optional :: sample
+    integer, intent(in), optional :: seed
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
+    integer(c_int64_t), allocatable :: wide_seed
+    if (present(seed)) wide_seed = seed
     call finish("policy%act", trimtab_policy_act(self%handle, view(obs), view(action), view(ids), &
-      flag(sample_flag, sample)), stat, errmsg)
+      wide_seed, flag(sample_flag, sample)), stat, errmsg)
   end subroutine
 
   subroutine policy_reset(self, ids, stat, errmsg)

@@ -68,8 +68,9 @@ module trimtab_c
     end function
     integer(c_int) function trimtab_agent_predict(agent, obs, action, seed, flags) bind(c)
       import
-      type(c_ptr), value :: agent, seed
+      type(c_ptr), value :: agent
       type(trimtab_array) :: obs, action
+      integer(c_int64_t), intent(in), optional :: seed
       integer(c_int), value :: flags
     end function
     integer(c_int) function trimtab_agent_value(agent, obs, values, action, flags) bind(c)
@@ -101,10 +102,10 @@ module trimtab_c
       type(c_ptr), value :: agent
       type(c_ptr), intent(inout) :: policy
     end function
-    integer(c_int) function trimtab_policy_load(policy, path, flags) bind(c)
+    integer(c_int) function trimtab_policy_load(policy, path, overrides, flags) bind(c)
       import
       type(c_ptr), intent(inout) :: policy
-      character(kind=c_char), intent(in) :: path(*)
+      character(kind=c_char), intent(in) :: path(*), overrides(*)
       integer(c_int), value :: flags
     end function
     integer(c_int) function trimtab_policy_save(policy, path) bind(c)
@@ -116,10 +117,11 @@ module trimtab_c
       import
       type(c_ptr), value :: policy
     end function
-    integer(c_int) function trimtab_policy_act(policy, obs, action, ids, flags) bind(c)
+    integer(c_int) function trimtab_policy_act(policy, obs, action, ids, seed, flags) bind(c)
       import
       type(c_ptr), value :: policy
       type(trimtab_array) :: obs, action, ids
+      integer(c_int64_t), intent(in), optional :: seed
       integer(c_int), value :: flags
     end function
     integer(c_int) function trimtab_policy_reset(policy, ids) bind(c)

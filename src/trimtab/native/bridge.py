@@ -1,0 +1,139 @@
+"""Where the C library enters Python: handles, locks, and exceptions turned into statuses."""
+
+import itertools
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from trimtab.errors import CheckpointError, ConfigError, ContractError, DivergedError, TrimtabError
+from trimtab.native import PROTOCOL
+from trimtab.native.arguments import Flag
+from trimtab.native.calls import HostAgent, Hosted, HostPolicy
+from trimtab.spaces.notation import FORTRAN
+
+Answer = tuple[int, int, str | None]
+"""The status, a whole-number result, and a text result or the error's message."""
+Kind = TypeVar("Kind", bound=Hosted)
+
+# As in trimtab.h.
+_STATUSES = {ContractError: 1, ConfigError: 2, CheckpointError: 3, DivergedError: 4}
+_OTHER_ERROR = 6
+_EXIT_PATIENCE_SECONDS = 2
+
+_hosted: dict[int, Hosted] = {}
+_serial_numbers = itertools.count(1)
+
+
+def connect(protocol: int, embedded: int) -> Callable[..., Answer]:
+    """The library's first call. `embedded` says that this interpreter is the library's alone."""
+    if protocol != PROTOCOL:
+        raise TrimtabError("the library was built by another version of Trimtab.")
+    if embedded:
+        import jax
+
+        # Every result is wanted at once, so a hop to another thread would only cost time.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        warnings.formatwarning = lambda message, *_, **__: f"trimtab: warning: {message}\n"
+        # For the user's own encoders. It comes last, so that a stray value can hide nothing.
+        sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return serve
+
+
+def serve(name: str, *arguments: Any) -> Answer:
+    """Run one C call. This never raises."""
+    try:
+        result = _CALLS[name](*arguments)
+    except BaseException as error:  # Not even SystemExit may reach the host.
+        status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), _OTHER_ERROR)
+        return status, 0, _message(error)
+    if result is None:
+        return 0, 0, None
+    if isinstance(result, Hosted):
+        _hosted[handle := next(_serial_numbers)] = result
+        return 0, handle, None
+    return (0, 0, result) if isinstance(result, str) else (0, result, None)
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, TrimtabError):
+        lines = [str(error), *getattr(error, "__notes__", ())]
+    else:  # The cause comes first, since the caller's buffer may be short.
+        lines = [
+            f"{type(error).__name__}: {error}",
+            "".join(traceback.format_tb(error.__traceback__)),
+        ]
+    return "\n".join(lines).encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+def _find(kind: type[Kind], handle: int) -> Kind:
+    if not isinstance(found := _hosted.get(handle), kind):
+        noun = "agent" if kind is HostAgent else "policy"
+        state = (
+            "has been destroyed, or never existed" if handle else "has not been created or loaded"
+        )
+        raise ContractError(f"this {noun} {state}.")
+    return found
+
+
+def _open(constructor: Callable[..., Hosted], *arguments: Any) -> Hosted:
+    """Run a constructor, whose last argument is its flags."""
+    token = FORTRAN.set(bool(arguments[-1] & Flag.COLUMN_MAJOR))
+    try:
+        return constructor(*arguments)
+    finally:
+        FORTRAN.reset(token)
+
+
+def _use(kind: type[Hosted], method: Callable[..., Any], handle: int, *arguments: Any) -> Any:
+    hosted = _find(kind, handle)
+    token = FORTRAN.set(hosted.fortran)
+    try:
+        with hosted.lock:
+            if handle not in _hosted:  # Another thread destroyed it while this one waited.
+                _find(kind, handle)
+            return method(hosted, *arguments)
+    finally:
+        FORTRAN.reset(token)
+
+
+def _add_store(handle: int, source: int) -> None:
+    # Locks are always taken in the same order, so that two threads cannot block each other.
+    first, second = (_find(HostAgent, each) for each in sorted((handle, source)))
+    with first.lock, second.lock:
+        _use(HostAgent, HostAgent.add_store, handle, _find(HostAgent, source))
+
+
+def _destroy(kind: type[Hosted], handle: int) -> None:
+    _use(kind, lambda _: _hosted.pop(handle).close(), handle)
+
+
+def _flush() -> None:
+    """At exit. A handle that another thread is still using is left alone."""
+    for hosted in list(_hosted.values()):
+        if hosted.lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
+            with suppress(Exception):
+                hosted.flush()
+            hosted.lock.release()
+
+
+def _methods(prefix: str, kind: type[Hosted], names: str) -> dict[str, Callable[..., Any]]:
+    return {f"{prefix}_{name}": partial(_use, kind, getattr(kind, name)) for name in names.split()}
+
+
+_CALLS: dict[str, Callable[..., Any]] = {
+    "agent_create": partial(_open, HostAgent.create),
+    "agent_load": partial(_open, HostAgent.load),
+    "agent_add_store": _add_store,
+    "agent_destroy": partial(_destroy, HostAgent),
+    **_methods("agent", HostAgent, "act observe abandon add update save"),
+    **_methods("agent", HostAgent, "predict value action_values policy get get_json"),
+    "policy_load": partial(_open, HostPolicy.load),
+    "policy_destroy": partial(_destroy, HostPolicy),
+    **_methods("policy", HostPolicy, "act reset save"),
+    "flush": _flush,
+}

@@ -1,0 +1,269 @@
+"""What stands behind a C handle. `trimtab_agent_act` is `HostAgent.act`, and so on.
+
+Array arguments arrive as the addresses of `trimtab_array` structs, and text as bytes.
+"""
+
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from trimtab.agent.agent import Agent
+from trimtab.agent.config_file import ConfigFile
+from trimtab.agent.policy import Policy
+from trimtab.errors import ConfigError, ContractError, suggest
+from trimtab.native.arguments import (
+    Flag,
+    mpi_has_ended,
+    own_communicator,
+    read_flags,
+    read_metadata,
+    read_overrides,
+    read_path,
+    require,
+)
+from trimtab.native.journal import Journal
+from trimtab.native.memory import array_at
+from trimtab.native.values import Port, write_result
+from trimtab.runs.ranks import Ranks
+from trimtab.spaces.notation import FORTRAN
+from trimtab.spaces.spec import Spec
+
+
+class Hosted:
+    """What agents and policies share. The bridge holds `lock` during every call."""
+
+    def __init__(self, actor: Agent | Policy) -> None:
+        self.lock = threading.RLock()
+        self.fortran = FORTRAN.get()
+        self._observations = Port(actor.observation_space, "observation")
+        self._actions = Port(actor.action_space, "action")
+
+    def _act(self, act: Callable[..., Any], obs: int, action: int, **options: Any) -> None:
+        """Acting changes state, so the output is checked first."""
+        inputs, outputs = self._observations.views(obs), self._actions.views(action)
+        if (leading := self._observations.leading(inputs)) is not None:
+            self._actions.check_outputs(outputs, leading)
+        self._actions.write(outputs, act(self._observations.value(inputs), **options))
+
+    def flush(self) -> None:
+        """Write out what is not yet logged. Local."""
+
+    def close(self) -> None:
+        """Release what garbage collection would not."""
+
+
+class HostPolicy(Hosted):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._policy = policy
+
+    @classmethod
+    def load(cls, result: int, path: bytes | None, overrides: bytes | None, flags: int) -> Self:
+        require(result, "policy")
+        allow_code, _ = read_flags(flags, Flag.ALLOW_CODE, Flag.COLUMN_MAJOR)
+        name, changes = read_path(path), read_overrides(overrides)
+        return cls(Policy.load(name, overrides=changes, allow_code=allow_code))
+
+    def save(self, path: bytes | None) -> None:
+        self._policy.save(read_path(path))
+
+    def act(self, obs: int, action: int, ids: int, seed: int, flags: int) -> None:
+        [sample] = read_flags(flags, Flag.SAMPLE)
+        streams, start = array_at(ids, "ids"), array_at(seed, "seed")
+        self._act(self._policy.act, obs, action, ids=streams, sample=sample, seed=start)
+
+    def reset(self, ids: int) -> None:
+        self._policy.reset(array_at(ids, "ids"))
+
+
+class HostAgent(Hosted):
+    """In a collective call, each rank's own checks come first, and the ranks agree on them."""
+
+    def __init__(self, agent: Agent, ranks: Ranks) -> None:
+        super().__init__(agent)
+        self._agent = agent
+        self._ranks = ranks
+        self._journal = Journal.open(agent, ranks)
+
+    @classmethod
+    def create(
+        cls, result: int, path: bytes | None, overrides: bytes | None, comm: int, flags: int
+    ) -> Self:
+        with _communicator(comm) as ranks:
+            with ranks.together():
+                require(result, "agent")
+                [fortran] = read_flags(flags, Flag.COLUMN_MAJOR)
+                file, changes = ConfigFile.read(read_path(path)), read_overrides(overrides)
+            agent = Agent.from_config(file.path, overrides=changes, comm=ranks.comm)
+            with ranks.together():
+                if fortran and "order" not in file.data | changes:
+                    _refuse_unstated_order(agent, file)
+            return cls(agent, ranks)
+
+    @classmethod
+    def load(
+        cls, result: int, path: bytes | None, overrides: bytes | None, comm: int, flags: int
+    ) -> Self:
+        with _communicator(comm) as ranks:
+            with ranks.together():
+                require(result, "agent")
+                allow_code, _ = read_flags(flags, Flag.ALLOW_CODE, Flag.COLUMN_MAJOR)
+                name, changes = read_path(path), read_overrides(overrides)
+            agent = Agent.load(name, overrides=changes, comm=ranks.comm, allow_code=allow_code)
+            return cls(agent, ranks)
+
+    def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
+        with self._running_ranks().together():
+            [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
+            name, data = read_path(path), read_metadata(metadata)
+        self._agent.save(name, store=not without_store, metadata=data)
+
+    def act(self, obs: int, action: int, ids: int) -> None:
+        self._act(self._agent.act, obs, action, ids=array_at(ids, "ids"))
+
+    def observe(
+        self, obs: int, reward: int, terminated: int, truncated: int, ids: int, action: int
+    ) -> None:
+        outcome, streams = _outcome(reward, terminated, truncated), array_at(ids, "ids")
+        observation, done = self._observations.read(obs), self._actions.read(action)
+        self._agent.observe(observation, *outcome, ids=streams, action=done)
+        if self._journal:
+            self._journal.observed(*outcome, streams)
+
+    def abandon(self, ids: int) -> None:
+        self._agent.abandon(streams := array_at(ids, "ids"))
+        if self._journal:
+            self._journal.abandoned(streams)
+
+    def add(
+        self,
+        obs: int,
+        action: int,
+        reward: int,
+        next_obs: int,
+        terminated: int,
+        truncated: int,
+        ids: int,
+    ) -> None:
+        rewards, *flags = _outcome(reward, terminated, truncated)
+        before, after = self._observations.read(obs), self._observations.read(next_obs)
+        actions = self._actions.read(action)
+        self._agent.add(before, actions, rewards, after, *flags, ids=array_at(ids, "ids"))
+
+    def add_store(self, source: Self) -> None:
+        self._agent.add_store(source._agent.store)
+
+    def update(self, force: int) -> int:
+        self._running_ranks()
+        learned = bool(self._agent.update(force=bool(force)))
+        if self._journal:
+            self._journal.updated(learned)
+        return learned
+
+    def predict(self, obs: int, action: int, seed: int, flags: int) -> None:
+        sample, history = read_flags(flags, Flag.SAMPLE, Flag.HISTORY)
+        chosen = self._agent.predict(
+            self._observations.read(obs),
+            sample=sample,
+            seed=array_at(seed, "seed"),
+            history=history,
+        )
+        self._actions.check_and_write(action, chosen)
+
+    def value(self, obs: int, value: int, action: int, flags: int) -> None:
+        [history] = read_flags(flags, Flag.HISTORY)
+        observation, actions = self._observations.read(obs), self._actions.read(action)
+        write_result(value, "value", self._agent.value(observation, actions, history=history))
+
+    def action_values(self, obs: int, values: int, flags: int) -> None:
+        [history] = read_flags(flags, Flag.HISTORY)
+        result = self._agent.action_values(self._observations.read(obs), history=history)
+        write_result(values, "values", result, own_rank=1)
+
+    def get(self, key: bytes | None, value: int) -> None:
+        name, found = self._look_up(key)
+        try:
+            numbers = np.array(found)
+        except ValueError:  # a ragged list
+            numbers = np.array(None)
+        if numbers.dtype.kind not in "biuf":
+            raise ContractError(f"{name} is {found!r:.80}, not a number or an array. Use get_json.")
+        write_result(value, name, numbers)
+
+    def get_json(self, key: bytes | None, result: int) -> str:
+        require(result, "json")
+        return json.dumps(self._look_up(key)[1])
+
+    def policy(self, result: int) -> HostPolicy:
+        require(result, "policy")
+        return HostPolicy(self._agent.policy())
+
+    def flush(self) -> None:
+        if self._journal:
+            self._journal.close()
+
+    def close(self) -> None:
+        self.flush()
+        if self._ranks.comm is not None and not mpi_has_ended():
+            self._ranks.comm.Free()
+
+    def _running_ranks(self) -> Ranks:
+        if self._ranks.comm is not None and mpi_has_ended():
+            raise ContractError("this call is collective, so it must come before MPI_Finalize.")
+        return self._ranks
+
+    def _look_up(self, key: bytes | None) -> tuple[str, Any]:
+        name = (key or b"").decode(errors="replace")
+        root, _, path = name.partition("/")
+        if root not in _ATTRIBUTES:
+            raise ContractError(f"unknown key {name!r}. {suggest(root, _ATTRIBUTES)}")
+        found = getattr(self._agent, root)
+        while path:
+            members = dict(enumerate(found)) if isinstance(found, list | tuple) else found
+            members = (
+                {str(k): v for k, v in members.items()} if isinstance(members, Mapping) else {}
+            )
+            step, _, path = (path, "", "") if path in members else path.partition("/")
+            if step not in members:
+                cure = suggest(step, members) if members else "There is nothing there yet."
+                raise ContractError(f"unknown key {name!r}. {cure}")
+            found = members[step]
+        return name, found
+
+
+_ATTRIBUTES = ("steps", "updates", "metrics", "config", "metadata")
+
+
+@contextmanager
+def _communicator(handle: int) -> Iterator[Ranks]:
+    """Ranks on a communicator of their own, which a failure gives back."""
+    comm = own_communicator(handle)
+    try:
+        yield Ranks(comm)
+    except BaseException:
+        if comm is not None:
+            comm.Free()
+        raise
+
+
+def _outcome(reward: int, terminated: int, truncated: int) -> tuple[Any, Any, Any]:
+    return (
+        array_at(reward, "reward"),
+        array_at(terminated, "terminated", False),
+        array_at(truncated, "truncated", False),
+    )
+
+
+def _refuse_unstated_order(agent: Agent, file: ConfigFile) -> None:
+    for key, space in (("observation", agent.observation_space), ("action", agent.action_space)):
+        if any(len(leaf.shape) > 1 for leaf in Spec(space, key).leaves):
+            with file.located():
+                raise ConfigError(
+                    "a shape of rank 2 or more needs its axis order. Add `order: fortran` if "
+                    "shapes are written as Fortran declares them, or else `order: c`.",
+                    (key,),
+                )

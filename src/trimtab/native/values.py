@@ -1,0 +1,158 @@
+"""Observations, actions and results, between the host's arrays and the agent's values."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.errors import ContractError, suggest
+from trimtab.native.memory import Layout, View, view_at
+from trimtab.spaces.notation import shape_text
+from trimtab.spaces.spec import Array, Leaf, Shape, Spec
+
+Views = list[View | None]
+"""The host's array for each leaf of a space, where it gave one."""
+
+_ONE_STREAM = ((), (1,))
+
+
+class Port:
+    """Where the values of one space come in and go out."""
+
+    def __init__(self, space: Space[Any], label: str) -> None:
+        self.spec = Spec(space, label)
+        self._leaves = self.spec.leaves
+        self._positions = {leaf.name: position for position, leaf in enumerate(self._leaves)}
+        self._nested = bool(self._leaves[0].path)
+        # A loop passes the same arrays again and again, and they need checking only once.
+        self._approved: list[tuple[Layout, Shape] | None] = [None] * len(self._leaves)
+
+    def views(self, address: int) -> Views:
+        label = self.spec.label
+        if (view := view_at(address, label)) is None:
+            return [None] * len(self._leaves)
+        group = view.layout.kind == "g"
+        if not self._nested:
+            if group:
+                raise ContractError(f"{label}: expected one array, got named arrays.")
+            return [view]
+        views: Views = [None] * len(self._leaves)
+        for member in view.members(label) if group else [view]:
+            if not (name := member.layout.name):
+                raise ContractError(
+                    f"{label}: expected the named arrays {list(self._positions)}, got an array "
+                    "with no name. Name each with trimtab_named."
+                )
+            if name not in self._positions:
+                raise ContractError(
+                    f"{label}: has no leaf {name!r}. {suggest(name, self._positions)}"
+                )
+            if views[self._positions[name]] is not None:
+                raise ContractError(f"{label}: two arrays are named {name!r}.")
+            views[self._positions[name]] = member
+        return views
+
+    def value(self, views: Views) -> Any:
+        """The value as a Python caller would pass it."""
+        if self._nested:
+            return self.spec.nest([view and view.values() for view in views])
+        return views[0] and views[0].values()
+
+    def read(self, address: int) -> Any:
+        return self.value(self.views(address))
+
+    def leading(self, views: Views) -> Shape | None:
+        """The leading axes, or None for a value that the agent is sure to refuse."""
+        for leaf, view in zip(self._leaves, views, strict=True):
+            if view is not None:
+                shape = view.layout.shape
+                rank = len(shape) - len(leaf.shape)
+                return shape[:rank] if rank >= 0 and shape[rank:] == leaf.shape else None
+        # Only a space of empty leaves gets by with no array at all.
+        return None if any(leaf.size for leaf in self._leaves) else ()
+
+    def check_outputs(self, views: Views, leading: Shape) -> None:
+        """Refuse arrays that could not take every value of the space."""
+        for position, view in enumerate(views):
+            if view is None or self._approved[position] != (view.layout, leading):
+                leaf = self._leaves[position]
+                if view is not None or leaf.size:
+                    where = self.spec.where(leaf)
+                    layout = _check_output(view, where, leading, leaf.shape, leaf.low, leaf.high)
+                    self._approved[position] = layout, leading
+
+    def write(self, views: Views, value: Any) -> None:
+        """Write to arrays that have passed `check_outputs`."""
+        for leaf, view in zip(self._leaves, views, strict=True):
+            if view is not None:
+                view.array[...] = _part(value, leaf)
+
+    def check_and_write(self, address: int, value: Any) -> None:
+        views, leaf = self.views(address), self._leaves[0]
+        shape = np.shape(_part(value, leaf))
+        self.check_outputs(views, shape[: len(shape) - len(leaf.shape)])
+        self.write(views, value)
+
+
+def write_result(address: int, where: str, result: Any, own_rank: int = 0) -> None:
+    """Write an array that belongs to no space. Its last `own_rank` axes do not count streams."""
+    array, view = np.asarray(result), view_at(address, where)
+    rank = array.ndim - own_rank
+    _check_output(view, where, array.shape[:rank], array.shape[rank:], array, array)
+    assert view is not None
+    view.array[...] = array
+
+
+def _part(value: Any, leaf: Leaf) -> Any:
+    for key in leaf.path:
+        value = value[key]
+    return value
+
+
+def _check_output(
+    view: View | None, where: str, leading: Shape, own: Shape, low: Array, high: Array
+) -> Layout:
+    if view is None or view.layout.kind == "g":
+        got = "none" if view is None else "named arrays"
+        raise ContractError(f"{where}: expected an array to write the result to, got {got}.")
+    layout = view.layout
+    allowed = [axes + own for axes in (_ONE_STREAM if leading in _ONE_STREAM else [leading])]
+    if layout.shape not in allowed:
+        raise ContractError(
+            f"{where}: expected an array of shape {shape_text(leading + own)} to write the result "
+            f"to, got {shape_text(layout.shape)}."
+        )
+    steps = zip(layout.shape, layout.strides or (), strict=False)
+    if view.array.size and any(
+        size > 1 and abs(step) < layout.dtype.itemsize for size, step in steps
+    ):
+        raise ContractError(
+            f"{where}: the strides {shape_text(layout.strides or ())} make elements overlap. "
+            "Strides count bytes."
+        )
+    if low.size and not _holds(layout, low, high):
+        whole = low.dtype.kind in "biu"
+        values = (
+            f"whole numbers from {low.min()} to {high.max()}" if whole else f"{low.dtype} values"
+        )
+        raise ContractError(
+            f"{where}: an array of {layout.type_name} cannot hold the result, {values}."
+        )
+    return layout
+
+
+def _holds(layout: Layout, low: Array, high: Array) -> bool:
+    """Whether all from `low` to `high` fits. A real may be rounded, but a whole number may not."""
+    if low.dtype.kind not in "biu":
+        if layout.kind not in "fc":
+            return False
+        sizes = np.abs([low, high])
+        return bool(sizes[np.isfinite(sizes)].max(initial=0) <= np.finfo(layout.dtype).max)
+    if layout.kind == "b":
+        least, most = 0, 1
+    elif layout.kind in "fc":
+        most = 2 ** (int(np.finfo(layout.dtype).nmant) + 1)
+        least = -most
+    else:
+        least, most = np.iinfo(layout.dtype).min, np.iinfo(layout.dtype).max
+    return least <= int(low.min()) and int(high.max()) <= most

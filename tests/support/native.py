@@ -1,0 +1,81 @@
+"""Compile and run C and Fortran programs against a built library."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from trimtab.native.build import library_flags
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests/native/programs"
+
+C_OPTIONS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+FORTRAN_OPTIONS = ["-std=f2018", "-O1", "-ffpe-trap=invalid,zero,overflow"]
+
+_MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    # One machine: shared memory will do, and probing for networks takes a second.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "^tcp,openib,ofi,uct",
+}
+
+
+def need(*programs):
+    if missing := [name for name in programs if shutil.which(name) is None]:
+        pytest.skip(f"needs {' and '.join(missing)} on the PATH")
+
+
+def need_mpi():
+    need("mpiexec", "mpicc", "mpifort")
+    if importlib.util.find_spec("mpi4py") is None:
+        pytest.skip("needs mpi4py")
+
+
+def run(*command, cwd, env=None, status=0):
+    """Run a command to its end. A hang fails the test, and so does another exit status."""
+    words = [str(word) for word in command]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(words, cwd=cwd, env=env, text=True, **pipes) as process:
+        try:
+            out, err = process.communicate(timeout=300)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # mpiexec passes this on to its ranks
+            pytest.fail(f"{words} hung:\n" + "".join(process.communicate()))
+    assert process.returncode == status, f"{words} gave {process.returncode}:\n{out}{err}"
+    return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+
+def run_bare(*command, cwd, status=0):
+    """Run a linked program with no variables set but those of the tests' compilation cache."""
+    cache = {name: value for name, value in os.environ.items() if name.startswith("JAX_")}
+    return run(*command, cwd=cwd, env=cache, status=status)
+
+
+def run_mpi(ranks, *command, cwd):
+    return run("mpiexec", "-n", ranks, *command, cwd=cwd, env=os.environ | _MPI_SETTINGS)
+
+
+@dataclass(frozen=True)
+class Library:
+    folder: Path
+
+    def compile(self, name, into, *, mpi=False, flags=None):
+        """Build the test program `name` in the folder `into`."""
+        source, program = PROGRAMS / name, into / Path(name).stem
+        if source.suffix == ".c":
+            command = ["mpicc" if mpi else "cc", *C_OPTIONS, source, "-pthread", "-lm"]
+        else:
+            compiler = "mpifort" if mpi else "gfortran"
+            command = [compiler, *FORTRAN_OPTIONS, PROGRAMS / "checks.f90", source]
+        compiling, linking = library_flags(self.folder)
+        run(*command, *(flags or compiling + linking), "-o", program, cwd=into)
+        return program
