@@ -1,6 +1,7 @@
 """The border between the host and compiled calls, where every array that crosses has a price."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -14,14 +15,40 @@ _WORD = 2**24  # float32 holds every integer below this.
 
 def compiled(function: Callable[..., Any], *, donate: bool = False) -> Callable[..., Any]:
     """With `donate`, the first argument's memory is reused for the result."""
-    return jax.jit(function, donate_argnums=(0,) if donate else ())
+    return jax.jit(function, donate_argnums=(0,) if donate else (), compiler_options=_options())
+
+
+@cache
+def _options() -> dict[str, Any]:
+    """Schedule a call's kernels one after another: small ones gain nothing from other threads."""
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    try:
+        jax.jit(lambda: (), compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # XLA renames its options between releases.
+        return {}
+    return options
+
+
+@cache
+def _own_cpu() -> Any:
+    """A CPU device whose calls run on the caller's thread.
+
+    Every result is needed at once, so JAX's hand-over to a worker thread and back is pure cost.
+    Its switch for that is global, and not a library's to set; a client of our own affects nobody.
+    """
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        return make_cpu_client(asynchronous=False).local_devices()[0]
+    except (ImportError, TypeError):  # jaxlib does not promise this function.
+        return jax.local_devices(backend="cpu")[0]
 
 
 def find_device(name: str | None) -> Any:
     """`"cpu"`, `"gpu"` or `"gpu:1"`. None is JAX's default."""
     platform, _, index = (name or "").partition(":")
     try:
-        return jax.local_devices(backend=platform or None)[int(index or 0)]
+        device = jax.local_devices(backend=platform or None)[int(index or 0)]
     except (RuntimeError, IndexError, ValueError):
         found = ", ".join(sorted({f"{d.platform}:{d.id}" for d in jax.local_devices()}))
         cure = (
@@ -30,6 +57,7 @@ def find_device(name: str | None) -> Any:
         raise ConfigError(
             f"there is no device {name!r}. JAX has {found}.{cure}", ("device",)
         ) from None
+    return _own_cpu() if device.platform == "cpu" else device
 
 
 class Scalars:
