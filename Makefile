@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The pins are for Python 3.11, which CI runs. Later versions take the newest releases.
+PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" * (sys.version_info < (3, 12)))')
+
+.PHONY: demo test lint speed learning
+
+demo: $(VENV)/.base
+	$(BIN)/trimtab train CartPole-v1
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: $(VENV)/.base $(VENV)-peers/.ready
+	$(BIN)/python benchmarks/speed.py --peers $(VENV)-peers/bin/python
+
+learning: $(VENV)/.benchmarks
+	$(BIN)/python benchmarks/learning.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet $(PINS) -e .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet $(PINS) -e '.[$*]'
+	touch $@
+
+$(VENV)-peers/.ready:
+	$(PYTHON) -m venv $(VENV)-peers
+	$(VENV)-peers/bin/pip install --quiet torch==2.13.0 stable-baselines3
+	touch $@
