@@ -40,6 +40,7 @@ def read(tmp_path):
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
         TEXT.replace(": ", ":\t").replace("\n", "\t\n"),
+        TEXT.replace(" ", "\xa0").replace("#\xa0", "# "),
         f"---\n{TEXT}...\n",
         json.dumps(DATA, indent="\t"),
         json.dumps(DATA, separators=(",", ":")),

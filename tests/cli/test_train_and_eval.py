@@ -72,6 +72,8 @@ def test_an_earlier_run_is_overwritten_only_when_asked(trimtab):
     status, _, errors = trimtab(f"{line} 7")
     assert status == 1
     assert "[red]x already holds" in errors
+    assert trimtab(f"{line} 7 --overwrite --set action.discrete=7")[0] == 1
+    assert "steps: 5" in Path("[red]x/config.yaml").read_text()
     assert tt.Agent.load("[red]x/agent.tt").steps == 5
     assert trimtab(f"{line} 7 --overwrite")[0] == 0
     assert [row["steps"] for row in read_metrics(Path("[red]x/metrics.csv"))] == [*range(1, 8)]
@@ -81,7 +83,7 @@ def test_an_earlier_run_is_overwritten_only_when_asked(trimtab):
 def test_the_preset_and_the_mask_are_named_and_a_terminal_gets_a_bar(trimtab, monkeypatch):
     quick = "--steps 8 --set run.eval_episodes=0 --set algorithm.hidden=[4]"
     assert "ppo (preset CartPole-v1/ppo)" in trimtab(f"train CartPole-v1 {quick}")[1]
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     status, output, _ = trimtab(f"train MaskedCounter-v0 {IDLE} --steps 30 --set run.num_envs=2")
     assert status == 0
@@ -177,7 +179,6 @@ def two_ranks(folder, options):
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "TTY_COMPATIBLE": "0",
     }
     line = f"-m trimtab train support.counting_envs:Counter-v0 --out run {options}"
     return subprocess.run(
@@ -190,15 +191,18 @@ def two_ranks(folder, options):
     )
 
 
+@pytest.mark.mpi
 def test_two_ranks_train_one_agent(tmp_path):
     done = two_ranks(tmp_path, f"{LEARNING} --steps 61 --set run.num_envs=4")
     assert done.returncode == 0, done.stderr
+    assert "\x1b" not in done.stdout
     assert done.stdout.count("× 2 on each of 2 ranks") == done.stdout.count("evaluation") == 1
     last = read_metrics(tmp_path / "run/metrics.csv")[-1]
     assert (last["steps"], last["episodes"]) == (61, 20)
     assert last["updates"] > 0
 
 
+@pytest.mark.mpi
 def test_a_failure_on_one_rank_ends_both(tmp_path):
     failing = "--set run.env_options.fail_at=5 --set run.env_options.on_rank=1"
     done = two_ranks(tmp_path, f"{IDLE} --steps 61 {failing}")

@@ -63,6 +63,24 @@ def test_the_seed_fixes_the_environment_and_the_samples(policy):
     assert np.ptp(returns()) < 0.1 < np.ptp(returns(sample=True))
 
 
+def test_frame_history_starts_afresh_in_each_episode_and_the_policys_own_is_kept():
+    class Recording(Counter):
+        def step(self, action):
+            self.actions.append(action.item())
+            return super().step(action)
+
+    env = Recording()
+    env.actions, env.action_space = [], Box(-9, 9, (1,))
+    agent = tt.Agent(
+        tt.PPO(hidden=[4]), env.observation_space, env.action_space, frame_stack=2, seed=0
+    )
+    policy = agent.policy()
+    policy.act([5.0])
+    tt.evaluate(policy, env, 2)
+    assert env.actions[:3] == env.actions[3:]
+    assert policy.act([0.0]) == agent.predict([[5.0], [0.0]], history=True) != env.actions[0]
+
+
 def test_critic_only_leaves_may_be_absent():
     box = Box(0, np.inf, (1,))
     space = Dict(seen=box, secret=box)

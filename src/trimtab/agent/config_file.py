@@ -24,6 +24,8 @@ _TYPED_SCALARS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
 _UNDECODED = "\ufffd"
 # YAML allows a tab between tokens, and ruamel does not.
 _SEPARATING_TABS = re.compile(r"(?<=[:-])[ \t]*\t[ \t]*|[ \t]*\t[ \t]*(?=#|$)", re.MULTILINE)
+# Text that is pasted from a web page often has no-break spaces for its layout.
+_LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 # Aliases can expand a small file without bound.
 _MOST_VALUES = 1_000_000
 _LINE_WIDTH = 100
@@ -112,6 +114,7 @@ class _Reader:
         self._values = 0
 
     def read(self, text: str) -> Any:
+        text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
         text = _SEPARATING_TABS.sub(" ", text)
         try:
             root = self._yaml.compose(text)

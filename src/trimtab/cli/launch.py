@@ -22,7 +22,7 @@ def prepare() -> None:
     import jax
 
     # Each small call is waited for at once, so handing it to another thread only costs time.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
     # `module:id` should find a module here, as it does under `python -m trimtab`.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)

@@ -43,20 +43,19 @@ class _Bar(Progress):
     def __init__(self, total: int, steps_now: Callable[[], int]) -> None:
         self._steps_now = steps_now
         super().__init__(
-            BarColumn(bar_width=None),
+            BarColumn(bar_width=20),
             TextColumn("{task.completed:,}/{task.total:,}"),
             TextColumn("{task.description}", markup=False),
             TimeRemainingColumn(compact=True),
             console=screen.console(),
             refresh_per_second=4,
             transient=True,
-            expand=True,
         )
         self._task = self.add_task("starting", total=total)
 
     def describe(self, report: Report) -> None:
         mean = "-" if math.isnan(report.mean_return) else return_text(report.mean_return)
-        text = f" return {mean:<8} {report.steps_per_second:>7,.0f} steps/s "
+        text = f" return {mean:<8} {report.steps_per_second:>6,.0f} steps/s"
         self.update(self._task, description=text)
 
     def get_renderables(self) -> Iterable[RenderableType]:

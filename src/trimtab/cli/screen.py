@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from rich.console import Console
 from rich.text import Text
 
+from trimtab.cli.launch import launched_ranks
 from trimtab.errors import TrimtabError
 
 _LABEL_WIDTH = 13
@@ -16,7 +17,16 @@ _warned: set[str] = set()
 
 
 def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    # Open MPI gives each rank a terminal, even when the job's output goes to a file.
+    terminal = False if launched_ranks() > 1 else None
+    return Console(
+        stderr=stderr,
+        force_terminal=terminal,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+    )
 
 
 def plain(text: object) -> str:
@@ -29,10 +39,10 @@ def show(label: str, text: object, style: str = "") -> None:
     console().print(Text.assemble((label.ljust(_LABEL_WIDTH), "dim"), (plain(text), style)))
 
 
-def busy(doing: str, *, shown: bool = True) -> AbstractContextManager[object]:
+def busy(doing: str) -> AbstractContextManager[object]:
     """A spinner, on a terminal only, that leaves no trace."""
     terminal = console()
-    if not (shown and terminal.is_terminal):
+    if not terminal.is_terminal:
         return nullcontext()
     return terminal.status(Text(doing, "dim"), refresh_per_second=4)
 

@@ -69,7 +69,7 @@ def train(
     evaluation = None
     try:
         if experiment.plan.run.eval_episodes:
-            with screen.busy("evaluating", shown=experiment.leads):
+            with screen.busy("evaluating"):
                 evaluation = experiment.evaluate()
             _say(experiment, "evaluation", evaluation, "bold green")
     finally:
@@ -120,7 +120,8 @@ def _introduce(experiment: "Experiment", folder: Path) -> None:
         origin = f"preset {plan.preset}" if plan.preset else "default settings"
     screen.show("algorithm", f"{experiment.algorithm} ({origin})", "bold")
     if agent.mask is not None:
-        screen.show("action mask", f"{agent.mask} (turn it off with --set mask=null)")
+        hint = "" if plan.file else " (turn it off with --set mask=null)"
+        screen.show("action mask", f"{agent.mask}{hint}")
     screen.show("run", f"{experiment.steps:,} steps, seed {agent.seed}, into {folder}")
 
 

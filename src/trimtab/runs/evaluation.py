@@ -1,5 +1,7 @@
 """Measure a policy's return, apart from training."""
 
+import secrets
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,14 +59,14 @@ def evaluate(
     sample: bool = False,
     max_steps: int | None = None,
 ) -> Evaluation:
-    """Play `episodes` episodes without exploring or learning. An agent is left untouched.
+    """Play `episodes` episodes without exploring or learning. It works on a frozen copy.
 
     Args:
-        agent_or_policy: What to evaluate. A policy's frame history and memory are cleared.
+        agent_or_policy: What to evaluate.
         env: A Gymnasium environment, a vector environment, or an id.
         episodes: How many. A vector environment plays them in rounds of one per stream, so short
             episodes count no more often than long ones.
-        seed: Seeds the environment and the sampled actions. With None, neither is seeded.
+        seed: Seeds the environment and the sampled actions. With None, a fresh one is drawn.
         sample: Draw actions from the policy instead of taking the best.
         max_steps: Where an episode is cut off. By default that is left to the environment's time
             limit; if it declares none, episodes are cut at 10,000 steps, with a warning.
@@ -72,9 +74,11 @@ def evaluate(
     if not isinstance(agent_or_policy, Agent | Policy):
         raise ConfigError(f"expected an Agent or a Policy to evaluate, got {agent_or_policy!r}.")
     episodes = whole_number("episodes", episodes, least=1)
-    seed = None if seed is None else whole_number("seed", seed, least=0)
+    seed = secrets.randbits(30) if seed is None else whole_number("seed", seed, least=0)
     limit = None if max_steps is None else whole_number("max_steps", max_steps, least=1)
-    policy = agent_or_policy.policy() if isinstance(agent_or_policy, Agent) else agent_or_policy
+    policy = (
+        agent_or_policy.policy() if isinstance(agent_or_policy, Agent) else copy(agent_or_policy)
+    )
     spaces = policy.observation_space, policy.action_space
     optional = tuple(policy.config.get("critic_only") or ())
     played: list[tuple[float, int, bool]] = []
@@ -84,12 +88,9 @@ def evaluate(
     ):
         if limit is None and not _has_time_limit(opened):
             limit = _STEPS_WITHOUT_A_LIMIT
-        try:
-            while (left := episodes - len(played)) > 0:
-                count = min(left, adapter.width)
-                played += _round(policy, adapter, count, None if played else seed, sample, limit)
-        finally:
-            policy.reset()
+        while (left := episodes - len(played)) > 0:
+            count = min(left, adapter.width)
+            played += _round(policy, adapter, count, None if played else seed, sample, limit)
     result = Evaluation(*map(np.array, zip(*played, strict=True)))
     if max_steps is None and result.cut_off.any():
         warn(

@@ -61,7 +61,7 @@ class Experiment:
                 else:
                     folder = RunFolder.at(Path(out).expanduser(), overwrite=overwrite)
                 self._folder, self.path = folder, folder.path
-                self._write_config(folder)
+                folder.announce(self._config())
         path: Path = self.ranks.from_root(self.path)
         self.path = path
         return path
@@ -79,9 +79,9 @@ class Experiment:
                 for number, report in enumerate(reports):
                     with self.ranks.together():
                         if self._folder:
-                            self._folder.log(report)
                             if number == 0:  # The sizes that follow the streams are known by now.
-                                self._write_config(self._folder)
+                                self._folder.begin(self._config())
+                            self._folder.log(report)
                     yield report
         except Exception as error:
             self._salvage(error)
@@ -115,9 +115,9 @@ class Experiment:
         )
         return make_vector_env(self.env_id, options, self.envs_per_rank, masked=masked)
 
-    def _write_config(self, folder: RunFolder) -> None:
+    def _config(self) -> dict[str, Any]:
         # Without `out`, running this config again takes a new folder.
-        folder.write_config(merge(self.agent.config, {"run.out": None}))
+        return merge(self.agent.config, {"run.out": None})
 
     def _save(self) -> None:
         if self.path is not None:
@@ -129,6 +129,9 @@ class Experiment:
                 self._folder.discard()
         elif self.path is not None:
             with suppress(TrimtabError):  # The first failure is the one to tell.
+                with self.ranks.together():
+                    if self._folder:
+                        self._folder.begin(self._config())
                 self._save()
                 error.add_note(f"The agent so far is saved in {self.path / CHECKPOINT}.")
                 self.draw()

@@ -3,7 +3,7 @@
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -22,10 +22,11 @@ _DEFAULT_PARENT = Path("runs")
 
 
 class RunFolder:
-    """A folder that can be written to, and holds no earlier run."""
+    """A folder that can be written to. An earlier run's files stay until this one has begun."""
 
-    def __init__(self, path: Path, *, created: bool) -> None:
+    def __init__(self, path: Path, *, created: bool, earlier: Sequence[str] = ()) -> None:
         self.path = path
+        self._earlier = earlier
         self._created = created
         self._log = MetricsLog(path / METRICS)
 
@@ -44,7 +45,7 @@ class RunFolder:
 
     @classmethod
     def at(cls, path: Path, *, overwrite: bool) -> Self:
-        """The folder `path`. With `overwrite`, an earlier run's files go; others always stay."""
+        """The folder `path`. Only with `overwrite` may it hold an earlier run."""
         with _writing(path):
             created = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
@@ -55,12 +56,19 @@ class RunFolder:
                     f"{path} already holds {', '.join(taken)}. "
                     "Choose another folder with --out, or replace them with --overwrite."
                 )
-            for name in taken:
-                (path / name).unlink()
-        return cls(path, created=created)
+        return cls(path, created=created, earlier=taken)
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
+    def announce(self, config: Mapping[str, Any]) -> None:
+        """Write the config of a run that may yet fail to start, unless that loses anything."""
+        if not self._earlier:
+            self.begin(config)
+
+    def begin(self, config: Mapping[str, Any]) -> None:
+        """Write the config, in place of an earlier run's files."""
         with _writing(self.path):
+            for name in self._earlier:
+                (self.path / name).unlink(missing_ok=True)
+            self._earlier = ()
             (self.path / CONFIG).write_text(dump_config(config), encoding="utf-8")
 
     def log(self, report: Report) -> None:
@@ -75,6 +83,8 @@ class RunFolder:
 
     def discard(self) -> None:
         """Clear away a run that never began, so that the next try can use the folder."""
+        if self._earlier:
+            return
         with suppress(OSError):
             (self.path / CONFIG).unlink(missing_ok=True)
             if self._created:

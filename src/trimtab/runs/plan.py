@@ -135,7 +135,8 @@ class _Survey:
             module, colon, given = run.env.rpartition(":")
             # An id without a version stands for the newest, which a later Gymnasium may change.
             exact = module + colon + (env.spec.id if env.spec else given)
-            observed, masked = env.observation_space, None
+            observed = env.observation_space
+            masked: Space[Any] | None = None
             if isinstance(observed, Dict) and MASK_KEY in observed.spaces:
                 masked = observed
             elif offers_mask(env):

@@ -30,6 +30,7 @@ class VectorAdapter(Adapter):
         self._mode = _autoreset_mode(env)
         self.ragged = self._mode is AutoresetMode.NEXT_STEP
         self._all = np.arange(self.width)
+        self._resetting = self._all[:0]
         self._keepers: list[tuple[SyncVectorEnv, int, Env[Any, Any]]] = []
         inner, same_step = env.unwrapped, self._mode is AutoresetMode.SAME_STEP
         self._may_lose_final = same_step and isinstance(inner, AsyncVectorEnv)
@@ -63,7 +64,10 @@ class VectorAdapter(Adapter):
         if count == self.width or self.ids is None:
             return observation, reward, terminated, truncated, self.ids
         ids = self.ids[:count]
-        return (*_rows((observation, reward, terminated, truncated), ids), ids)
+        observation, reward, terminated, truncated = _rows(
+            (observation, reward, terminated, truncated), ids
+        )
+        return observation, reward, terminated, truncated, ids
 
     def advance(self) -> None:
         self._calls += 1
