@@ -18,12 +18,7 @@ _failure_comm: Any = None
 
 
 def prepare() -> None:
-    """Ready the process for an agent and an environment."""
-    import jax
-
-    # Each small call is waited for at once, so handing it to another thread only costs time.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
-    # `module:id` should find a module here, as it does under `python -m trimtab`.
+    """Let `module:id` find a module in this folder, as it does under `python -m trimtab`."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
 
@@ -44,7 +39,7 @@ def world() -> Any:
     except (ImportError, RuntimeError) as error:
         raise TrimtabError(
             f"this is one of {ranks} MPI ranks, but mpi4py does not load: {error}. "
-            "Install it with `pip install 'trimtab[mpi]'`."
+            "Install it with `pip install mpi4py`."
         ) from None
     if MPI.COMM_WORLD.Get_size() != ranks:
         raise TrimtabError(
