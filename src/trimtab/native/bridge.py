@@ -34,10 +34,6 @@ def connect(protocol: int, embedded: int) -> Callable[..., Answer]:
     if protocol != PROTOCOL:
         raise TrimtabError("the library was built by another version of Trimtab.")
     if embedded:
-        import jax
-
-        # Every result is wanted at once, so a hop to another thread would only cost time.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
         warnings.formatwarning = lambda message, *_, **__: f"trimtab: warning: {message}\n"
         # For the user's own encoders. It comes last, so that a stray value can hide nothing.
         sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))

@@ -14,6 +14,7 @@ import numpy as np
 from trimtab.agent.agent import Agent
 from trimtab.agent.config_file import ConfigFile
 from trimtab.agent.policy import Policy
+from trimtab.agent.ranks import Ranks
 from trimtab.errors import ConfigError, ContractError, suggest
 from trimtab.native.arguments import (
     Flag,
@@ -28,7 +29,6 @@ from trimtab.native.arguments import (
 from trimtab.native.journal import Journal
 from trimtab.native.memory import array_at
 from trimtab.native.values import Port, write_result
-from trimtab.runs.ranks import Ranks
 from trimtab.spaces.notation import FORTRAN
 from trimtab.spaces.spec import Spec
 
@@ -117,7 +117,7 @@ class HostAgent(Hosted):
             return cls(agent, ranks)
 
     def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
-        with self._running_ranks().together():
+        with self._running_ranks().together("save"):
             [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
             name, data = read_path(path), read_metadata(metadata)
         self._agent.save(name, store=not without_store, metadata=data)

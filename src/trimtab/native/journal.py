@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from trimtab.agent.agent import Agent
+from trimtab.agent.ranks import Ranks
 from trimtab.agent.run_settings import RunSettings
 from trimtab.agent.streams import CLOSED
 from trimtab.errors import ConfigError, warn
 from trimtab.runs.metrics_log import MetricsLog
 from trimtab.runs.progress import Reporter
-from trimtab.runs.ranks import Ranks
 from trimtab.spaces.spec import Array
 
 _DEFAULT_ROWS, _DEFAULT_INTERVAL = 100, 1000
@@ -36,17 +36,17 @@ class Journal:
         self._tally = _Tally(_unfinished(agent))
         self._finished: list[Episode] = []
         # Until an update, each rank's count includes steps that the others have not heard of.
-        self._steps, self._time = min(ranks.gather(agent.steps)), perf_counter()
+        self._steps, self._time = min(ranks.each(agent.steps)), perf_counter()
 
     @classmethod
     def open(cls, agent: Agent, ranks: Ranks) -> Self | None:
         """A journal if the config has `run.out`. Collective, and rank 0's config decides."""
-        run = RunSettings.parse(ranks.gather(agent.config["run"])[0])
+        run = RunSettings.parse(ranks.from_root(agent.config["run"]))
         if run.out is None:
             return None
         default = -(-run.steps // _DEFAULT_ROWS) if run.steps else _DEFAULT_INTERVAL
         with ranks.together():
-            path = _new_file(Path(run.out).expanduser().absolute()) if ranks.first else None
+            path = _new_file(Path(run.out).expanduser().absolute()) if ranks.rank == 0 else None
         return cls(agent, ranks, path, run.report_every or default)
 
     def observed(self, reward: Any, terminated: Any, truncated: Any, ids: Any) -> None:
@@ -60,7 +60,7 @@ class Journal:
     def updated(self, learned: bool) -> None:
         """Collective. It is the only time that ranks can hand in their episodes."""
         if (due := self._due()) or learned:
-            for episodes in self._ranks.gather(self._tally.take()):
+            for episodes in self._ranks.each(self._tally.take()):
                 self._finished += episodes
         if due:
             self.close_row()
