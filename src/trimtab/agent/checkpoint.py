@@ -1,8 +1,9 @@
 """Agents and policies in files. docs/checkpoints.md gives the format."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -47,24 +48,18 @@ def header(config: Mapping[str, Any], metadata: Any) -> dict[str, Any]:
 
 
 def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any) -> None:
-    """Rank 0 writes, and takes in one rank's part at a time."""
-    ranks, is_root = core.ranks, core.ranks.rank == 0
-    with ExitStack() as cleanup:
-        with ranks.together():
-            local = core.local_state(with_store)
-            if is_root:
-                manifest = header(core.config.to_data(), metadata)
-                writer = ArchiveWriter(path)
-                cleanup.callback(writer.close)
-                manifest |= {"state": writer.put("state", core.state()), "ranks": []}
-        for rank in range(ranks.size):
-            part = ranks.to_root(rank, local)
-            with ranks.together():
-                if is_root:
-                    manifest["ranks"].append(writer.put(f"ranks/{rank}", part))
-        with ranks.together():
-            if is_root:
-                writer.finish("agent", manifest)
+    """Rank 0 writes, so its arguments are the ones that count."""
+    ranks = core.ranks
+    with ranks.together("save"):
+        local = core.local_state(ranks.from_root(bool(with_store)))
+        if ranks.rank:
+            ranks.hand_in(local)
+            return
+        manifest = header(core.config.to_data(), metadata)
+        with closing(ArchiveWriter(path)) as writer:
+            state, parts = writer.put("state", core.state()), []
+            ranks.hand_in(local, lambda rank, part: parts.append(writer.put(f"ranks/{rank}", part)))
+            writer.finish("agent", manifest | {"state": state, "ranks": parts})
 
 
 def load_agent(
@@ -76,30 +71,46 @@ def load_agent(
 ) -> tuple[Core, Any]:
     """The agent's core and the caller's metadata."""
     ranks = Ranks(comm)
-    with ranks.together(), open_archive(path, "agent") as archive:
-        config, metadata = saved_config(archive, path, overrides, device, allow_code)
-        if ranks.size > 1:
-            config = config.replace(auto_update=config.auto_update and None)
-        buffer_size = archive.manifest["config"]["algorithm"].get("buffer_size")
-    core = Core(config, ranks)
-    with ranks.together(), open_archive(path, "agent") as archive:
-        state, saved = archive.get(archive.manifest["state"]), archive.manifest["ranks"]
-        trainer = None
-        with must_fit(path):
-            core.restore(state)
-            if len(saved) == ranks.size:
-                local = archive.get(saved[ranks.rank])
-                core.restore_local(state, local)
-                trainer = local["trainer"]
-                resized = config.algorithm.to_data().get("buffer_size") != buffer_size
-                if resized or local["store"] is None:
-                    core.progress.resize_store()
-            else:
-                for part in saved[ranks.rank :: ranks.size]:
-                    core.inherit(archive.get(part))
-                core.reseed()
-    core.trainer.restore_local(trainer)
-    return core, metadata
+    with ranks.together("load"):
+        with open_archive(path, "agent") as archive:
+            config, _ = saved_config(archive, path, overrides, device, allow_code)
+        if ranks.size > 1 and config.auto_update and "auto_update" not in (overrides or {}):
+            config = config.replace(auto_update=None)
+        # With the file closed, so that a fault in a user's module is not taken for damage.
+        core = Core(config, ranks)
+        with open_archive(path, "agent") as archive, must_fit(path):
+            _check_same_file(archive, path, ranks)
+            _restore(core, archive)
+            return core, archive.manifest["metadata"]
+
+
+def _check_same_file(archive: Archive, path: PathLike, ranks: Ranks) -> None:
+    """The manifest holds every counter and random state, so it tells checkpoints apart."""
+    if ranks.size > 1:
+        digest = hashlib.sha256(json.dumps(archive.manifest).encode()).digest()
+        if digest != ranks.from_root(digest):
+            raise CheckpointError(
+                f"{path} is not the checkpoint that rank 0 reads. Every rank must load the same."
+            )
+
+
+def _restore(core: Core, archive: Archive) -> None:
+    """Each rank takes up its own part. On another rank count, the parts are dealt out."""
+    ranks, manifest = core.ranks, archive.manifest
+    state, parts = archive.get(manifest["state"]), manifest["ranks"]
+    core.restore(state)
+    if len(parts) != ranks.size:
+        for part in parts[ranks.rank :: ranks.size]:
+            core.inherit(archive.get(part))
+        core.reseed()
+        core.trainer.restore_local(None)
+        return
+    local = archive.get(parts[ranks.rank])
+    core.restore_local(state, local)
+    saved_size = manifest["config"]["algorithm"].get("buffer_size")
+    if local["store"] is None or core.config.algorithm.to_data().get("buffer_size") != saved_size:
+        core.progress.resize_store()
+    core.trainer.restore_local(local["trainer"])
 
 
 @contextmanager
