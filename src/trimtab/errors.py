@@ -2,11 +2,12 @@
 
 import difflib
 import inspect
+import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 
 class TrimtabError(Exception):
@@ -56,6 +57,7 @@ def warn(message: str) -> None:
 def suggest(name: object, valid: Iterable[object]) -> str:
     """A sentence that gives the valid name nearest to `name`, or else all of them."""
     names = [str(candidate) for candidate in valid]
-    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    lowered = [candidate.lower() for candidate in names]
+    if nearest := difflib.get_close_matches(str(name).lower(), lowered, n=1):
+        return f"Did you mean {names[lowered.index(nearest[0])]!r}?"
     return f"Choose from: {', '.join(names)}."

@@ -30,7 +30,7 @@ def _as_word(value: Any) -> Any:
 
 
 def _as_sequence(value: Any) -> Any:
-    return (value,) if isinstance(value, int | str) else value
+    return (value,) if isinstance(value, int | float | str | np.number) else value
 
 
 ANY_CASE = BeforeValidator(_as_word)
@@ -64,6 +64,9 @@ class Settings(BaseModel):
                 super().__init__(**values)
             except ValidationError as error:
                 raise _explain(error) from None
+
+        def __setattr__(self, name, value):
+            raise ConfigError(f"settings are frozen. Make a copy: .replace({name}=...).", (name,))
 
     @classmethod
     def parse(cls, data: Any) -> Self:

@@ -160,6 +160,8 @@ class Agent:
         )
         recorder.acted(call, *decision)
         core.trainer.acted(recorder.rows(call), decision.action)
+        if core.trainer.waits_for_action and core.auto_update:
+            self.update()
         return core.problem.action.present(decision.action, leading)
 
     def observe(
@@ -259,9 +261,12 @@ class Agent:
 
         With no `ids` that is every stream, and the next call may have new leading axes.
         """
-        self._core.acting.abandon(ids)
+        core = self._core
+        core.acting.abandon(ids)
         if ids is None:
-            self._core.adding.abandon()
+            core.adding.abandon()
+        if core.trainer.waits_for_action and core.auto_update:
+            self.update()
 
     def update(self, *, force: bool = False) -> dict[str, float]:
         """Run the learning that is due; with `force`, at least one round on what there is.
@@ -341,6 +346,11 @@ class Agent:
     @property
     def store(self) -> Store:
         return self._store
+
+    @property
+    def table(self) -> Array:
+        """A copy of what a bandit or tabular agent has learned, by observation and action."""
+        return self._core.model.table()
 
     @property
     def observation_space(self) -> Space[Any]:

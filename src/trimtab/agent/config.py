@@ -70,7 +70,8 @@ class Config(Settings):
             missing = "observation" if self.observation is None else "action"
             raise ConfigError("this space is required, as in {shape: [3]}.", (missing,))
         observation = self.observation
-        if self.mask == "action_mask" and not isinstance(observation, Dict):
+        holds_mask = isinstance(observation, Dict) and "action_mask" in observation.spaces
+        if self.mask == "action_mask" and not holds_mask:
             # The environment gives its mask beside the observation, and the adapters join them.
             flags = sum(ActionCode(Spec(self.action, "action")).counts)
             observation = Dict(observation=observation, action_mask=MultiBinary(flags or 1))
@@ -105,7 +106,7 @@ def _in_c_order(encoder: Any) -> Any:
                 raise error.under(path) from None
         return converted
     converted = dict(encoder)
-    if isinstance(periodic := encoder.get("periodic"), list):
+    if isinstance(periodic := encoder.get("periodic"), list | tuple):
         converted["periodic"] = periodic[::-1]
     axis = str(encoder.get("channel_axis")).lower()
     if axis in ("first", "last"):

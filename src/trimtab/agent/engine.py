@@ -12,6 +12,7 @@ from trimtab.agent.progress import Progress
 from trimtab.agent.ranks import Ranks
 from trimtab.algorithms.base import Mode
 from trimtab.data.ring import Ring
+from trimtab.errors import ContractError
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaves
 
@@ -53,6 +54,12 @@ class Model(ABC):
     ) -> tuple[Array, Array]:
         """The answer in units of reward, and the new carry."""
 
+    def table(self) -> Array:
+        """A copy of what a bandit or tabular model has learned."""
+        raise ContractError(
+            "table: this agent has networks, not a table. Ask it with value() or action_values()."
+        )
+
     @abstractmethod
     def frozen(self) -> Self:
         """A copy that training never changes, with only what acting needs."""
@@ -79,6 +86,9 @@ class Workshop:
 
 
 class Trainer(ABC):
+    waits_for_action = False
+    """Whether `act` and `abandon` can make learning due, as `observe` does."""
+
     def acted(self, rows: Array, action: Leaves) -> None:  # noqa: B027
         """Actions were chosen on the observations in `rows`, `LOST` where an episode starts."""
 

@@ -14,7 +14,8 @@ from trimtab.agent.checkpoint import header, must_fit, saved_config
 from trimtab.agent.config import Config
 from trimtab.agent.engine import Model
 from trimtab.agent.gate import Gate
-from trimtab.agent.streams import CLOSED, OPEN, Streams
+from trimtab.agent.roster import check_ids
+from trimtab.agent.streams import Streams
 from trimtab.algorithms.base import Mode
 from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
 from trimtab.spaces.arguments import read_seed
@@ -59,25 +60,22 @@ class Policy:
         self, obs: Any, *, ids: Any = None, sample: bool = False, seed: int | None = None
     ) -> Any:
         """The greedy action, or with `sample` a draw. `seed` restarts the draws."""
-        seed, streams = read_seed(seed), self._streams
-        reading = self._gate.observation(obs, actor_only=True)
-        keeps_history = self._model.remembers or self._problem.frame_stack > 1
-        call = streams.call(reading.leading, ids)
-        if keeps_history and call.size:
-            streams.push(call, reading.arrays)
-            if np.count_nonzero(starting := streams.phase[call.slots] == CLOSED):
-                streams.start(call, reading.arrays, starting)
-            streams.roster.commit(call)
-            streams.phase[call.slots] = OPEN
-            stacks = streams.stacks(call)
-        else:
-            stacks = [leaf[:, None].repeat(self._problem.frame_stack, 1) for leaf in reading.arrays]
-        if seed is not None:
-            self._rng = np.random.default_rng(seed)
+        model, streams = self._model, self._streams
+        rng = self._rng if seed is None else np.random.default_rng(read_seed(seed))
         mode: Mode = "sample" if sample else "greedy"
-        decision = self._model.act(stacks, streams.carry[call.slots], mode, self._now, self._rng)
-        if self._model.remembers:
-            streams.carry[call.slots] = decision.carry
+        reading = self._gate.observation(obs, actor_only=True)
+        if model.remembers or self._problem.frame_stack > 1:
+            call = streams.call(reading.leading, ids)
+            stacks, carry = streams.pushed(call, reading.arrays)
+            decision = model.act(stacks, carry, mode, self._now, rng)
+            if call.size:
+                streams.hold(call, stacks, decision.carry if model.remembers else None)
+        else:
+            check_ids(ids, reading.leading)
+            stacks = [leaf[:, None] for leaf in reading.arrays]
+            carry = np.zeros((len(stacks[0]), model.carry_size), np.float32)
+            decision = model.act(stacks, carry, mode, self._now, rng)
+        self._rng = rng
         return self._problem.action.present(decision.action, reading.leading)
 
     def reset(self, ids: Any = None) -> None:

@@ -82,7 +82,8 @@ class Recorder:
             f"act: {call.name(broken)} is in mid-episode, so it must be given the observation that "
             f"observe was just given. {spec.where(leaf)}{at_text(index)} was {last[index]}, and is "
             f"now {given[index]}.\nIf the episode ended, say so in observe, with terminated= or "
-            "truncated=. If the simulation was reset, or starts afresh after a load, call abandon()."
+            "truncated=. If the simulation was reset, or starts afresh after a load, call "
+            "abandon()."
         )
 
     def acted(self, call: Call, action: Leaves, carry: Array | None, notes: Array | None) -> None:
@@ -136,14 +137,18 @@ class Recorder:
         """Each stream's row, written now if it is new or the ring has lost its frames."""
         ring, depth, rows = self._ring, self._problem.frame_stack, self.rows(call)
         reach = ring.reach(rows, depth)
-        coming = call.size + np.count_nonzero(rows == LOST)
-        unlinked = reach < max(ring.oldest, ring.head + coming - ring.capacity)
+        unlinked = reach < ring.oldest_after(call.size)
+        if count := np.count_nonzero(unlinked):
+            stepped = self.streams.tables["stepped"][call.slots]
+            written = int(np.where(stepped, depth, 1)[unlinked].sum())
+            if np.count_nonzero(reach < ring.oldest_after(call.size + written)) > count:
+                # Those rows push out further streams' frames, and so on: allow for the worst.
+                unlinked = reach < ring.oldest_after(call.size * (1 + depth))
         if self.pins:
             ring.pin(int(reach.min(initial=ring.head, where=~unlinked)))
-        if not np.count_nonzero(unlinked):
+        if not count:
             return rows
         rows, stacks = rows.copy(), self.streams.stacks(call)
-        stepped = self.streams.tables["stepped"][call.slots]
         if (new := unlinked & ~stepped).any():
             rows[new] = ring.begin([stack[new, -1] for stack in stacks])
         if (idle := unlinked & stepped).any():

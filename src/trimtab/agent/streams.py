@@ -71,6 +71,24 @@ class Streams:
                 frames[call.slots, :-1] = frames[call.slots, 1:]
             frames[call.slots, -1] = frame
 
+    def pushed(self, call: Call, obs: Leaves) -> tuple[Leaves, Array]:
+        """The stacks and carry that go with a new frame, with nothing changed until `hold`."""
+        starting = self.phase[call.slots] == CLOSED
+        stacks = []
+        for old, frame in zip(self.stacks(call), obs, strict=True):
+            stacks.append(stack := np.concatenate([old[:, 1:], frame[:, None]], axis=1))
+            stack[starting] = frame[starting, None]
+        return stacks, np.where(starting[:, None], np.float32(0), self.carry[call.slots])
+
+    def hold(self, call: Call, stacks: Leaves, carry: Array | None) -> None:
+        """Keep these as the state of open episodes."""
+        self.roster.commit(call)
+        self.phase[call.slots] = OPEN
+        for frames, stack in zip(self.frames, stacks, strict=True):
+            frames[call.slots] = stack
+        if carry is not None:
+            self.carry[call.slots] = carry
+
     def close(self, ids: Any = None) -> Array:
         """Close some streams, or all and free the leading shape. Returns those that were open."""
         slots = np.arange(len(self.phase)) if ids is None else self.roster.find(ids)

@@ -7,6 +7,7 @@ goes into the manifest, with `{"$array": member}` in each array's place.
 import json
 import os
 import secrets
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -32,7 +33,7 @@ class ArchiveWriter:
     def __init__(self, path: PathLike) -> None:
         self._path = Path(path)
         # Through a link, so that the link stays one.
-        self._target = self._path.resolve()
+        self._target = self._path.expanduser().resolve()
         self._temporary = self._target.parent / f".{self._target.name}.{secrets.token_hex(4)}.tmp"
         try:
             self._target.parent.mkdir(parents=True, exist_ok=True)
@@ -123,6 +124,8 @@ class Archive:
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
     *(LookupError, ValueError, TypeError, AttributeError, OverflowError),
+    # NumPy parses an array's header before the checksum is known.
+    *(SyntaxError, tokenize.TokenError),
 )
 
 
@@ -130,7 +133,7 @@ _DAMAGE = (
 def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
     """Open a file of one of `kinds`. Whatever is missing or malformed is a `CheckpointError`."""
     try:
-        with zipfile.ZipFile(path) as source:
+        with zipfile.ZipFile(Path(path).expanduser()) as source:
             manifest = json.loads(source.read(_MANIFEST))
             if manifest["format"] > FORMAT:
                 raise CheckpointError(

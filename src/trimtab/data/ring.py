@@ -148,6 +148,10 @@ class Ring:
             return slice(start, start + count)
         return np.arange(start, start + count) % self.capacity
 
+    def oldest_after(self, count: int) -> int:
+        """The oldest row that is sure to outlive the writing of `count` more."""
+        return max(self.oldest, min(self.head + count - self.capacity, self._pinned))
+
     def pin(self, row: int) -> None:
         """Until `release`, grow rather than overwrite `row` or anything newer."""
         self._pinned = min(self._pinned, max(row, self.oldest))

@@ -1,6 +1,7 @@
 """Checks on the arguments that belong to no space: rewards, flags, ids, counts and seeds."""
 
 import math
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,27 @@ def as_array(value: Any, where: str) -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        from_reset = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
-        cure = (
-            "Unpack what env.reset() returns: `obs, info = env.reset()`." if from_reset else error
-        )
         raise ContractError(
-            f"{where}: this {type(value).__name__} does not make a regular array. {cure}"
+            f"{where}: this {type(value).__name__} does not make a regular array. "
+            f"{reset_cure(value) or error}"
         ) from None
     if array.dtype.kind not in "biufc":
-        raise ContractError(f"{where}: expected numbers, got {value!r:.80}.")
+        message = f"{where}: expected numbers, got {value!r:.80}. {reset_cure(value)}"
+        raise ContractError(message.rstrip())
     return array
+
+
+def reset_cure(value: Any) -> str:
+    """What to do if `value` looks like all that `env.reset()` returned, or else nothing."""
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
+        return "If it came from env.reset(), unpack it: `obs, info = env.reset()`."
+    return ""
 
 
 def read_reward(value: Any, leading: Shape) -> Array:
     """A flat float64 copy of a reward, which has exactly the leading shape."""
-    if isinstance(value, float) and not leading and abs(value) <= FLOAT32_MAX:
-        return np.array([value])
+    if isinstance(value, (float, int)) and not leading and abs(value) <= FLOAT32_MAX:
+        return np.array([float(value)])
     reward = as_array(value, "reward")
     if reward.shape != leading:
         raise ContractError(
@@ -81,7 +87,7 @@ def flatten_flag(flag: Array, leading: Shape, name: str) -> Array:
 
 def read_ids(value: Any) -> Array:
     """Distinct integers on one axis. A single integer is one id."""
-    ids = np.atleast_1d(as_array(list(value) if isinstance(value, set) else value, "ids"))
+    ids = np.atleast_1d(as_array(list(value) if isinstance(value, Set) else value, "ids"))
     if ids.ndim != 1 or (ids.dtype.kind not in "iu" and ids.size):
         cure = " For a mask, pass np.flatnonzero(mask)." if ids.dtype == bool else ""
         raise ContractError(
@@ -97,7 +103,7 @@ def read_ids(value: Any) -> Array:
 
 def read_count(value: Any, name: str, least: int = 1) -> int:
     """A whole number, which may be written as `1e5`."""
-    number = isinstance(value, int | float | np.integer | np.floating) and value is not True
+    number = isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool
     if not number or not least <= value < math.inf or value % 1:
         raise ContractError(f"{name}: expected a whole number of {least} or more, got {value!r}.")
     return int(value)

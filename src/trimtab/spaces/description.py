@@ -93,6 +93,10 @@ def parse_space(data: Any, *, fortran: bool = False) -> Space[Any]:
         raise ConfigError(f"not a valid space: {error}", (kind,)) from None
 
 
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
+
+
 class _Parser:
     def __init__(self, data: Mapping[str, Any], fortran: bool) -> None:
         self._data = data
@@ -105,6 +109,9 @@ class _Parser:
                 return self._array_space()
             case "discrete":
                 count, start = self._whole(kind), self._whole("start")
+                if count.size != 1:
+                    reason = f"expected one number, got {value!r}. For several, use multi_discrete."
+                    raise ConfigError(reason, (kind,))
                 dtype = self._dtype("int64")
                 # Gymnasium 1.1 has no dtype argument here.
                 options: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype}
@@ -117,7 +124,9 @@ class _Parser:
                 shape = self._shape(kind)
                 return MultiBinary(shape if isinstance(value, list | tuple) else shape[0])
             case "dict":
-                pairs = value.items() if isinstance(value, Mapping) else value
+                pairs = list(value.items()) if isinstance(value, Mapping) else value
+                if not isinstance(pairs, list) or not all(map(_is_pair, pairs)):
+                    raise ConfigError(f"expected `name: space` pairs, got {value!r}.", (kind,))
                 return Dict([(key, self._member(member, kind, key)) for key, member in pairs])
         if not isinstance(value, list | tuple):
             raise ConfigError(f"expected a list of spaces, got {value!r}.", (kind,))
@@ -137,16 +146,26 @@ class _Parser:
             if bounds := [key for key in ("low", "high") if key in self._data]:
                 raise ConfigError("a complex space has no bounds.", (bounds[0],))
             return Complex(shape, dtype)
-        widest: tuple[float, float] = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
-        if dtype.kind in "iu":
-            widest = (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        low, high = (
-            self._spread(key, self._numbers(key, default), shape).astype(dtype)
-            for key, default in zip(("low", "high"), widest, strict=True)
-        )
+        low = self._spread("low", self._bound("low", -np.inf, dtype), shape)
+        high = self._spread("high", self._bound("high", np.inf, dtype), shape)
         if (low > high).any():
             raise ConfigError("must not be above `high`.", ("low",))
         return Box(low, high, shape, dtype.type)
+
+    def _bound(self, key: str, none: float, dtype: np.dtype[Any]) -> Array:
+        """`none` is the infinity that means no bound. For whole numbers that is the dtype's own."""
+        numbers = self._numbers(key, none)
+        if dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                return numbers.astype(dtype)
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        numbers[numbers == none] = least if none < 0 else most
+        if not all(least <= number <= most and not number % 1 for number in numbers.flat):
+            raise ConfigError(
+                f"{dtype} holds whole numbers from {least} to {most}, got {self._data[key]!r}.",
+                (key,),
+            )
+        return numbers.astype(dtype)
 
     def _member(self, data: Any, *path: str | int) -> Space[Any]:
         try:

@@ -20,8 +20,8 @@ class Complex(Space[NDArray[Any]]):
     ) -> None:
         if np.dtype(dtype).kind != "c":
             raise ConfigError(f"Complex takes complex64 or complex128, got {np.dtype(dtype)}.")
-        if any(size < 0 or size != int(size) for size in shape):
-            raise ConfigError(f"a shape holds whole sizes of 0 or more, got {tuple(shape)}.")
+        if np.ndim(shape) != 1 or any(size < 0 or size != int(size) for size in shape):
+            raise ConfigError(f"a shape holds whole sizes of 0 or more, got {shape}.")
         super().__init__(tuple(int(size) for size in shape), np.dtype(dtype), seed)
 
     @property

@@ -10,7 +10,10 @@ from trimtab.errors import ContractError, warn
 from trimtab.spaces.arguments import FLOAT32_MAX, as_array, check_flag_shape
 from trimtab.spaces.notation import FORTRAN, at_text, first_index, shape_text
 from trimtab.spaces.spec import Array, Leaf, Leaves, Shape, Spec
-from trimtab.spaces.structure import Structure
+from trimtab.spaces.structure import Records, Structure
+
+# Running statistics sum the squares of values in float64.
+_LARGEST_SCALED = 1e140
 
 
 class Reading(NamedTuple):
@@ -81,7 +84,10 @@ class _LeafReader:
         self.shape = leaf.shape
         self._leaf = leaf
         self._optional = optional or leaf.size == 0
-        self._limit = FLOAT32_MAX if as_float32 else np.inf
+        self._limit = FLOAT32_MAX if as_float32 else _LARGEST_SCALED
+        self._choices = range(0)
+        if leaf.kind == "categorical" and not leaf.shape:
+            self._choices = range(int(leaf.low), int(leaf.high) + 1)
         self._set_quiet_range(leaf.low, leaf.high)
 
     def _set_quiet_range(self, low: Any, high: Any) -> None:
@@ -98,9 +104,15 @@ class _LeafReader:
         return bool(np.count_nonzero((array >= self._low) & (array <= self._high)) == array.size)
 
     def read_plain(self, value: Any) -> Reading | None:
-        """The short way for the usual call: an unnested array with nothing to convert or say."""
+        """The short way for the usual call: an unnested value with nothing to convert or say."""
         leaf = self._leaf
-        if type(value) is not np.ndarray or value.dtype != leaf.dtype or leaf.path:
+        if leaf.path:
+            return None
+        if type(value) is not np.ndarray:
+            if type(value) in (int, np.int64) and int(value) in self._choices:
+                return Reading((), [np.array([value], leaf.dtype)])
+            return None
+        if value.dtype != leaf.dtype:
             return None
         rank = value.ndim - len(self.shape)
         if rank < 0 or value.shape[rank:] != self.shape or not self._is_quiet(value):
@@ -114,8 +126,9 @@ class _LeafReader:
             return None
         if isinstance(raw, np.ndarray) and raw.dtype == object:
             raw = raw.tolist()
+        depth = raw.depth if isinstance(raw, Records) else 0
         if isinstance(raw, list | tuple):
-            if not raw and self.shape != (0,):
+            if not raw and (depth or self.shape != (0,)):
                 return np.zeros((0, *self.shape), self._leaf.dtype)
             if any(item is None for item in raw):
                 present = [item for item in raw if item is not None]
@@ -125,7 +138,13 @@ class _LeafReader:
                     as_array(present[0], self.where).shape if present else self.shape, np.nan
                 )
                 raw = [hole if item is None else item for item in raw]
-        return as_array(raw, self.where)
+        array = as_array(raw, self.where)
+        if depth and array.ndim < depth + len(self.shape):
+            raise ContractError(
+                f"{self.where}: expected shape {shape_text(self.shape)} in each record of the "
+                f"list, got {shape_text(array.shape[depth:])}. A record is one whole sample."
+            )
+        return array
 
     def leading(self, array: Array) -> Shape:
         rank = array.ndim - len(self.shape)
@@ -178,8 +197,9 @@ class _LeafReader:
         if array.dtype.kind == "b":
             return array, None
         dtype = self._leaf.dtype
-        largest = min(float(np.finfo(dtype if dtype.kind in "fc" else float).max), self._limit)
-        bad = np.asarray(~(np.abs(array) <= np.float64(largest)))
+        largest = float(np.finfo(dtype).max) if dtype.kind in "fc" else FLOAT32_MAX
+        with np.errstate(over="ignore"):
+            bad = np.asarray(~(np.abs(array) <= np.float64(min(largest, self._limit))))
         if not bad.any():
             return array, None
         spread = (..., *[None] * len(self.shape))
@@ -189,9 +209,13 @@ class _LeafReader:
             array,
             "which is not finite. If the simulation blew up, call observe with terminated=True",
         )
-        narrow = largest == self._limit and dtype.itemsize > 4
-        cure = "float32, which networks use. Set normalize_observations" if narrow else dtype
-        self._refuse_first(refused, array, f"which overflows {cure}")
+        if largest <= self._limit:
+            what = str(dtype)
+        elif self._limit == FLOAT32_MAX:
+            what = "the float32 that networks use. Set normalize_observations=True"
+        else:
+            what = "any statistics. If the simulation blew up, call observe with terminated=True"
+        self._refuse_first(refused, array, f"which overflows {what}")
         lost = np.asarray(bad.reshape(*leading, -1).any(axis=-1))
         return np.where(lost[spread], self._filler(leading), array), lost
 

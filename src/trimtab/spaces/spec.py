@@ -1,6 +1,7 @@
 """A space, compiled once into a list of leaves."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -66,11 +67,11 @@ class Spec:
         self.space = space
         self.label = label
         self.leaves = tuple(self._compile(space, ()))
-        names = [leaf.name for leaf in self.leaves]
-        if not names:
+        if not self.leaves:
             raise ConfigError(f"the {label} space is empty: {space}.")
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ConfigError(f"two leaves of the {label} have the path {repeated[0]!r}.")
+        name, count = Counter(leaf.name.rstrip("/") for leaf in self.leaves).most_common(1)[0]
+        if count > 1:
+            raise ConfigError(f"two leaves of the {label} have the path {name!r}.")
 
     def _compile(self, space: Any, path: KeyPath) -> Iterator[Leaf]:
         if (members := children(space)) is None:

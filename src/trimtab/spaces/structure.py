@@ -8,8 +8,17 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
 from trimtab.errors import ContractError, suggest
+from trimtab.spaces.arguments import reset_cure
 from trimtab.spaces.notation import path_text
 from trimtab.spaces.spec import KeyPath, children
+
+
+class Records(list[Any]):
+    """One leaf's value in each of a list of records. That list can only be a leading axis."""
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((item.depth for item in self if isinstance(item, Records)), default=0)
 
 
 class Structure:
@@ -45,7 +54,7 @@ class Structure:
             return [None] * self._leaves
         if self._holds_records(value):
             records = [self.split(item, f"{record}[{i}]") for i, item in enumerate(value)]
-            return [[leaves[i] for leaves in records] for i in range(self._leaves)]
+            return [Records(leaves[i] for leaves in records) for i in range(self._leaves)]
         if isinstance(self._space, Dict):
             self._check_keys(value, record)
             items = [value.get(key) for key in self._members]
@@ -62,6 +71,8 @@ class Structure:
         if isinstance(value, np.ndarray):
             return value.dtype == object and value.ndim > 0
         if isinstance(self._space, Dict):
+            if reset_cure(value) and value[1].keys().isdisjoint(self._members):
+                return False
             return isinstance(value, list | tuple) and all(
                 item is None or isinstance(item, Mapping | list | tuple) for item in value
             )
@@ -100,10 +111,11 @@ class Structure:
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
-        return "a tuple of 2. If it came from env.reset(), unpack it: `obs, info = env.reset()`"
+    if cure := reset_cure(value):
+        return f"a tuple of 2. {cure.removesuffix('.')}"
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     if hasattr(value, "shape"):
         return f"an array of shape {tuple(value.shape)}"
-    return f"a {type(value).__name__}"
+    name = type(value).__name__
+    return f"an {name}" if name[0].lower() in "aeiou" else f"a {name}"
