@@ -53,3 +53,14 @@ def test_a_python_program_can_be_the_host(library, tmp_path):
     """
     done = run(sys.executable, "-c", script, library.folder, cwd=tmp_path)
     assert done.stdout == "1 this agent has not been created or loaded.\n"
+
+
+def test_a_host_can_load_it_as_a_plug_in_whatever_python_variables_are_set(library, tmp_path):
+    (tmp_path / "agent.yaml").write_text(
+        "{algorithm: q_learning, observation: {discrete: 2}, action: {discrete: 2}}"
+    )
+    (tmp_path / "numpy.py").write_text("raise SystemExit('imported from PYTHONPATH')")
+    program = library.compile("plugin.c", tmp_path, flags=[f"-I{library.folder}/include", "-ldl"])
+    [shared] = library.folder.glob("lib/libtrimtab.*")
+    stray = {"PYTHONHOME": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    assert run(program, shared, cwd=tmp_path, env=stray).stdout == "0 0\n"

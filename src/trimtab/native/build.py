@@ -79,8 +79,12 @@ def _build_c(work: Path, c: list[str], python: Python) -> None:
     if MACOS:
         linking = ["-dynamiclib", "-install_name", f"@rpath/{Path(_C_LIBRARY).name}"]
     else:
-        # The old kind of run path outranks LD_LIBRARY_PATH, which may lead to another libpython.
-        linking = ["-shared", "-Wl,--disable-new-dtags", f"-Wl,-soname,{Path(_C_LIBRARY).name}"]
+        linking = [
+            "-shared",
+            f"-Wl,-soname,{Path(_C_LIBRARY).name}",
+            "-Wl,--disable-new-dtags",  # or LD_LIBRARY_PATH could lead to another libpython
+            "-Wl,-z,nodelete",  # Python cannot be unloaded, even if a plug-in that uses it is
+        ]
     options = ["-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread"]
     includes = [f"-I{path}" for path in (work, *python.headers)]
     sources = sorted((_SOURCES / "c").glob("*.c"))

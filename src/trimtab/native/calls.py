@@ -117,7 +117,7 @@ class HostAgent(Hosted):
             return cls(agent, ranks)
 
     def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
-        with self._running_ranks().together("save"):
+        with self._ranks.together("save"):
             [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
             name, data = read_path(path), read_metadata(metadata)
         self._agent.save(name, store=not without_store, metadata=data)
@@ -153,15 +153,16 @@ class HostAgent(Hosted):
         before, after = self._observations.read(obs), self._observations.read(next_obs)
         actions = self._actions.read(action)
         self._agent.add(before, actions, rewards, after, *flags, ids=array_at(ids, "ids"))
+        if self._journal:
+            self._journal.stepped()
 
     def add_store(self, source: Self) -> None:
         self._agent.add_store(source._agent.store)
 
     def update(self, force: int) -> int:
-        self._running_ranks()
         learned = bool(self._agent.update(force=bool(force)))
         if self._journal:
-            self._journal.updated(learned)
+            self._journal.updated()
         return learned
 
     def predict(self, obs: int, action: int, seed: int, flags: int) -> None:
@@ -210,11 +211,6 @@ class HostAgent(Hosted):
         self.flush()
         if self._ranks.comm is not None and not mpi_has_ended():
             self._ranks.comm.Free()
-
-    def _running_ranks(self) -> Ranks:
-        if self._ranks.comm is not None and mpi_has_ended():
-            raise ContractError("this call is collective, so it must come before MPI_Finalize.")
-        return self._ranks
 
     def _look_up(self, key: bytes | None) -> tuple[str, Any]:
         name = (key or b"").decode(errors="replace")

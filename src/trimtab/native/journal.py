@@ -34,7 +34,6 @@ class Journal:
         self._interval = interval
         self._reporter = Reporter(agent)
         self._tally = _Tally(_unfinished(agent))
-        self._finished: list[Episode] = []
         # Until an update, each rank's count includes steps that the others have not heard of.
         self._steps, self._time = min(ranks.each(agent.steps)), perf_counter()
 
@@ -51,42 +50,37 @@ class Journal:
 
     def observed(self, reward: Any, terminated: Any, truncated: Any, ids: Any) -> None:
         self._tally.add(np.ravel(reward), np.ravel(np.logical_or(terminated, truncated)), ids)
-        if self._ranks.size == 1 and self._due():
-            self.close_row()
+        self.stepped()
 
     def abandoned(self, ids: Any) -> None:
         self._tally.drop(ids)
 
-    def updated(self, learned: bool) -> None:
-        """Collective. It is the only time that ranks can hand in their episodes."""
-        if (due := self._due()) or learned:
-            for episodes in self._ranks.each(self._tally.take()):
-                self._finished += episodes
-        if due:
-            self.close_row()
+    def stepped(self) -> None:
+        if self._ranks.size == 1:
+            self.updated()
 
-    def close_row(self) -> None:
-        """Write what has happened since the last row. Local."""
+    def updated(self) -> None:
+        """Collective. Only after an update do all ranks agree on whether a row is due."""
+        if self._agent.steps // self._interval > self._steps // self._interval:
+            self._write_row([*itertools.chain(*self._ranks.each(self._tally.take()))])
+
+    def close(self) -> None:
+        """Local, since a rank may be exiting alone."""
+        if self._agent.steps > self._steps:
+            self._write_row(self._tally.take())
+        with suppress(OSError):
+            if self._path and not self._path.stat().st_size:
+                self._path.unlink()
+
+    def _write_row(self, finished: list[Episode]) -> None:
         steps, now = self._agent.steps, perf_counter()
-        if steps == self._steps:
-            return
-        finished = self._finished + self._tally.take()
         report = self._reporter.report(finished, steps - self._steps, now - self._time)
-        self._finished, self._steps, self._time = [], steps, now
+        self._steps, self._time = steps, now
         if self._log:
             try:
                 self._log.add(report)
             except OSError as error:  # The step is stored by now, so the call must not fail.
                 warn(f"cannot write to {self._path}: {error.strerror}. Training goes on.")
-
-    def close(self) -> None:
-        self.close_row()
-        with suppress(OSError):
-            if self._path and not self._path.stat().st_size:
-                self._path.unlink()
-
-    def _due(self) -> bool:
-        return self._agent.steps // self._interval > self._steps // self._interval
 
 
 class _Tally:

@@ -59,7 +59,7 @@ program ranks
 
   call MPI_Finalize()
   call agent%update(stat=stat, errmsg=message)
-  call refused(trimtab_contract_error, "before MPI_Finalize")
+  call refused(trimtab_contract_error, "has ended")
   call agent%predict(probe, answer)
   call agent%destroy()
 end program

@@ -1,7 +1,6 @@
 ! trimtab.h as Fortran sees it, and what it takes to pass options and text to and fro.
 module trimtab_c
   use, intrinsic :: iso_c_binding
-  use, intrinsic :: iso_fortran_env, only: error_unit, output_unit
   use trimtab_arrays, only: trimtab_array
   implicit none (type, external)
 
@@ -141,6 +140,12 @@ module trimtab_c
       import
       type(c_ptr), value :: string
     end function
+    integer(c_intptr_t) function c_write(file, text, length) bind(c, name="write")
+      import
+      integer(c_int), value :: file
+      character(kind=c_char), intent(in) :: text(*)
+      integer(c_size_t), value :: length
+    end function
     subroutine c_exit(status) bind(c, name="exit")
       import
       integer(c_int), value :: status
@@ -184,16 +189,18 @@ contains
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     character(:), allocatable :: message
-    integer :: ignored
+    integer(c_int), parameter :: standard_error = 2
+    integer(c_intptr_t) :: written
     if (present(stat)) stat = status
     if (status == trimtab_ok) return
     call from_c_string(trimtab_last_error(), message)
     if (present(errmsg)) errmsg = message
     if (present(stat)) return
-    flush (output_unit, iostat=ignored)
-    write (error_unit, "(4a)") "trimtab: ", name, ": ", message
-    flush (error_unit)
-    call c_exit(1) ! `error stop` would bury the message under a backtrace
+    ! Fortran's own output would deadlock within `print *, agent%steps()`, and `error stop` would
+    ! bury the message under a backtrace.
+    message = "trimtab: " // name // ": " // message // c_new_line
+    written = c_write(standard_error, message, len(message, c_size_t))
+    call c_exit(1)
   end subroutine
 
 end module

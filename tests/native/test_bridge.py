@@ -1,0 +1,141 @@
+"""The calls as the C library makes them, but from Python. These need no compiler."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.host_arrays import describe
+
+import trimtab as tt
+from trimtab.native import bridge
+from trimtab.runs.metrics_log import read_metrics
+
+NO_COMM, SOMEWHERE = -(2**31), 1
+CONFIG = """
+algorithm: q_learning
+observation: {discrete: 2}
+action: {discrete: 2}
+run: {out: logs, report_every: 4}
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("agent.yaml").write_text(CONFIG)
+
+
+def call(name, *arguments):
+    status, number, text = bridge.serve(name, *arguments)
+    assert status == 0, text
+    return number if text is None else text
+
+
+def create(overrides=None):
+    return call("agent_create", SOMEWHERE, b"agent.yaml", overrides, NO_COMM, 0)
+
+
+def at(value):
+    return 0 if value is None else describe(np.array(value)).address
+
+
+def step(agent, rewards, ended=False, ids=None):
+    states = at(np.zeros_like(rewards, int))
+    call("agent_act", agent, states, at(rewards), at(ids))
+    call("agent_observe", agent, states, at(rewards), at(ended), 0, at(ids), 0)
+
+
+def logged(name, *columns):
+    return [tuple(row[column] for column in columns) for row in read_metrics(Path("logs", name))]
+
+
+def test_the_header_and_the_bridge_have_the_same_calls():
+    header = (Path(bridge.__file__).parent / "c/trimtab.h").read_text()
+    declared = set(re.findall(r"TRIMTAB_API int trimtab_(\w+)\(", header))
+    assert declared == bridge._CALLS.keys() - {"flush"}
+
+
+def test_each_stream_adds_up_its_own_episodes():
+    agent = create()
+    step(agent, [1.0, 10.0])
+    step(agent, [2.0, 20.0], [True, False])
+    step(agent, [4.0, 40.0], [True, True])
+    call("agent_destroy", agent)
+    columns = "steps", "episodes", "return_min", "return_max", "length_mean"
+    assert logged("metrics.csv", *columns) == [(4, 1, 3, 3, 2), (6, 3, 4, 70, 2)]
+
+
+def test_an_abandoned_episode_is_not_logged():
+    agent = create()
+    step(agent, [1.0, 10.0], ids=[8, 9])
+    call("agent_abandon", agent, at([8]))
+    step(agent, [20.0, 2.0], True, ids=[9, 8])
+    assert logged("metrics.csv", "return_min", "return_max") == [(2, 30)]
+
+
+@pytest.mark.parametrize("ids", [None, [5]])
+def test_a_resumed_run_keeps_the_old_log_and_skips_the_episode_it_saw_only_part_of(ids):
+    agent = create()
+    step(agent, [1.0], ids=ids)
+    call("agent_save", agent, b"agent.tt", None, 0)
+    call("agent_destroy", agent)
+    agent = call("agent_load", SOMEWHERE, b"agent.tt", None, NO_COMM, 0)
+    for reward, ended in [(2.0, True), (4.0, False), (8.0, True)]:
+        step(agent, [reward], ended, ids)
+    assert logged("metrics.csv", "steps") == [(1,)]
+    assert logged("metrics-2.csv", "steps", "episodes", "return_mean") == [(4, 1, 12)]
+
+
+def test_an_agent_that_never_steps_leaves_no_log():
+    call("agent_destroy", create())
+    assert not list(Path("logs").iterdir())
+
+
+def test_a_log_that_cannot_be_opened_is_refused_but_one_that_is_lost_stops_nothing():
+    status, _, message = bridge.serve(
+        "agent_create", SOMEWHERE, b"agent.yaml", b"run.out: agent.yaml/logs", NO_COMM, 0
+    )
+    assert (status, message.startswith("run.out: cannot write")) == (2, True)
+    agent = create()
+    shutil.rmtree("logs")
+    with pytest.warns(tt.TrimtabWarning, match="Training goes on"):
+        step(agent, [1.0] * 4)
+    assert call("agent_get_json", agent, b"steps", SOMEWHERE) == "4"
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        (b"step", "Did you mean 'steps'?"),
+        (b"config/algorithm/gama", "Did you mean 'gamma'?"),
+        (b"metrics/loss", "nothing there"),
+        (b"config/algorithm", "Use get_json"),
+        (b"config/algorithm/gamma", "int64 cannot hold"),
+    ],
+)
+def test_get_says_what_is_wrong_with_a_key(key, message):
+    status, _, text = bridge.serve("agent_get", create(), key, at(0))
+    assert (status, message in text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit(3), MemoryError("full"), KeyboardInterrupt("\0\udcff")]
+)
+def test_no_exception_gets_through(monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    agent = create()
+    monkeypatch.setattr(tt.Agent, "abandon", fail)
+    status, _, message = bridge.serve("agent_abandon", agent, 0)
+    assert (status, message.startswith(type(error).__name__)) == (6, True)
+    assert b"\0" not in message.encode()
+
+
+def test_a_communicator_without_mpi4py_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    status, _, message = bridge.serve("agent_create", SOMEWHERE, b"agent.yaml", None, 0, 0)
+    assert (status, "pip install mpi4py" in message) == (2, True)
