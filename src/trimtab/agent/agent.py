@@ -88,9 +88,8 @@ class Agent:
             "device": device,
         }
         ranks = Ranks(comm)
-        with ranks.together():
-            config = Config.parse(data)
-        self._adopt(Core(config, ranks), None)
+        with ranks.together("construction"):
+            self._adopt(Core(Config.parse(data), ranks), None)
 
     def _adopt(self, core: Core, metadata: Any) -> Self:
         self._core, self.metadata = core, metadata
@@ -108,14 +107,13 @@ class Agent:
     ) -> Self:
         """Build from a YAML or JSON file, or from the same data as a dict."""
         ranks = Ranks(comm)
-        with ExitStack() as context:
-            with ranks.together():
-                data = path
-                if not isinstance(data, Mapping):
-                    file = ConfigFile.read(data)
-                    data = with_code_beside(Path(data).parent, file.data)
-                    context.enter_context(file.located())
-                config = Config.parse(merge(data, overrides or {}))
+        with ExitStack() as context, ranks.together("construction"):
+            data = path
+            if not isinstance(data, Mapping):
+                file = ConfigFile.read(data)
+                data = with_code_beside(Path(data).parent, file.data)
+                context.enter_context(file.located())
+            config = Config.parse(merge(data, overrides or {}))
             return cls.__new__(cls)._adopt(Core(config, ranks), None)
 
     @classmethod
@@ -149,15 +147,16 @@ class Agent:
         if not call.size:
             return core.problem.action.present(core.problem.action.zeros(0), leading)
         recorder.expect_act(call, frames)
-        core.progress.make_room(call.size, "act", ragged=ids is not None)
+        plan = core.progress.plan(call.size, "act", ragged=ids is not None)
         decision = core.model.act(
             streams.stacks(call),
             streams.carry[call.slots],
             "explore",
-            core.progress.now(),
+            core.progress.now(plan),
             core.rng,
             steady=ids is None,
         )
+        core.progress.adopt(plan)
         recorder.acted(call, *decision)
         core.trainer.acted(recorder.rows(call), decision.action)
         if core.trainer.waits_for_action and core.auto_update:
@@ -216,7 +215,7 @@ class Agent:
         actions = core.gate.action(action, leading, frames)
         if size := len(steps.reward):
             check_ids(ids, leading)
-            core.progress.make_room(size, "add", ragged=True)
+            core.progress.adopt(core.progress.plan(size, "add", ragged=True))
             if not recorder.streams.roster.accepts(leading, ids is not None):
                 recorder.abandon()
         call = recorder.streams.call(leading, ids)
@@ -242,7 +241,7 @@ class Agent:
         if call.size:
             normalizers.see(recorder.streams.newest(call))
             if normalizers.returns is not None:
-                gamma = getattr(self.algorithm, "gamma", 0.0)
+                gamma = self.algorithm.discount
                 normalizers.returns.add(recorder.discounted_returns(call, steps.reward, gamma))
             recorder.record(call, steps, lost)
             core.progress.count(call.size)
@@ -276,7 +275,8 @@ class Agent:
         core = self._core
         # A caller who has updated once knows that it must.
         self._calls_since_update = _CALLS_BEFORE_REMINDER
-        metrics = core.trainer.update(core.progress.share(), force)
+        with core.ranks.together("update"):
+            metrics = core.trainer.update(core.progress.share(), force)
         core.metrics.update(metrics)
         return metrics
 

@@ -21,12 +21,11 @@ _TRAINING, _QUERIES = 1, 2
 
 
 class Core:
-    """Building one is collective: it fails on every rank or on none."""
+    """Building one is collective, so do it inside `ranks.together`."""
 
     def __init__(self, config: Config, ranks: Ranks) -> None:
         self.ranks = ranks
-        with ranks.together():
-            self.problem = problem = config.problem()
+        self.problem = problem = config.problem()
         # Ranks draw different numbers from one seed, so only the first rank's counts.
         self.seed: int = ranks.from_root(
             secrets.randbits(32) if config.seed is None else config.seed
@@ -37,12 +36,9 @@ class Core:
         )
         self.auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
         self._check_agreement()
-        with ranks.together():
-            self.model = model = build_model(config, problem)
-            self.ring = Ring(
-                problem.observation, problem.action, 1, store_columns(algorithm, model)
-            )
-            self.progress = Progress(algorithm, self.ring, problem.frame_stack, ranks)
+        self.model = model = build_model(config, problem)
+        self.ring = Ring(problem.observation, problem.action, 1, store_columns(algorithm, model))
+        self.progress = Progress(algorithm, self.ring, problem.frame_stack, ranks)
         self.rng = self._generator(_TRAINING)
         self.query_rng = self._generator(_QUERIES)
         self.trainer = build_trainer(
@@ -64,12 +60,11 @@ class Core:
             return
         ours = {k: v for k, v in self.config.to_data().items() if k not in ("device", "run")}
         first = self.ranks.from_root(ours)
-        with self.ranks.together():
-            if differing := [key for key in ours if ours[key] != first[key]]:
-                raise ConfigError("every rank needs the same as rank 0.", (differing[0],))
-            if self.auto_update:
-                reason = "update() is collective, so under MPI the caller must call it."
-                raise ConfigError(reason, ("auto_update",))
+        if differing := [key for key in ours if ours[key] != first[key]]:
+            raise ConfigError("every rank needs the same as rank 0.", (differing[0],))
+        if self.auto_update:
+            reason = "update() is collective, so under MPI the caller must call it."
+            raise ConfigError(reason, ("auto_update",))
 
     def _generator(self, use: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, use, self.ranks.rank, self.progress.steps])

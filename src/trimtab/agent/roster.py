@@ -40,9 +40,10 @@ def check_ids(ids: Any, leading: Shape) -> Array | None:
         return None
     checked = read_ids(ids)
     if len(leading) > 1 or len(checked) != math.prod(leading):
+        named = "1 is" if len(checked) == 1 else f"{len(checked)} are"
         raise ContractError(
-            f"ids: {len(checked)} streams are named, so the observation needs one leading axis of "
-            f"that size. It has {shape_text(leading)}."
+            f"ids: {named} named, so the observation needs one leading axis of that size. "
+            f"It has {shape_text(leading)}."
         )
     return checked
 

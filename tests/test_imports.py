@@ -1,0 +1,33 @@
+import subprocess
+import sys
+
+import pytest
+
+import trimtab as tt
+
+TABULAR_RUN = """
+import sys
+import trimtab as tt
+assert not {"jax", "matplotlib", "pydantic"} & set(sys.modules), "import trimtab is not light"
+
+from gymnasium.spaces import Discrete
+agent = tt.Agent(tt.QLearning(), Discrete(2), Discrete(2))
+agent.act(0)
+agent.observe(1, 1.0)
+agent.save(sys.argv[1])
+tt.Agent.load(sys.argv[1]).policy().act(1)
+assert "jax" not in sys.modules, "an agent with no network loaded JAX"
+"""
+
+
+def test_only_a_network_loads_jax(tmp_path):
+    command = [sys.executable, "-c", TABULAR_RUN, tmp_path / "agent.tt"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_every_public_name_is_there_and_no_other():
+    assert all(getattr(tt, name) is not None for name in tt.__all__)
+    assert dir(tt) == sorted(tt.__all__)
+    with pytest.raises(AttributeError, match="has no attribute 'Agnet'"):
+        _ = tt.Agnet
