@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from trimtab.agent.agent import Agent
     from trimtab.agent.policy import Policy
     from trimtab.algorithms.a2c import A2C, Reinforce
+    from trimtab.algorithms.bandits import UCB, EpsilonGreedy, GradientBandit, Thompson
     from trimtab.algorithms.dqn import DQN
     from trimtab.algorithms.optimizer import Optimizer
     from trimtab.algorithms.pdqn import PDQN
     from trimtab.algorithms.ppo import PPO
     from trimtab.algorithms.sac import SAC
+    from trimtab.algorithms.tabular import ExpectedSarsa, QLearning, Sarsa
     from trimtab.algorithms.td3 import DDPG, TD3
     from trimtab.data.store import Store
     from trimtab.envs.adapters import with_action_mask
@@ -38,15 +40,22 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "UCB",
     "Agent",
     "CheckpointError",
     "ConfigError",
     "ContractError",
     "DivergedError",
+    "EpsilonGreedy",
+    "ExpectedSarsa",
+    "GradientBandit",
     "Optimizer",
     "Policy",
+    "QLearning",
     "Reinforce",
+    "Sarsa",
     "Store",
+    "Thompson",
     "TrimtabError",
     "TrimtabWarning",
     "encoders",
@@ -64,11 +73,13 @@ _LAZY = {
     "agent.agent": ("Agent",),
     "agent.policy": ("Policy",),
     "algorithms.a2c": ("A2C", "Reinforce"),
+    "algorithms.bandits": ("UCB", "EpsilonGreedy", "GradientBandit", "Thompson"),
     "algorithms.dqn": ("DQN",),
     "algorithms.optimizer": ("Optimizer",),
     "algorithms.pdqn": ("PDQN",),
     "algorithms.ppo": ("PPO",),
     "algorithms.sac": ("SAC",),
+    "algorithms.tabular": ("ExpectedSarsa", "QLearning", "Sarsa"),
     "algorithms.td3": ("DDPG", "TD3"),
     "data.store": ("Store",),
     "envs.adapters": ("with_action_mask",),

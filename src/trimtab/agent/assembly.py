@@ -4,10 +4,15 @@ from typing import Any
 
 from trimtab.agent.config import Config
 from trimtab.agent.engine import Model, Trainer, Workshop
+from trimtab.agent.tables import TableModel
+from trimtab.agent.tables_trainer import CHOSEN, TableTrainer
+from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.spaces.problem import Problem
 
 
 def build_model(config: Config, problem: Problem) -> Model:
+    if isinstance(config.algorithm, TableAlgorithm):
+        return TableModel(config.algorithm, problem, config)
     from trimtab.agent.networks import Networks
 
     algorithm: Any = config.algorithm
@@ -20,6 +25,7 @@ def store_columns(algorithm: Any, model: Model) -> dict[str, int]:
         "notes": model.notes_size,
         "memory": model.carry_size if model.remembers else 0,
         "priority": int(getattr(algorithm, "prioritized", False)),
+        CHOSEN: int(getattr(algorithm, "waits_for_action", False)),
     }
 
 
@@ -29,6 +35,8 @@ def learns_once(algorithm: Any) -> bool:
 
 
 def build_trainer(algorithm: Any, model: Any, shop: Workshop) -> Trainer:
+    if isinstance(model, TableModel):
+        return TableTrainer(model, shop)
     from trimtab.agent.replay import ReplayTrainer
     from trimtab.agent.rollouts import RolloutTrainer
 

@@ -10,6 +10,13 @@ from trimtab.spaces.problem import Problem
 
 # Config name: module and class.
 _ALGORITHMS = {
+    "epsilon_greedy": ("bandits", "EpsilonGreedy"),
+    "ucb": ("bandits", "UCB"),
+    "thompson": ("bandits", "Thompson"),
+    "gradient_bandit": ("bandits", "GradientBandit"),
+    "q_learning": ("tabular", "QLearning"),
+    "sarsa": ("tabular", "Sarsa"),
+    "expected_sarsa": ("tabular", "ExpectedSarsa"),
     "dqn": ("dqn", "DQN"),
     "pdqn": ("pdqn", "PDQN"),
     "reinforce": ("a2c", "Reinforce"),

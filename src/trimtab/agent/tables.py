@@ -1,0 +1,133 @@
+"""The model of a bandit or a tabular algorithm: a row of numbers for each observation."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from trimtab.agent.config import Config
+from trimtab.agent.engine import Decision, Model, Question
+from trimtab.agent.normalizers import Normalizers
+from trimtab.algorithms.base import Mode
+from trimtab.algorithms.table_family import TableAlgorithm, only_legal
+from trimtab.errors import ConfigError
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Array, Leaves
+
+
+class Numbering:
+    """Numbers frame stacks and actions from 0.
+
+    A stack's digits are its frames, oldest first; within a frame its leaves; and within a leaf
+    its elements, in C order. The mask is no part of the number.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        leaves = {i: problem.observation.leaves[i] for i in problem.critic_inputs}
+        frame = [int(count) for leaf in leaves.values() for count in leaf.counts]
+        self.sizes = tuple(frame * problem.frame_stack)
+        self.states, self.actions = math.prod(self.sizes), problem.code.counts[0]
+        strides = self.states // np.cumprod(self.sizes, dtype=np.int64)
+        strides = strides.reshape(problem.frame_stack, len(frame))
+        self._digits: list[tuple[int, Array, Array]] = []
+        for position, leaf in leaves.items():
+            own, strides = strides[:, : leaf.size], strides[:, leaf.size :]
+            low = np.tile(leaf.low.ravel(), problem.frame_stack)
+            self._digits.append((position, low.astype(np.int64), own.ravel()))
+        self._mask = problem.mask
+        self._choice = next(i for i, leaf in enumerate(problem.action.leaves) if leaf.size)
+        self._first_action = problem.action.leaves[self._choice].low.item()
+
+    def state(self, stacks: Leaves) -> Array:
+        state = np.zeros(len(stacks[0]), np.int64)
+        for position, low, strides in self._digits:
+            digits = stacks[position].reshape(len(state), len(low)).astype(np.int64, copy=False)
+            state += (digits - low) @ strides
+        return state
+
+    def legal(self, stacks: Leaves) -> Array | None:
+        """The newest frame's mask, if there is one."""
+        if self._mask is None:
+            return None
+        return stacks[self._mask][:, -1].reshape(-1, self.actions).astype(bool)
+
+    def action(self, action: Leaves) -> Array:
+        return action[self._choice].reshape(-1).astype(np.int64) - int(self._first_action)
+
+
+class TableModel(Model):
+    def __init__(self, algorithm: TableAlgorithm, problem: Problem, config: Config) -> None:
+        _refuse_network_options(config)
+        self.algorithm, self.problem = algorithm, problem
+        self.numbering = Numbering(problem)
+        self.tables = algorithm.new_tables(self.numbering.states, self.numbering.actions)
+        self.normalizers = Normalizers(problem, observations=False, rewards=False)
+
+    def act(
+        self,
+        stacks: Leaves,
+        carry: Array,
+        mode: Mode,
+        now: Mapping[str, float],
+        rng: np.random.Generator,
+        *,
+        steady: bool = False,
+    ) -> Decision:
+        states = self.numbering.state(stacks)
+        if mode == "greedy":
+            scores = self.algorithm.action_values(self.tables, states)
+        else:
+            scores = self.algorithm.explore(self.tables, states, now, rng)
+        scores = only_legal(scores, self.numbering.legal(stacks))
+        if mode == "explore":
+            best = scores == scores.max(axis=1, keepdims=True)
+            if np.count_nonzero(best) > len(best):
+                scores = np.where(best, rng.random(best.shape), -1.0)
+        return Decision(self.problem.code.decode(scores.argmax(axis=1, keepdims=True)))
+
+    def ask(
+        self, question: Question, stacks: Leaves, carry: Array, action: Leaves | None = None
+    ) -> tuple[Array, Array]:
+        states = self.numbering.state(stacks)
+        if question == "value":
+            return self.algorithm.value(self.tables, states, self.numbering.legal(stacks)), carry
+        values = self.algorithm.action_values(self.tables, states)
+        if action is not None:
+            values = values[np.arange(len(states)), self.numbering.action(action)]
+        return values, carry
+
+    def table(self) -> Array:
+        """A copy of every observation's action values: `[*observation sizes, actions]`."""
+        values = self.algorithm.action_values(self.tables, np.arange(self.numbering.states))
+        return values.reshape(*self.numbering.sizes, self.numbering.actions)
+
+    def frozen(self) -> Self:
+        frozen = copy.copy(self)
+        frozen.tables = {name: table.copy() for name, table in self.tables.items()}
+        return frozen
+
+    def state(self) -> dict[str, Any]:
+        return dict(self.tables)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name, table in self.tables.items():
+            if name not in state or state[name].shape != table.shape:
+                raise ValueError(f"it has no table of {name} with the shape {table.shape}")
+        for name, table in self.tables.items():
+            table[...] = state[name]
+
+
+def _refuse_network_options(config: Config) -> None:
+    on_cpu = config.device in (None, "cpu", "cpu:0")
+    objections = {
+        "encoder": (config.encoder is not None, "has no network to encode for"),
+        "normalize_observations": (config.normalize_observations, "has no real values to scale"),
+        "normalize_rewards": (config.normalize_rewards, "keeps its table in units of reward"),
+        "device": (not on_cpu, f"runs in NumPy on the CPU, and not on {config.device!r}"),
+    }
+    for option, (given, reason) in objections.items():
+        if given:
+            name = type(config.algorithm).__name__
+            raise ConfigError(f"{name} {reason}. Leave this out.", (option,))
