@@ -3,10 +3,12 @@
 import numpy as np
 
 from trimtab.agent.core import Core
-from trimtab.data.store import Store, ring_of
+from trimtab.data.ring import Ring
+from trimtab.data.store import Store, inferred_in, ring_of
 from trimtab.data.windows import link_steps
 from trimtab.errors import ContractError
 from trimtab.maths.returns import discounted_sums
+from trimtab.spaces.spec import Array, Spec
 
 _BLOCK_BYTES = 2**24
 
@@ -17,21 +19,29 @@ def add_store(core: Core, store: Store) -> None:
     ours, theirs = core.ring, ring_of(store)
     if theirs is ours:
         raise ContractError("add_store: this is the agent's own store.")
-    if reason := ours.observation.mismatch(theirs.observation) or ours.action.mismatch(
-        theirs.action
-    ):
-        raise ContractError(f"add_store: the store has other spaces than the agent. {reason}.")
+    pairs = (ours.observation, theirs.observation), (ours.action, theirs.action)
+    for own, other in pairs:
+        # An inferred space shows only the values that the log happened to hold.
+        compare = _other_shapes if own.label in inferred_in(store) else Spec.mismatch
+        if reason := compare(own, other):
+            raise ContractError(f"add_store: the store has other spaces than the agent. {reason}.")
     rows = theirs.completed()
     if not len(rows):
         return
+    block = max(1, _BLOCK_BYTES // theirs.row_bytes)
+    if core.problem.mask is not None or any(own.space != other.space for own, other in pairs):
+        for start in range(0, len(rows), block):
+            _check_steps(core, theirs, rows[start : start + block], start)
     core.progress.seed(theirs.head - theirs.oldest, len(rows))
     if core.acting.pins:
         ours.pin(ours.head)
     ours.extend(theirs)
     normalizers = core.model.normalizers
-    block = max(1, _BLOCK_BYTES // theirs.row_bytes)
     for start in range(0, len(rows) if normalizers.leaves else 1, block):
-        normalizers.see(theirs.gather(theirs.observations, rows[start : start + block]))
+        frames = theirs.gather(theirs.observations, rows[start : start + block])
+        normalizers.see(
+            [x.astype(y.dtype, copy=False) for x, y in zip(frames, ours.observations, strict=True)]
+        )
     if normalizers.returns is not None:
         following, preceding = link_steps(theirs, rows), np.full(len(rows), -1)
         preceding[following[following >= 0]] = np.flatnonzero(following >= 0)
@@ -40,3 +50,30 @@ def add_store(core: Core, store: Store) -> None:
             getattr(core.config.algorithm, "gamma", 0),
         )
         normalizers.returns.add(discounted_sums(reward, preceding, gamma))
+
+
+def _other_shapes(ours: Spec, theirs: Spec) -> str | None:
+    if [leaf.path for leaf in ours.leaves] != [leaf.path for leaf in theirs.leaves]:
+        return ours.mismatch(theirs)
+    for own, other in zip(ours.leaves, theirs.leaves, strict=True):
+        if own.shape != other.shape:
+            return f"{ours.where(own)}: expected shape {own.shape}, and the log has {other.shape}"
+    return None
+
+
+def _check_steps(core: Core, ring: Ring, rows: Array, start: int) -> None:
+    """Hold the steps to what `add` would accept."""
+    *outcome, successors = ring.gather(
+        [ring.reward, ring.terminated, ring.truncated, ring.next], rows
+    )
+    obs, next_obs = (
+        ring.observation.nest(ring.gather(ring.observations, part)) for part in (rows, successors)
+    )
+    try:
+        leading, frames, _ = core.gate.observation(obs)
+        core.gate.action(ring.action.nest(ring.gather(ring.actions, rows)), leading, frames)
+        core.gate.outcome(next_obs, *outcome)
+    except ContractError as error:
+        raise ContractError(
+            f"add_store: among the store's steps, counted from step {start:,}: {error}"
+        ) from None

@@ -1,11 +1,12 @@
 """The store as users read it: whole episodes, or sampled windows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
 
+from trimtab.data.logged import Convention, ring_from_log
 from trimtab.data.ring import Ring
 from trimtab.data.starts import Starts
 from trimtab.data.windows import episode_order, link_steps
@@ -45,11 +46,46 @@ class Window:
 
 
 class Store:
-    """Recorded steps, in the structure and dtypes of their spaces. Get one as `agent.store`."""
+    """Recorded steps, in the structure and dtypes of their spaces.
 
-    def __init__(self, ring: Ring) -> None:
-        self._ring = ring
+    Get one as `agent.store`, or from a log with `from_arrays`.
+    """
+
+    def __init__(self, ring: Ring, inferred: tuple[str, ...] = ()) -> None:
+        self._ring, self._inferred = ring, inferred
         self._starts: dict[int, Starts] = {}
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        convention: Convention,
+        final_observations: Any = None,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+    ) -> Self:
+        """A checked copy of a flat log: arrays of one length, with the episodes end to end.
+
+        The flags share the reward's row. Entries that the convention ignores may hold anything.
+
+        Args:
+            convention: With "action_follows", row t holds the action chosen on seeing observation
+                t. With "action_precedes", it holds the action and reward that led to observation
+                t, and each episode's first action and reward are ignored.
+            final_observations: For "action_follows": one for each episode that ends, or one for
+                each row. Without them a terminated last step is kept, and any other last row
+                supplies only the final observation.
+            observation_space, action_space: By default, inferred from the data.
+        """
+        spaces = {"observation": observation_space, "action": action_space}
+        log = observations, actions, rewards, terminated, truncated
+        ring = ring_from_log(*log, convention, final_observations, observation_space, action_space)
+        return cls(ring, tuple(label for label, space in spaces.items() if space is None))
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -119,3 +155,8 @@ class Store:
 def ring_of(store: Store) -> Ring:
     """The rows behind a store, for the package's own use."""
     return store._ring
+
+
+def inferred_in(store: Store) -> tuple[str, ...]:
+    """Which of "observation" and "action" have a space that was only inferred from the data."""
+    return store._inferred

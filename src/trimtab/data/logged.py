@@ -1,0 +1,242 @@
+"""Turns a flat log, in either convention, into the rows of a ring. docs/logged-data.md has both."""
+
+import re
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.data.columns import narrowed_space, row_counts, take_rows, tidy, widest_space
+from trimtab.data.ring import Ring
+from trimtab.errors import ContractError
+from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
+from trimtab.spaces.notation import shape_text
+from trimtab.spaces.reader import Reader, Reading
+from trimtab.spaces.spec import Array, Leaves, Spec
+
+Convention = Literal["action_follows", "action_precedes"]
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+class _Flags:
+    """The episodes of a log, which end at each flagged row and at its last."""
+
+    def __init__(self, terminated: Any, truncated: Any, size: int) -> None:
+        self.size = size
+        self.terminated = flatten_flag(read_flag(terminated, "terminated"), (size,), "terminated")
+        self.truncated = flatten_flag(read_flag(truncated, "truncated"), (size,), "truncated")
+        self.flagged = self.terminated | self.truncated
+        self.last = np.append(self.flagged[:-1], True)
+        self.first = np.append(True, self.flagged[:-1])
+
+
+class _Layout(NamedTuple):
+    """How the rows of a log make steps."""
+
+    steps: Array
+    """Whether a row's action and reward are a step's."""
+    extended: Array
+    """The last rows of episodes whose final observation is in no row."""
+    truncated: Array
+
+
+def ring_from_log(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: Any,
+    truncated: Any,
+    convention: Convention,
+    finals: Any,
+    observation_space: Space[Any] | None,
+    action_space: Space[Any] | None,
+) -> Ring:
+    follows = _action_follows(convention, finals)
+    size = _log_length(rewards)
+    observations = tidy(observations, observation_space, {size}, "observations")
+    actions = tidy(actions, action_space, {size}, "actions")
+    rewards = tidy(list(rewards) if isinstance(rewards, tuple) else rewards, None, (), "rewards")
+    flags = _Flags(terminated, truncated, size)
+    _check_lengths(observations, actions, flags)
+    supplied = _NO_ROWS
+    if finals is not None:
+        finals, supplied = _match_finals(finals, observation_space, flags)
+    layout = _lay_out_following(flags, supplied) if follows else _lay_out_preceding(flags)
+    if not layout.steps.any():
+        raise ContractError(
+            "the log holds no whole step, since each episode has one row and no final observation."
+            + (" Pass final_observations=." if follows else "")
+        )
+
+    used = layout.steps | ~(flags.first & flags.last)
+    blown_up = None if follows else flags.terminated
+    with _only(observations, used) as nest:
+        spec, frames = _read(nest, observation_space, "observations", blown_up)
+    ends = _read_finals(finals, spec, supplied, flags)
+    with _only(actions, layout.steps) as nest:
+        action_spec, chosen = _read(nest, action_space, "actions")
+    with _only(rewards, layout.steps) as nest:
+        reward = read_reward(nest, (size,))
+    if observation_space is None:
+        observation_space = narrowed_space(spec, frames.arrays, ends.arrays, arrays_too=False)
+    if action_space is None:
+        action_space = narrowed_space(action_spec, chosen.arrays, arrays_too=True)
+
+    # Each used row of the log gets one in the ring, and each extended row the next one too.
+    widths = used.astype(np.int64)
+    widths[layout.extended] += 1
+    places = np.cumsum(widths) - widths
+    ring = Ring(
+        Spec(observation_space, "observation"), Spec(action_space, "action"), int(widths.sum())
+    )
+    _write_frames(ring, frames, np.repeat(np.arange(size), widths))
+    kept = slice(None) if ends.lost is None else ~ends.lost
+    for column, values in zip(ring.observations, ends.arrays, strict=True):
+        column[places[supplied][kept] + 1] = values[kept]
+    columns = [*chosen.arrays, reward, flags.terminated, layout.truncated]
+    rows = places[layout.steps] - (not follows)
+    _write_steps(ring, rows, [column[layout.steps] for column in columns])
+    return ring
+
+
+def _action_follows(convention: Any, finals: Any) -> bool:
+    if not isinstance(convention, str) or convention not in ("action_follows", "action_precedes"):
+        raise ContractError(
+            'convention: expected "action_follows" (row t holds the action chosen on seeing '
+            'observation t) or "action_precedes" (row t holds the action and reward that led to '
+            f"observation t), got {convention!r}."
+        )
+    if convention == "action_precedes" and finals is not None:
+        raise ContractError(
+            'final_observations: with "action_precedes", the last row of each episode already '
+            "holds its final observation. Leave this out, or check the convention."
+        )
+    return convention == "action_follows"
+
+
+def _log_length(rewards: Any) -> int:
+    shape: Any = getattr(rewards, "shape", (len(rewards),) if isinstance(rewards, Sized) else ())
+    if len(shape) != 1:
+        raise ContractError(
+            f"rewards: expected one number for each row, got shape {shape_text(shape)}."
+            " Lay the episodes of several streams end to end."
+        )
+    if not shape[0]:
+        raise ContractError("rewards: the log has no rows.")
+    return int(shape[0])
+
+
+def _check_lengths(observations: Any, actions: Any, flags: _Flags) -> None:
+    frames = row_counts(observations, "observations")
+    for where, count in (frames | row_counts(actions, "actions")).items():
+        if count != flags.size:
+            with_finals = where in frames and count == flags.size + np.count_nonzero(flags.last)
+            cure = " Move each episode's last to final_observations=." if with_finals else ""
+            raise ContractError(
+                f"{where}: has {count:,} rows, and rewards has {flags.size:,}. "
+                f"All arrays need the same length.{cure}"
+            )
+
+
+def _match_finals(finals: Any, space: Space[Any] | None, flags: _Flags) -> tuple[Any, Array]:
+    """The final observations that count, and the row that each follows."""
+    ended, episodes = np.flatnonzero(flags.flagged), np.flatnonzero(flags.last)
+    lengths = {flags.size, len(ended), len(episodes)}
+    finals = tidy(finals, space, lengths, "final_observations")
+    counts = row_counts(finals, "final_observations")
+    if len(found := set(counts.values())) != 1:
+        raise ContractError(f"final_observations: its arrays need one length, got {counts}.")
+    if (count := found.pop()) == flags.size:
+        return take_rows(finals, ended), ended
+    if count not in lengths:
+        raise ContractError(
+            f"final_observations: has {count:,} entries. Expected one for each of the "
+            f"{len(ended):,} episodes that end, terminated ones too (those may be None), or one "
+            f"for each of the {flags.size:,} rows."
+        )
+    return finals, episodes[:count]
+
+
+def _lay_out_following(flags: _Flags, supplied: Array) -> _Layout:
+    extended = flags.terminated.copy()
+    extended[supplied] = True
+    steps = ~flags.last | extended
+    # A row that only supplies the final observation hands its flag to the step before it.
+    handed = flags.truncated & ~steps & ~flags.first
+    return _Layout(steps, np.flatnonzero(extended), flags.truncated | np.roll(handed, -1))
+
+
+def _lay_out_preceding(flags: _Flags) -> _Layout:
+    if (stepless := flags.first & flags.terminated).any():
+        row = int(stepless.argmax())
+        raise ContractError(
+            f"terminated: episode {np.count_nonzero(flags.first[:row])} ends on its first row, "
+            f'row {row}, so it has 1 observation for 1 step. With "action_precedes" an episode '
+            "starts with a row for the reset, and has one more row than steps."
+        )
+    return _Layout(~flags.first, _NO_ROWS, flags.truncated)
+
+
+@contextmanager
+def _only(nest: Any, used: Array) -> Iterator[Any]:
+    """The rows with a used one in place of each other, so that messages count the log's own."""
+    first = int(used.argmax())
+    # A stand-in comes after its original, so a fault is first met where it really is.
+    rows = np.maximum.accumulate(np.where(used, np.arange(len(used)), first))
+    try:
+        yield nest if used.all() else take_rows(nest, rows)
+    except ContractError as error:
+        # Only the rows at the very start have to take a later one.
+        raise ContractError(re.sub(r"\b(at|record) \[0\b", rf"\1 [{first}", str(error))) from None
+
+
+def _read(
+    nest: Any, space: Space[Any] | None, label: str, excused: Array | None = None
+) -> tuple[Spec, Reading]:
+    spec = Spec(widest_space(nest, label) if space is None else space, label)
+    try:
+        reading = Reader(spec).read(nest, excused)
+    except ContractError as error:
+        # That advice is for a live loop.
+        raise ContractError(str(error).partition(" If the simulation blew up")[0]) from None
+    if len(reading.leading) != 1:
+        raise ContractError(
+            f"{label}: expected one leading axis, for rows, before the shapes of {spec.space}; "
+            f"got {shape_text(reading.leading)}."
+        )
+    return spec, reading
+
+
+def _read_finals(finals: Any, spec: Spec, supplied: Array, flags: _Flags) -> Reading:
+    if not len(supplied):
+        return Reading((0,), spec.zeros(0))
+    _, ends = _read(finals, spec.space, "final_observations", np.array(True))
+    if ends.lost is not None and (broken := ends.lost & ~flags.terminated[supplied]).any():
+        episode = int(broken.argmax())
+        steps = supplied[episode] - np.flatnonzero(flags.first)[episode] + 1
+        raise ContractError(
+            f"final_observations: that of episode {episode}, which ends at row {supplied[episode]},"
+            f" is None or not finite. The episode has {steps:,} observations for {steps:,} steps, "
+            f"and needs {steps + 1:,} since it did not terminate."
+        )
+    return ends
+
+
+def _write_frames(ring: Ring, frames: Reading, source: Array) -> None:
+    """A final observation that is missing repeats the one before it, as in a live run."""
+    if frames.lost is not None:
+        source = source - frames.lost[source]
+    for column, values in zip(ring.observations, frames.arrays, strict=True):
+        # With `out` and no bounds check, a large log is not copied once more.
+        values.astype(column.dtype, copy=False).take(source, axis=0, out=column, mode="clip")
+    ring.head = ring.capacity
+    ring.previous[:] = ring.next[:] = np.arange(ring.capacity)
+
+
+def _write_steps(ring: Ring, rows: Array, values: Leaves) -> None:
+    columns = [*ring.actions, ring.reward, ring.terminated, ring.truncated]
+    for column, value in zip(columns, values, strict=True):
+        column[rows] = value
+    ring.next[rows], ring.previous[rows + 1] = rows + 1, rows
