@@ -1,0 +1,94 @@
+"""From a policy to its graph."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from trimtab.agent.policy import Policy, model_of
+from trimtab.agent.tables import TableModel
+from trimtab.export.errors import ExportError
+from trimtab.export.graph import Digits, Graph, Input, Lookup, Node, Output, Reals, cut
+from trimtab.export.greedy import GREEDY, Task
+from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Array, Leaf
+
+
+def describe(policy: Policy) -> Graph:
+    model: Any = model_of(policy)
+    problem, settings = model.problem, policy.config["algorithm"]
+    if model.remembers:
+        raise ExportError(
+            f"a policy with memory (algorithm.memory: {settings['memory']}) cannot be exported. "
+            "One that is trained with `frame_stack` instead can."
+        )
+    ports = _inputs(problem)
+    task = Task(settings, problem.code, _legal(problem, ports))
+    if isinstance(model, TableModel):
+        code = task.best(_lookup(model, ports))
+    elif settings["name"] in GREEDY:
+        from trimtab.export.networks import Wiring
+
+        code = GREEDY[settings["name"]](Wiring(model, ports), task)
+    else:
+        raise ExportError(f"the algorithm {settings['name']} cannot be exported.")
+    return Graph(settings["name"], tuple(ports.values()), tuple(_outputs(problem.code, code)))
+
+
+def _inputs(problem: Problem) -> dict[int, Input]:
+    """By position in the observation: each leaf that holds values, unless it is critic-only."""
+    spec = problem.observation
+    ports = {
+        position: Input(leaf, spec.where(leaf), problem.frame_stack, position == problem.mask)
+        for position, leaf in enumerate(spec.leaves)
+        if leaf.size and position not in problem.critic_only
+    }
+    if not ports:
+        raise ExportError("the observation holds no values, so the policy is one fixed action.")
+    return ports
+
+
+def _legal(problem: Problem, ports: dict[int, Input]) -> Node | None:
+    """The newest frame's mask."""
+    if problem.mask is None:
+        return None
+    port = ports[problem.mask]
+    return cut(Reals(port), port.size - port.leaf.size, port.size)
+
+
+def _lookup(model: TableModel, ports: dict[int, Input]) -> Node:
+    """A bandit's or a tabular agent's scores, with rows numbered as `Numbering` does."""
+    numbering, digits = model.numbering, []
+    strides = numbering.states // np.cumprod(numbering.sizes, dtype=np.int64)
+    strides = strides.reshape(model.problem.frame_stack, -1)
+    for port in ports.values():
+        if not port.is_mask:
+            own, strides = np.split(strides, [port.leaf.size], axis=1)
+            digits.append(Digits(port, port.tiled(port.leaf.low).astype(np.int64), own.ravel()))
+    # Ranks stand for the values, so that float32 cannot turn a narrow lead into a tie.
+    values = model.table().reshape(numbering.states, numbering.actions)
+    ranks = np.argsort(-values, axis=1, kind="stable").argsort(axis=1)
+    return Lookup(tuple(digits), (numbering.actions - ranks).astype(np.float32))
+
+
+def _outputs(action: ActionCode, code: Node) -> Iterator[Output]:
+    start = {True: 0, False: action.discrete}  # The code holds the discrete leaves first.
+    for leaf in action.spec.leaves:
+        if leaf.size:
+            low, high = _bounds(leaf)
+            columns = slice(start[leaf.discrete], start[leaf.discrete] + len(low))
+            start[leaf.discrete] = columns.stop
+            own = cut(code, columns.start, columns.stop)
+            scaling = action.centre[columns], action.radius[columns]
+            yield Output(leaf, action.spec.where(leaf), 1, own, *scaling, low, high)
+
+
+def _bounds(leaf: Leaf) -> Array:
+    """Lower and upper bounds, within what both float64 and the leaf's dtype can hold."""
+    if leaf.dtype.kind in "fc":
+        largest = float(min(np.finfo(leaf.dtype).max, np.finfo(np.float64).max))
+    else:
+        largest = float(np.nextafter(2.0 ** (64 if leaf.dtype.kind == "u" else 63), 0))
+    bounds = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64).clip(-largest, largest)
+    return np.repeat(bounds, 2 if leaf.kind == "complex" else 1, axis=1)

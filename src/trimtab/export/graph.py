@@ -1,0 +1,244 @@
+"""The operations that a greedy policy is made of.
+
+A node stands for one sample's value. All but `Input` are float32, and are vectors unless they lie
+between a `Grid` and its `Pool`. Nodes compare by identity, so one that is used twice runs once.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trimtab.spaces.spec import Array, Leaf, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """A leaf as the caller passes or receives it. `where` is its name in messages."""
+
+    leaf: Leaf
+    where: str
+    frames: int
+
+    @property
+    def shape(self) -> Shape:
+        return (self.frames, *self.leaf.shape) if self.frames > 1 else self.leaf.shape
+
+    @property
+    def real_shape(self) -> Shape:
+        """With a last axis of real and imaginary parts, if it is complex."""
+        return (*self.shape, 2) if self.leaf.kind == "complex" else self.shape
+
+    @property
+    def real_dtype(self) -> np.dtype[Any]:
+        return np.zeros(0, self.leaf.dtype).real.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.real_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Port):
+    is_mask: bool
+
+    def tiled(self, values: Any) -> Array:
+        """One frame's values, flat and repeated for each frame."""
+        return np.tile(np.ravel(values), self.frames)
+
+
+@dataclass(frozen=True, eq=False)
+class Output(Port):
+    """`centre + radius * code` in float64, clipped, and rounded if the leaf holds integers."""
+
+    code: "Node"
+    centre: Array
+    radius: Array
+    low: Array
+    high: Array
+
+
+class Scaling(NamedTuple):
+    mean: Array
+    scale: Array
+    limit: float
+
+
+@dataclass(frozen=True, eq=False)
+class Reals:
+    """An input's values. `scaling` is `(x - mean) * scale` in float64, clipped to ±`limit`."""
+
+    source: Input
+    scaling: Scaling | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class OneHot:
+    """Each value of a discrete input in turn, on `counts` columns that start at `low`."""
+
+    source: Input
+    low: Array
+    counts: Array
+
+
+class Digits(NamedTuple):
+    source: Input
+    low: Array
+    strides: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """The table's row whose number is the sum of `(x - low) * strides` over discrete inputs."""
+
+    digits: tuple[Digits, ...]
+    table: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    parts: tuple["Node", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    x: "Node"
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, eq=False)
+class Multiply:
+    x: "Node"
+    factors: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Squash:
+    """Brings the entries that `where` flags into [-1, 1], by "tanh" or by "clip"."""
+
+    x: "Node"
+    function: str
+    where: Array
+
+
+class Layer(NamedTuple):
+    weight: Array
+    bias: Array
+    activation: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """Dense layers, on the last axis."""
+
+    x: "Node"
+    layers: tuple[Layer, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Best:
+    """The position of the best legal score in each run of `counts`. The lowest wins a tie."""
+
+    scores: "Node"
+    legal: "Node | None"
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """The run of `width` entries whose number is `choice`, which a `Best` gives."""
+
+    x: "Node"
+    choice: "Node"
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A vector seen as `unfolded`, with its axes put in `order`, as `[*sites, channels]`."""
+
+    x: "Node"
+    unfolded: Shape
+    order: tuple[int, ...]
+    shape: Shape
+    origin: str
+    """The encoder and its leaf, for a format that refuses grids."""
+
+
+@dataclass(frozen=True, eq=False)
+class Convolve:
+    """`wrap` and `zeros` are the periodic and the zero padding on both sides of each axis."""
+
+    x: "Node"
+    layer: Layer
+    stride: int
+    wrap: tuple[tuple[int, int], ...]
+    zeros: tuple[tuple[int, int], ...]
+    sites: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """From a grid back to a vector: the mean over its sites, or else all of its values."""
+
+    x: "Node"
+    mean: bool
+
+
+OnGrid = Grid | Convolve | Pool
+Node = Reals | OneHot | Lookup | Join | Slice | Multiply | Squash | Layers | Best | Pick | OnGrid
+
+
+class Graph(NamedTuple):
+    algorithm: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+
+
+def shape_of(node: Node) -> Shape:
+    match node:
+        case Reals():
+            return (node.source.size,)
+        case OneHot():
+            return (int(node.counts.sum()),)
+        case Lookup():
+            return node.table.shape[1:]
+        case Join():
+            return (sum(map(width_of, node.parts)),)
+        case Slice():
+            return (node.stop - node.start,)
+        case Multiply() | Squash():
+            return shape_of(node.x)
+        case Layers():
+            return (*shape_of(node.x)[:-1], len(node.layers[-1].bias))
+        case Best():
+            return (len(node.counts),)
+        case Pick():
+            return (node.width,)
+        case Grid():
+            return node.shape
+        case Convolve():
+            return (*node.sites, len(node.layer.bias))
+        case Pool():
+            return (width_of(node.x) if node.mean else math.prod(shape_of(node.x)),)
+
+
+def width_of(node: Node) -> int:
+    return shape_of(node)[-1]
+
+
+def join(*nodes: Node) -> Node:
+    """A `Join` with nothing nested or empty in it, and none at all round a single node."""
+    parts = [part for node in nodes for part in parts_of(node) if width_of(part)]
+    return parts[0] if len(parts) == 1 else Join(tuple(parts))
+
+
+def parts_of(node: Node) -> tuple[Node, ...]:
+    return node.parts if isinstance(node, Join) else (node,)
+
+
+def cut(node: Node, start: int, stop: int) -> Node:
+    """A `Slice`, unless it would take everything."""
+    return node if stop - start == width_of(node) else Slice(node, start, stop)

@@ -1,0 +1,101 @@
+"""Networks as nodes of the graph, from the observation's leaves to a network's output."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from trimtab.agent.networks import Networks
+from trimtab.agent.normalizers import LIMIT
+from trimtab.export import graph
+from trimtab.export.errors import ExportError
+from trimtab.export.graph import Input, Layer, Node, join
+from trimtab.nets import encoders, inputs
+from trimtab.nets.layers import Dense, Hidden
+from trimtab.nets.network import Network
+
+
+class Wiring:
+    """A model's modules by part, in `nets`, and the means to connect them to the inputs."""
+
+    def __init__(self, model: Networks, ports: Mapping[int, Input]) -> None:
+        self.nets: dict[str, Any] = model.unpack(jax.tree.map(np.array, model.weights))
+        self._model, self._ports = model, ports
+
+    def run(self, network: Network, setting: str, *extra: Node) -> Node:
+        """The network's output. `setting` is the one that would make it the user's own."""
+        return self.head(network, self.encode(network, setting), *extra)
+
+    def encode(self, network: Network, setting: str) -> Node:
+        if network.own is not None:
+            raise ExportError(
+                f"algorithm.{setting} is a module of your own, which cannot be exported. "
+                "Only Trimtab's own networks can."
+            )
+        return join(*map(self._branch, network.encoder.branches))
+
+    def head(self, network: Network, *features: Node) -> Node:
+        output = () if network.output is None else (_layer(network.output, None),)
+        return _through(join(*features), network.hidden, *output)
+
+    def _branch(self, branch: encoders.Branch) -> Node:
+        match branch:
+            case encoders.Flat():
+                leaves = [self._features(at) for at, leaf in branch.leaves if leaf.size]
+                return _through(join(*leaves), branch.hidden)
+            case encoders.SiteMLP():
+                return graph.Pool(
+                    _through(self._grid(branch.grid, "site_mlp"), branch.hidden), True
+                )
+            case encoders.Conv():
+                x = self._grid(branch.grid, "conv")
+                for conv in branch.layers:
+                    layer = Layer(conv.weight, conv.bias, branch.activation)
+                    sites = conv.output_sites(graph.shape_of(x)[:-1])
+                    x = graph.Convolve(x, layer, conv.stride, conv.wrap, conv.zeros, sites)
+                pooled = graph.Pool(x, branch.pool == "mean")
+                return graph.Layers(pooled, (_layer(branch.dense, branch.activation),))
+        raise ExportError(
+            "`encoder` holds a module of your own, which cannot be exported. "
+            "Only the encoders mlp, conv and site_mlp can."
+        )
+
+    def _features(self, position: int, *, padded: bool = False) -> Node:
+        """`padded` gives each one-hot value as many columns as the widest, as a grid has."""
+        port = self._ports[position]
+        leaf = port.leaf
+        if leaf.kind == "categorical":
+            counts = np.full(leaf.size, leaf.counts.max()) if padded else leaf.counts
+            return graph.OneHot(port, port.tiled(leaf.low).astype(np.int64), port.tiled(counts))
+        if (running := self._model.normalizers.leaves.get(position)) is not None:
+            scaling = graph.Scaling(port.tiled(running.mean), port.tiled(running.scale), LIMIT)
+            return graph.Reals(port, scaling)
+        if leaf.dtype == np.uint8:
+            unit: Any = np.ones(port.size, np.uint8)
+            scale = np.asarray(inputs.features(leaf, unit), np.float64)
+            return graph.Reals(port, graph.Scaling(np.zeros(port.size), scale, 255.0))
+        return graph.Reals(port)
+
+    def _grid(self, grid: encoders.Grid, kind: str) -> Node:
+        port = self._ports[grid.position]
+        unfolded = (port.frames, *inputs.feature_shape(grid.leaf))
+        spatial = [1 + axis for axis in grid.spatial]
+        return graph.Grid(
+            self._features(grid.position, padded=True),
+            unfolded,
+            (*spatial, *(axis for axis in range(len(unfolded)) if axis not in spatial)),
+            (*grid.sites, grid.channels),
+            f"the {kind} encoder of {port.where}",
+        )
+
+
+def _layer(dense: Dense, activation: str | None) -> Layer:
+    return Layer(dense.weight, dense.bias, activation)
+
+
+def _through(x: Node, hidden: Hidden, *last: Layer) -> Node:
+    if hidden.norms:
+        raise ExportError("algorithm.layer_norm cannot be exported in a network that acts.")
+    layers = (*(_layer(dense, hidden.activation) for dense in hidden.layers), *last)
+    return graph.Layers(x, layers) if layers else x
