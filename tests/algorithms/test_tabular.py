@@ -286,10 +286,11 @@ def test_other_actions_and_overshooting_steps_are_refused():
         tt.QLearning(learning_rate=1.5)
 
 
-def test_the_preset_finds_the_path_along_the_cliff():
-    experiment = Experiment("trimtab/CliffWalk-v0", {"algorithm": "Q-learning", "seed": 0})
+def test_a_preset_finds_the_shortest_path():
+    overrides = {"algorithm": "Q-learning", "seed": 0, "run.steps": 2000}
+    experiment = Experiment("trimtab/GridWorld-v0", overrides)
     list(experiment.train())
-    assert tt.evaluate(experiment.agent, "trimtab/CliffWalk-v0", 1).mean == -13
+    assert tt.evaluate(experiment.agent, "trimtab/GridWorld-v0", 1).mean == -7
 
 
 WITHOUT_JAX = """
