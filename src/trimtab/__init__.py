@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from trimtab.algorithms.td3 import DDPG, TD3
     from trimtab.data.store import Store
     from trimtab.envs.adapters import with_action_mask
-    from trimtab.runs import evaluate, run, train
+    from trimtab.runs import Evaluation, Report, evaluate, run, train
 
 __version__ = "0.1.0"
 
@@ -47,12 +47,14 @@ __all__ = [
     "ContractError",
     "DivergedError",
     "EpsilonGreedy",
+    "Evaluation",
     "ExpectedSarsa",
     "GradientBandit",
     "Optimizer",
     "Policy",
     "QLearning",
     "Reinforce",
+    "Report",
     "Sarsa",
     "Store",
     "Thompson",
@@ -83,7 +85,7 @@ _LAZY = {
     "algorithms.td3": ("DDPG", "TD3"),
     "data.store": ("Store",),
     "envs.adapters": ("with_action_mask",),
-    "runs": ("evaluate", "run", "train"),
+    "runs": ("Evaluation", "Report", "evaluate", "run", "train"),
 }
 
 if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
