@@ -37,6 +37,7 @@ def _one_or_more_flags(value: Any) -> Any:
 
 
 ChannelAxis = Annotated[Integer | None, BeforeValidator(_named_axis)]
+Flags = Annotated[tuple[bool, ...], BeforeValidator(_one_or_more_flags), Field(min_length=1)]
 
 
 class MLP(Settings):
@@ -66,7 +67,7 @@ class Conv(Settings):
     kernel: Widths = (3,)
     stride: Widths = (1,)
     padding: Annotated[Literal["same", "valid"], ANY_CASE] = "same"
-    periodic: Annotated[tuple[bool, ...], BeforeValidator(_one_or_more_flags)] = (False,)
+    periodic: Flags = (False,)
     pool: Annotated[Literal["flatten", "mean"], ANY_CASE] = "flatten"
     features: Count = 128
     activation: Activation = "relu"
@@ -77,6 +78,8 @@ class Conv(Settings):
             if len(getattr(self, name)) not in (1, len(self.channels)):
                 reason = f"expected one size, or one for each of the {len(self.channels)} layers."
                 raise ConfigError(reason, (name,))
+        if self.padding == "valid" and all(self.periodic):
+            raise ConfigError("it has no effect when every axis is periodic.", ("padding",))
         return self
 
 

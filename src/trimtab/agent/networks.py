@@ -35,6 +35,7 @@ class Networks(Model):
         self.device = find_device(config.device)
         builder = Builder(problem, config.encoder, np.random.default_rng(config.seed))
         self.learner = learner = algorithm.learner(builder)
+        builder.review()
         self.normalizers = Normalizers(
             problem, observations=config.normalize_observations, rewards=config.normalize_rewards
         )
@@ -106,6 +107,7 @@ class Networks(Model):
 
         output = self._run(forward, (self.normalizers.inputs(stacks), carry), steady)
         if np.count_nonzero(np.isfinite(output)) != output.size:
+            _rewind(rng, draws=max(1, -(-len(carry) // self._chunk)))
             raise ContractError(
                 "observation: it makes the network's output non-finite. "
                 "If its values are huge, set normalize_observations=True."
@@ -147,6 +149,14 @@ class Networks(Model):
         self.weights = self.place(
             {name: self.packings[name].from_names(state[name]) for name in self.weights}
         )
+
+
+def _rewind(rng: np.random.Generator, draws: int) -> None:
+    """Put back the key that each chunk drew, so that a refused call changes nothing."""
+    bits: Any = rng.bit_generator
+    state = bits.state
+    # Moving the generator also drops the half of a word that it may be holding.
+    bits.state = state | {"state": bits.advance(-draws).state["state"]}
 
 
 def _padded(array: Array, start: int, size: int) -> Array:

@@ -73,8 +73,8 @@ class Normalizers:
             return np.subtract(values, leaf.low, dtype=np.int64).astype(np.int32)
         values = _as_real(leaf, values)
         if (running := self.leaves.get(position)) is not None:
-            scaled = (values - running.mean) * running.scale
-            return np.minimum(np.maximum(scaled, -LIMIT), LIMIT).astype(np.float32)  # type: ignore[no-any-return]
+            scaled: Array = (values - running.mean) * running.scale
+            return np.minimum(np.maximum(scaled, -LIMIT), LIMIT).astype(np.float32)
         return values if values.itemsize == 1 else values.astype(np.float32, copy=False)
 
     @property
@@ -154,9 +154,9 @@ class _CastWatch:
         erased = varies & (span < 4 * np.finfo(np.float32).eps * size)
         if erased.any() and (over or np.array_equal(erased, varies)):
             warn(
-                f"{self._where} varies by {span[erased].max():.3g} around {size[erased].max():.9g}, "
-                "which float32 cannot resolve, so the networks see a constant. "
-                "Set normalize_observations=True."
+                f"{self._where} varies by {span[erased].max():.3g} around "
+                f"{size[erased].max():.9g}, which float32 cannot resolve, so the networks see a "
+                "constant. Set normalize_observations=True."
             )
             return True
         return over

@@ -38,7 +38,10 @@ class Optimization:
             model.weights = model.place(shop.ranks.from_root(jax.device_get(model.weights)))
         self._state = State(*model.place(self._descent.start(jax.device_get(model.weights))))
         model.weights = self._state.weights
-        self.turn = self._skipped = self._streak = 0
+        self.turn = 0
+        """Finite minibatches so far. A skipped one leaves its turn, and all that was due on it (a
+        delayed actor step, a target copy), to the next."""
+        self._skipped = self._streak = 0
         self._scalars = Scalars([*algorithm.at(0), "turn", "count", "streak"])
         self._names: tuple[str, ...] = ()
         self._sums = np.zeros(_TALLY)
@@ -58,9 +61,8 @@ class Optimization:
         state, finite, taken = self._descent.apply(state, gradients, now, turn)
         self._names = tuple(sorted(gradients.metrics))
         metrics = jnp.concatenate([gradients.metrics[name] for name in self._names])
-        counts = jnp.stack([taken, ~finite, jnp.where(finite, -tally[_STREAK], 1)]).astype(
-            tally.dtype
-        )
+        streak = jnp.where(finite, -tally[_STREAK], 1)
+        counts = jnp.stack([taken, ~finite, streak]).astype(tally.dtype)
         change = jnp.concatenate([counts, jnp.where(finite, metrics, 0.0)])
         return state, tally + jnp.pad(change, (0, _TALLY - len(change)))
 
@@ -70,7 +72,8 @@ class Optimization:
 
         def step(i: Any, carry: Any) -> Any:
             state, tally, errors = carry
-            turn, batch = now["turn"].astype(jnp.int32) + i, jax.tree.map(lambda x: x[i], batches)
+            turn = (now["turn"] - tally[_SKIPPED]).astype(jnp.int32) + i
+            batch = jax.tree.map(lambda x: x[i], batches)
             gradients, error = self._descent.gradients(state, batch, now, Random(key, i), turn)
             state, tally = self._advance(state, tally, gradients, now, turn)
             return state, tally, errors.at[i].set(error) if wants_errors else None
@@ -120,7 +123,8 @@ class Optimization:
         tally = np.asarray(tally)
         taken, skipped, streak = tally[:_METRICS].tolist()
         self._shop.progress.updates += int(taken)
-        self.turn, self._skipped = self.turn + count, self._skipped + int(skipped)
+        self.turn += count - int(skipped)
+        self._skipped += int(skipped)
         self._streak, self._ran = int(streak), True
         self._sums += tally
         if streak >= _PATIENCE:

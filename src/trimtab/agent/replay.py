@@ -1,7 +1,7 @@
 """Feeds an off-policy algorithm: decides what is due, draws steps, and builds batches."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,8 +33,7 @@ class ReplayTrainer(Trainer):
 
     @property
     def _settings(self) -> Replay:
-        settings: Any = self._shop.progress.algorithm
-        return settings  # type: ignore[no-any-return]
+        return cast(Replay, self._shop.progress.algorithm)
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         """A round is due at each multiple of `train_every`, from `learning_starts` on."""
@@ -74,14 +73,9 @@ class ReplayTrainer(Trainer):
                 x.reshape(weight.shape) for x in self._priorities.draw(weight.size, rng)
             )
             # Gradients are divided by the sum of the weights, so these need no normalising.
-            weight = weight * priority ** -value_at(
-                settings.priority_beta, self._shop.progress.steps
-            )
-        batch = (
-            self._transitions(rows, weight)
-            if not settings.sequence
-            else self._sequences(rows, weight)
-        )
+            beta = value_at(settings.priority_beta, self._shop.progress.steps)
+            weight = weight * priority**-beta
+        batch = (self._sequences if settings.sequence else self._transitions)(rows, weight)
         errors = self._optimization.run(batch, count)
         if self._priorities is not None and errors is not None:
             if settings.sequence:
@@ -112,13 +106,9 @@ class ReplayTrainer(Trainer):
         """Action, reward and discount for the networks; then where and how far on to bootstrap."""
         ring, settings = self._ring, self._settings
         reward, discount, bootstrap, ahead = n_step(ring, rows, settings.n_step, settings.gamma)
-        return (
-            self._shop.problem.code.encode(ring.gather(ring.actions, rows)),
-            (reward / self._model.normalizers.reward_unit).astype(np.float32),
-            discount.astype(np.float32),
-            bootstrap,
-            ahead,
-        )
+        action = self._shop.problem.code.encode(ring.gather(ring.actions, rows))
+        reward = reward / self._model.normalizers.reward_unit
+        return action, reward.astype(np.float32), discount.astype(np.float32), bootstrap, ahead
 
     def _transitions(self, rows: Array, weight: Any) -> Transitions:
         action, reward, discount, bootstrap, _ = self._steps(rows)
@@ -165,4 +155,5 @@ class ReplayTrainer(Trainer):
             self._priorities.highest = (state or {}).get("highest_priority", stored)
         if state is None and not any(ranks.each(self._ring.head)):
             # Learning from the first few new steps alone would undo the weights.
-            self._emptied_at = max(ranks.each(progress.steps)) + max(ranks.each(progress.seeded))
+            shared = progress.state()["steps"] + progress.state()["seeded"]
+            self._emptied_at = shared + sum(ranks.each(progress.steps + progress.seeded - shared))

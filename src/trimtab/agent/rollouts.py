@@ -1,7 +1,7 @@
 """Feeds an on-policy algorithm: every step not yet learned from, in shuffled minibatches."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -27,8 +27,7 @@ class RolloutTrainer(Trainer):
 
     @property
     def _settings(self) -> OnPolicy:
-        settings: Any = self._shop.progress.algorithm
-        return settings  # type: ignore[no-any-return]
+        return cast(OnPolicy, self._shop.progress.algorithm)
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         self._owed += fresh
@@ -61,7 +60,7 @@ class RolloutTrainer(Trainer):
         tails = (following < 0) & ~terminated
         frames = np.concatenate([rows, successors[tails]])
         obs = model.normalizers.inputs(ring.stacks(frames, model.problem.frame_stack))
-        memory = np.zeros((len(frames), 0), np.float32)
+        memory: Any = np.zeros((len(frames), 0), np.float32)
         if model.remembers:
             memory = ring.extras["memory"][frames % ring.capacity]
         values, _ = model.answer("value", obs, memory)
@@ -84,7 +83,7 @@ class RolloutTrainer(Trainer):
             columns = [x.astype(np.float32) for x in (advantage, value, target, np.ones(len(rows)))]
         arrays: list[Any] = [
             tuple(leaf[: len(rows)] for leaf in obs),
-            Memory(memory[: len(rows)]),  # type: ignore[arg-type]
+            Memory(memory[: len(rows)]),
             model.problem.code.encode(ring.gather(ring.actions, rows)),
             ring.extras["notes"][rows % ring.capacity],
             *columns,
@@ -107,10 +106,11 @@ class RolloutTrainer(Trainer):
         length, units = settings.sequence or 1, len(rollout.weight)
         if not units:
             rollout = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), rollout)
-        count, width, block = 1, bucket(units), 1
+        count, width, block, earlier = 1, bucket(units), 1, 0
         if batch_size is not None:
             per_batch = -(-batch_size // length)
-            count = -(-int(ranks.sum(np.array([units]))[0]) // per_batch)
+            by_rank = ranks.sum(units * (np.arange(ranks.size) == ranks.rank))
+            count, earlier = -(-int(by_rank.sum()) // per_batch), int(by_rank[: ranks.rank].sum())
             # The shapes follow from the settings where they can, so a ragged rollout adds none.
             usual = -(-settings.rollout_size // length)
             width = min(
@@ -119,10 +119,10 @@ class RolloutTrainer(Trainer):
             block = self._optimization.block_size(-(-usual // per_batch), per_batch * length)
         history = []
         for _ in range(epochs):
-            # Dealt like cards, so that no minibatch is left with only a few steps.
+            # Dealt like cards, from where the rank before left off, so that no minibatch is short.
             dealt = np.full(width * count, -1)
             dealt[:units] = self._shop.rng.permutation(units)
-            hands = dealt.reshape(width, count).T
+            hands = np.roll(dealt.reshape(width, count).T, earlier, axis=0)
             for start in range(0, count, block):
                 chosen = hands[np.minimum(np.arange(start, start + block), count - 1)]
                 self._optimization.run(_take(rollout, chosen), min(block, count - start))
@@ -167,4 +167,4 @@ def _in_sequences(rollout: Any, order: Array, following: Array, length: int) -> 
     restart = np.ones(chosen.shape, bool)
     restart[:, 1:] = following[chosen[:, :-1]] != chosen[:, 1:]
     sequences = _take(rollout, chosen)
-    return sequences._replace(memory=Memory(sequences.memory.state, restart))  # type: ignore[arg-type]
+    return sequences._replace(memory=sequences.memory._replace(restart=restart))

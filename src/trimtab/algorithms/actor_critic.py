@@ -22,8 +22,7 @@ from trimtab.algorithms.learner import (
     Part,
     Rollout,
 )
-from trimtab.errors import ConfigError
-from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution
+from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution, any_action
 from trimtab.maths.random import Random
 from trimtab.nets.inputs import Observation, legal_actions
 from trimtab.nets.network import Builder, Memory
@@ -46,9 +45,6 @@ class ActorCritic(Learner):
         outputs = sum(code.counts) + code.continuous
         self.parts = {}
         if settings.shared_encoder:
-            if settings.actor or settings.critic:
-                reason = "it cannot be shared by whole networks of your own. Use `encoder`."
-                raise ConfigError(reason, ("algorithm", "shared_encoder"))
             trunk = builder.network("actor", hidden, activation, None, core=core)
             self.parts["trunk"] = Part(trunk, acts=True)
             actor = builder.network("nothing", (), activation, outputs, gain=0.01, extra=trunk.size)
@@ -70,7 +66,12 @@ class ActorCritic(Learner):
                 "critic", hidden, activation, 1, core=core, own=("critic", settings.critic)
             )
             self._actor_state = actor.state_size
-        log_sigma = np.full(code.continuous, math.log(settings.initial_sigma), np.float32)
+        start, (low, high) = math.log(settings.initial_sigma), LOG_SIGMA_RANGE
+        # Beyond its limits σ has no gradient, so they must leave room around its start.
+        self._log_sigma_range = (low + min(start, 0), high + max(start, 0))
+        log_sigma = np.full(code.continuous, start, np.float32)
+        own_weight = code.discrete or settings.gaussian_entropy_coef is not None
+        self._gaussian_coef = "gaussian_entropy_coef" if own_weight else "entropy_coef"
         self.parts["actor"] = Part({"network": actor, "log_sigma": log_sigma}, acts=True)
         self.parts["critic"] = Part(critic, "critic_learning_rate")
         self.objectives = (Objective(tuple(self.parts), self._loss),)
@@ -89,7 +90,7 @@ class ActorCritic(Learner):
         else:
             outputs, state = network.recall(obs, own, random)
         logits, mean = jnp.split(outputs, [sum(self._code.counts)], axis=-1)
-        log_sigma = jnp.clip(nets["actor"]["log_sigma"], *LOG_SIGMA_RANGE)
+        log_sigma = jnp.clip(nets["actor"]["log_sigma"], *self._log_sigma_range)
         legal = legal_actions(self._problem, obs)
         return ActionDistribution(self._code, logits, legal, mean, log_sigma), shared, state
 
@@ -107,7 +108,7 @@ class ActorCritic(Learner):
     def value(self, nets: Nets, obs: Observation, carry: Array) -> tuple[Array, Array]:
         _, value, carry = self._both(nets, obs, Memory(carry))
         if (legal := legal_actions(self._problem, obs)) is not None:
-            value = jnp.where(legal.any(axis=-1), value, 0.0)
+            value = jnp.where(any_action(legal, self._code.counts), value, 0.0)
         return value, carry
 
     def act(
@@ -134,9 +135,7 @@ class ActorCritic(Learner):
             policy.log_prob(raw), batch.notes[..., -1], value, batch, context
         )
         discrete, gaussian = policy.discrete_entropy(), policy.gaussian_entropy()
-        bonus = (
-            context.now["entropy_coef"] * discrete + context.now["gaussian_entropy_coef"] * gaussian
-        )
+        bonus = context.now["entropy_coef"] * discrete + context.now[self._gaussian_coef] * gaussian
         loss = policy_loss + self._settings.value_coef * value_loss - bonus
         metrics |= {
             "policy_loss": policy_loss,

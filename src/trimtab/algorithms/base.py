@@ -44,6 +44,26 @@ class Algorithm(Settings):
         """The transitions that are gathered before learning starts."""
         return 0
 
+    @property
+    def capacity(self) -> int | None:
+        """The rows of its store, or None if the store only holds a rollout."""
+        return None
+
+    @property
+    def rollout(self) -> int | None:
+        """The transitions between updates of an on-policy algorithm."""
+        return None
+
+    @property
+    def window(self) -> int:
+        """The consecutive steps that one training sample needs."""
+        return 1
+
+    @property
+    def discount(self) -> float:
+        """γ, or 0 where only the next reward counts."""
+        return 0.0
+
     def sizes_for(self, streams: int) -> dict[str, Any]:
         """The defaults of the `sized` settings for this many streams."""
         return {}

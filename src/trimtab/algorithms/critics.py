@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from functools import reduce
-from typing import Annotated
+from typing import Annotated, Self
 
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trimtab.algorithms.base import needs_bounded_reals
 from trimtab.algorithms.families import Replay, actor_critic_rates
@@ -33,6 +33,14 @@ class ContinuousControl(Replay):
     dropout: Annotated[Fraction, Field(lt=1)] = 0.0
     actor: OwnNetwork = None
     critic: OwnNetwork = None
+
+    @model_validator(mode="after")
+    def _check_layers(self) -> Self:
+        if self.critic:
+            self._refuse_idle("on a `critic` of your own", "layer_norm")
+        if not self.hidden:
+            self._refuse_idle("without hidden layers", "layer_norm", "dropout")
+        return self
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:

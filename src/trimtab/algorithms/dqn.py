@@ -69,7 +69,9 @@ class DQN(Replay):
     critic: OwnNetwork = None
 
     @model_validator(mode="after")
-    def _check_target(self) -> Self:
+    def _check_use(self) -> Self:
+        if not self.memory:
+            self._refuse_idle("without `memory`", "memory_size", "sequence_length", "burn_in")
         if self.target_every and self.tau not in (1, DQN.model_fields["tau"].default):
             raise ConfigError("`target_every` makes hard copies. Set it or `tau`.", ("tau",))
         return self
@@ -151,9 +153,8 @@ class _Learner(Learner):
     ) -> tuple[Array, Array]:
         if isinstance(batch, Transitions):
             none = Memory(jnp.zeros(0))
-            return self._q(network, batch.obs, none, random)[0], self._q(
-                network, batch.next_obs, none
-            )[0]
+            q, _ = self._q(network, batch.obs, none, random)
+            return q, self._q(network, batch.next_obs, none)[0]
         q, _ = self._q(network, batch.obs, batch.memory, random)
         start = self._settings.burn_in
         return q[:, start : start + batch.weight.shape[1]], _at_bootstrap(q, batch)

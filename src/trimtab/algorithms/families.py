@@ -3,14 +3,18 @@
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from pydantic import model_validator
+
 from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.learner import Learner
 from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.encoders import Activation, OwnNetwork
+from trimtab.errors import ConfigError
 from trimtab.maths.shapes import bucket
 from trimtab.nets.network import Builder
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability, value_at
 from trimtab.settings import ANY_CASE, Count, Fraction, Natural, NonNegative, Positive, Widths
+from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.problem import Problem
 
 MemoryKind = Annotated[Literal["gru", "lstm"] | None, ANY_CASE]
@@ -34,9 +38,19 @@ class Neural(Algorithm):
         return {"learning_rate": value_at(self.learning_rate, steps)}
 
     @property
+    def discount(self) -> float:
+        return self.gamma
+
+    @property
     def sequence(self) -> int | None:
         """The steps in a training sequence, or None without memory."""
         return None
+
+    def _refuse_idle(self, when: str, *names: str) -> None:
+        """Refuse settings that would do nothing. Defaults pass, since a saved config lists them."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ConfigError(f"it has no effect {when}.", (name,))
 
     def _least_batch(self) -> int:
         default: int = type(self).model_fields["batch_size"].default or 0
@@ -65,6 +79,12 @@ class Replay(Neural):
     priority_alpha: NonNegative = 0.6
     priority_beta: ScheduledProbability = Linear(start=0.4, end=1.0, steps=100_000)
 
+    @model_validator(mode="after")
+    def _check_priorities(self) -> Self:
+        if not self.prioritized:
+            self._refuse_idle("unless `prioritized` is true", "priority_alpha", "priority_beta")
+        return self
+
     def sizes_for(self, streams: int) -> dict[str, Any]:
         return {
             # Updates per call stay fixed, so each takes in more of what a wide call brings.
@@ -77,6 +97,14 @@ class Replay(Neural):
     @property
     def warm_up(self) -> int:
         return self.learning_starts
+
+    @property
+    def capacity(self) -> int:
+        return self.buffer_size
+
+    @property
+    def window(self) -> int:
+        return self.n_step + self.lead_in
 
     @property
     def lead_in(self) -> int:
@@ -115,16 +143,38 @@ class OnPolicy(Neural):
     actor: OwnNetwork = None
     critic: OwnNetwork = None
 
+    @model_validator(mode="after")
+    def _check_networks(self) -> Self:
+        if not self.memory:
+            self._refuse_idle("without `memory`", "memory_size", "sequence_length")
+        if self.shared_encoder and (self.actor or self.critic):
+            reason = "it cannot be shared by whole networks of your own. Use `encoder`."
+            raise ConfigError(reason, ("shared_encoder",))
+        return self
+
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
         return None
 
     def adapted(self, problem: Problem) -> Self:
-        if self.gaussian_entropy_coef is not None:
-            return self
-        # With no discrete part, an `entropy_coef` that was asked for can only mean the Gaussian.
-        meant = not problem.code.discrete and not self.unset("entropy_coef")
-        return self.replace(gaussian_entropy_coef=self.entropy_coef if meant else 0.0)
+        """With no discrete part `entropy_coef` weighs the Gaussian, and its default is 0."""
+        try:
+            self._check_actions(problem.code)
+        except ConfigError as error:
+            raise error.under("algorithm") from None
+        if not problem.code.discrete and self.unset("entropy_coef"):
+            return self.replace(entropy_coef=0.0)
+        return self
+
+    def _check_actions(self, code: ActionCode) -> None:
+        if not code.bounded.any():
+            self._refuse_idle("without a bounded continuous action", "squash")
+        if not code.continuous:
+            self._refuse_idle("without a continuous action", "initial_sigma")
+            if self.gaussian_entropy_coef:
+                self._refuse_idle("without a continuous action", "gaussian_entropy_coef")
+        if not code.discrete and self.entropy_coef and self.gaussian_entropy_coef is not None:
+            self._refuse_idle("beside `gaussian_entropy_coef` on these actions", "entropy_coef")
 
     def sizes_for(self, streams: int) -> dict[str, Any]:
         return {"rollout_size": max(self.rollout_size, 16 * streams)}
@@ -132,6 +182,10 @@ class OnPolicy(Neural):
     @property
     def sequence(self) -> int | None:
         return self.sequence_length if self.memory else None
+
+    @property
+    def rollout(self) -> int:
+        return self.rollout_size
 
     @property
     def passes(self) -> tuple[int, int | None, float | None]:

@@ -166,10 +166,8 @@ class _Learner(Learner):
 
     def _actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         parameters = _kept_in_bounds(nets["actor"](batch.obs, None, context.random))
-        q, legal = (
-            self.q(nets["critic"], batch.obs, parameters),
-            legal_actions(self._problem, batch.obs),
-        )
+        q = self.q(nets["critic"], batch.obs, parameters)
+        legal = legal_actions(self._problem, batch.obs)
         loss = -(q if legal is None else jnp.where(legal, q, 0.0)).sum(axis=-1)
         return Loss(loss, {"actor_loss": loss})
 

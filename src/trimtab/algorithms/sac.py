@@ -2,16 +2,18 @@
 
 The policy may be a mixture of Gaussians. Its losses then sum over the components exactly, so the
 mixture's weights get a gradient with no sampling noise. Departures: actor and critics step from
-the same weights, and entropy is measured on actions scaled to [-1, 1].
+the same weights, entropy is measured on actions scaled to [-1, 1], and an n-step target holds the
+entropy of its last state only.
 """
 
 import math
-from typing import ClassVar
+from typing import Annotated, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import Field, model_validator
 
 from trimtab.algorithms.base import Mode
 from trimtab.algorithms.critics import ContinuousControl, CriticLearner, critics_part, lowest_q
@@ -50,8 +52,14 @@ class SAC(ContinuousControl):
     initial_temperature: Positive = 1.0
     target_entropy: Real | None = None
     state_dependent_sigma: bool = True
-    initial_sigma: Positive = 1.0
+    initial_sigma: Annotated[Real, Field(ge=1e-8, le=7)] = 1.0  # Inside LOG_SIGMA_RANGE.
     components: Count = 1
+
+    @model_validator(mode="after")
+    def _check_temperature(self) -> Self:
+        if self.temperature is not None:
+            self._refuse_idle("with a fixed `temperature`", "initial_temperature", "target_entropy")
+        return self
 
     def learner(self, builder: Builder) -> Learner:
         return _Learner(self, builder)
@@ -61,6 +69,7 @@ class _Learner(CriticLearner):
     def __init__(self, settings: SAC, builder: Builder) -> None:
         self._settings = settings
         components, size = self._shape = (settings.components, builder.problem.code.size)
+        self._target_entropy = -size if settings.target_entropy is None else settings.target_entropy
         # Means, then log σ if it depends on the state, then the logits of a mixture.
         outputs = components * (size * (1 + settings.state_dependent_sigma) + (components > 1))
         actor: dict[str, object] = {
@@ -115,7 +124,7 @@ class _Learner(CriticLearner):
 
     def _temperature(self, nets: Nets) -> Array:
         if self._settings.temperature is not None:
-            return jnp.float32(self._settings.temperature)  # type: ignore[no-any-return]
+            return jnp.asarray(self._settings.temperature, jnp.float32)
         return jnp.exp(jax.lax.stop_gradient(nets["log_temperature"]))
 
     def _q_and_entropy(
@@ -142,9 +151,6 @@ class _Learner(CriticLearner):
             "temperature": jnp.full_like(q, temperature),
         }
         if "log_temperature" in nets:
-            target = self._settings.target_entropy
-            surplus = jax.lax.stop_gradient(entropy) - (
-                -self._shape[1] if target is None else target
-            )
+            surplus = jax.lax.stop_gradient(entropy) - self._target_entropy
             loss = loss + nets["log_temperature"] * surplus
         return Loss(loss, metrics)

@@ -1,18 +1,19 @@
 """TD3 (Fujimoto et al., 2018), and DDPG (Lillicrap et al., 2016) as the case without its fixes.
 
 Noise goes on the actions or on the actor's weights (Plappert et al., 2018), and is independent or
-Ornstein-Uhlenbeck. Departures: actor and critics step from the same weights, and the size of
-parameter noise follows its schedule and is not adapted.
+Ornstein-Uhlenbeck. Departures: actor and critics step from the same weights, and parameter noise
+changes at every step, with a size that follows its schedule and is not adapted.
 """
 
 import math
 from itertools import accumulate
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from pydantic import model_validator
 
 from trimtab.algorithms.base import Mode
 from trimtab.algorithms.critics import (
@@ -58,6 +59,14 @@ class Deterministic(ContinuousControl):
     noise_theta: Annotated[Positive, Fraction] = 0.15
     target_noise: NonNegative = 0.2
     target_noise_clip: Positive | None = 0.5
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise != "ou":
+            self._refuse_idle("unless `noise` is 'ou'", "noise_theta")
+        if not self.target_noise and self.target_noise_clip:
+            self._refuse_idle("while `target_noise` is 0", "target_noise_clip")
+        return self
 
     def at(self, steps: int) -> dict[str, float]:
         return super().at(steps) | {"noise_sigma": value_at(self.noise_sigma, steps)}
@@ -123,9 +132,8 @@ class _Learner(CriticLearner):
         if self._settings.noise_on == "actions":
             code = self.greedy(nets, obs) + noise
         else:
-            code = jax.vmap(lambda obs, noise: jnp.tanh(_shaken(nets["actor"], noise)(obs)))(
-                obs, noise
-            )
+            each_stream = jax.vmap(lambda obs, noise: _shaken(nets["actor"], noise)(obs))
+            code = jnp.tanh(each_stream(obs, noise))
         return Choice(with_warm_up(code, mode, context), carry)
 
     def next_value(self, nets: Nets, next_obs: Observation, context: Context) -> Array:
@@ -136,9 +144,8 @@ class _Learner(CriticLearner):
         sigma, limit = self._settings.target_noise, self._settings.target_noise_clip or math.inf
         if not sigma:
             return action
-        return jnp.clip(
-            action + jnp.clip(sigma * random.normal(action.shape), -limit, limit), -1, 1
-        )
+        noise = jnp.clip(sigma * random.normal(action.shape), -limit, limit)
+        return jnp.clip(action + noise, -1, 1)
 
     def _actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         action = jnp.tanh(nets["actor"](batch.obs, None, context.random))

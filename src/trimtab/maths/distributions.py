@@ -94,7 +94,9 @@ class ActionDistribution:
         return pick(self._log_probs, choices).sum(axis=-1) + density.sum(axis=-1)
 
     def discrete_entropy(self) -> Array:
-        return -(jnp.exp(self._log_probs) * self._log_probs).sum(axis=(-2, -1))
+        # An illegal value's log is so large that its gradient could overflow into 0 · inf.
+        bounded = jnp.maximum(self._log_probs, -1e4)
+        return -(jnp.exp(self._log_probs) * bounded).sum(axis=(-2, -1))
 
     def gaussian_entropy(self) -> Array:
         """Each parameter counts by the chance that it is used."""
@@ -107,6 +109,11 @@ class ActionDistribution:
             chances = probabilities[..., choice, : len(matrix)].astype(usage.dtype)
             usage = usage.at[..., parameters].set(chances @ matrix.astype(np.float32))
         return usage
+
+
+def any_action(legal: Array, counts: tuple[int, ...]) -> Array:
+    """Whether a whole action can be made, which takes a legal value for each entry."""
+    return (_by_entry(legal.astype(jnp.float32), counts) > 0).any(axis=-1).all(axis=-1)
 
 
 def _by_entry(logits: Array, counts: tuple[int, ...]) -> Array:

@@ -14,6 +14,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
 from jax import Array
 
 from trimtab.encoders import Custom
@@ -54,9 +56,10 @@ class UserModule(eqx.Module):
         space = problem.observation.space
         for key in root:
             space = dict(children(space) or ())[key]
+        shown = {problem.observation.leaves[position].path for position in positions}
         offered = {
             "key": jax.random.key(int(rng.integers(2**31))),
-            "observation_space": space,
+            "observation_space": _visible(space, root, shown),
             "action_space": problem.action.space,
             "outputs": outputs,
         }
@@ -115,9 +118,25 @@ class UserModule(eqx.Module):
         return outputs.reshape(*leading, self.size).astype(jnp.float32)
 
 
+def _visible(space: Space[Any], path: KeyPath, shown: set[KeyPath]) -> Space[Any] | None:
+    """The space of the `shown` leaves. What a Tuple loses leaves an empty one in its place."""
+    if not any(leaf[: len(path)] == path for leaf in shown):
+        return None
+    if isinstance(space, Dict):
+        members = [(key, _visible(item, (*path, key), shown)) for key, item in space.items()]
+        return Dict([(key, item) for key, item in members if item is not None])
+    if isinstance(space, Tuple):
+        items = [_visible(item, (*path, i), shown) for i, item in enumerate(space.spaces)]
+        kept = [Tuple(()) if item is None else item for item in items]
+        return space if kept == list(space.spaces) else Tuple(kept)
+    return space
+
+
 def _build(custom: Custom, offered: Mapping[str, Any]) -> Any:
     source = _find(custom.source) if isinstance(custom.source, str) else custom.source
     module = source
+    if is_built(source) and custom.arguments:
+        raise ConfigError("the module is already built, so it takes none.", ("arguments",))
     if not is_built(source):
         try:
             named = inspect.signature(source).parameters

@@ -97,7 +97,18 @@ class Builder:
         elif encoder is not None:
             self._declared[None] = (encoder, list(problem.critic_inputs))
         self._claimed = {i for _, positions in self._declared.values() for i in positions}
-        for position in set(problem.critic_inputs) - self._claimed:
+        self._encoded: set[int] = set()
+
+    def review(self) -> None:
+        """Once all networks are built: refuse an encoder that none took, and hint at grids."""
+        for name, (_, positions) in self._declared.items():
+            if not self._encoded.intersection(positions):
+                raise ConfigError(
+                    "no network would use it: a whole `actor` or `critic` of your own is given "
+                    "the observation itself.",
+                    ("encoder", name) if name else ("encoder",),
+                )
+        for position in sorted(self._encoded - self._claimed):
             self._hint_if_grid(position)
 
     def _claim(self, name: str) -> list[int]:
@@ -179,16 +190,16 @@ class Builder:
 
     def _encoder(self, visible: Sequence[int]) -> encoders.Encoder:
         leaves, branches = self.problem.observation.leaves, []
+        self._encoded.update(visible)
         if flat := [position for position in visible if position not in self._claimed]:
             branches.append(self._branch(settings.MLP(hidden=()), flat, ()))
         for name, (branch, positions) in sorted(
             self._declared.items(), key=lambda item: item[1][1]
         ):
             if shown := [position for position in positions if position in visible]:
-                path = leaves[shown[0]].path
-                depth = next(d for d in range(len(path) + 1) if _joined(path[:d]) == (name or ""))
+                root = _named_part(leaves[shown[0]].path, name or "")
                 try:
-                    branches.append(self._branch(branch, shown, path[:depth]))
+                    branches.append(self._branch(branch, shown, root))
                 except ConfigError as error:
                     raise error.under("encoder", *([name] if name else [])) from error.__cause__
         return encoders.Encoder(tuple(branches), leaves[0])
@@ -214,5 +225,8 @@ class Builder:
         return encoders.SiteMLP(sites, branch, rng)
 
 
-def _joined(path: KeyPath) -> str:
-    return "/".join(map(str, path))
+def _named_part(path: KeyPath, name: str) -> KeyPath:
+    """The start of `path` that `name` spells out. A key may itself hold a slash."""
+    while len("/".join(map(str, path))) > len(name):
+        path = path[:-1]
+    return path
