@@ -165,6 +165,14 @@ def test_one_stream_may_blow_up_among_others():
         assert frames == [[1, 4, 4], [2, 2], [3, 6], [0, 0], [0, 0]]
 
 
+def test_rewards_are_scaled_by_each_episodes_own_discounted_return():
+    agent = spy_agent(normalize_rewards=True)
+    play(agent, [0, 0, 0], truncated=True)
+    play(agent, [0, 0])
+    assert agent.spy.normalizers.reward_unit == pytest.approx(((1 + 1.99**2 + 1) / 3) ** 0.5)
+    assert stored(agent, "rewards") == [[1, 1], [1]]
+
+
 def test_the_action_that_the_actuator_took_is_stored():
     agent = spy_agent()
     agent.act([0, 0])
@@ -233,7 +241,8 @@ def test_without_auto_update_nothing_is_learned_or_lost_until_update():
     agent = tt.Agent(algorithm, Discrete(10), Discrete(1), auto_update=False)
     play(agent, list(range(10)))
     assert (agent.steps, agent.updates, agent.metrics, agent.table.any()) == (9, 0, {}, False)
-    assert agent.update() == agent.metrics == {"td_error": 1.0}
-    assert (agent.update(), agent.metrics) == ({}, {"td_error": 1.0})
+    metrics = agent.update()
+    assert metrics["td_error"] == 1
+    assert (agent.update(), agent.metrics) == ({}, metrics)
     agent.table[:] = 5
     assert agent.table[:, 0].tolist() == [1] * 9 + [0]

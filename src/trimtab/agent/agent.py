@@ -2,16 +2,13 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
 
 from trimtab.agent.checkpoint import load_agent, save_agent
-from trimtab.agent.config import Config, with_code_beside
-from trimtab.agent.config_file import ConfigFile, merge
+from trimtab.agent.config import Config, open_config
 from trimtab.agent.core import Core
 from trimtab.agent.engine import Question
 from trimtab.agent.gate import check_leading
@@ -107,13 +104,7 @@ class Agent:
     ) -> Self:
         """Build from a YAML or JSON file, or from the same data as a dict."""
         ranks = Ranks(comm)
-        with ExitStack() as context, ranks.together("construction"):
-            data = path
-            if not isinstance(data, Mapping):
-                file = ConfigFile.read(data)
-                data = with_code_beside(Path(data).parent, file.data)
-                context.enter_context(file.located())
-            config = Config.parse(merge(data, overrides or {}))
+        with ranks.together("construction"), open_config(path, overrides or {}) as config:
             return cls.__new__(cls)._adopt(Core(config, ranks), None)
 
     @classmethod

@@ -1,6 +1,7 @@
 """Everything that defines an agent, as one validated object."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,9 +9,11 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, MultiBinary
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
+from trimtab.agent.config_file import ConfigFile, merge
 from trimtab.agent.run_settings import RunSettings
 from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.registry import check_fit, parse_algorithm
+from trimtab.data.archive import PathLike
 from trimtab.encoders import Encoders
 from trimtab.errors import ConfigError
 from trimtab.settings import ANY_CASE, Count, Natural, Settings, as_number
@@ -117,6 +120,30 @@ def _in_c_order(encoder: Any) -> Any:
             raise ConfigError(reason, ("channel_axis",))
         converted["channel_axis"] = -as_number(axis)
     return converted
+
+
+@contextmanager
+def open_config(
+    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Iterator[Config]:
+    """A `ConfigError` from inside gets its file and line, unless an override is at fault."""
+    if isinstance(source, Mapping):
+        yield Config.parse(merge(source, overrides))
+        return
+    file, given = ConfigFile.read(source), merge({}, overrides)
+    data = with_code_beside(file.path.expanduser().parent, file.data)
+    try:
+        yield Config.parse(merge(data, overrides))
+    except ConfigError as error:
+        with nullcontext() if _sets(given, error.path) else file.located():
+            raise
+
+
+def _sets(data: Any, path: Sequence[str | int]) -> bool:
+    """Whether `data` gives the setting at `path`, or a whole value that holds it."""
+    if not isinstance(data, Mapping):
+        return True
+    return bool(path) and path[0] in data and _sets(data[path[0]], path[1:])
 
 
 def with_code_beside(folder: Path, data: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from trimtab.agent.ranks import Ranks
-from trimtab.agent.sizing import Sizer, Sizes, check_rollout, streams_text
+from trimtab.agent.sizing import Sizer, Sizes, check_rollout, counted
 from trimtab.algorithms.base import Algorithm
 from trimtab.data.ring import Ring
 from trimtab.errors import warn
@@ -96,7 +96,7 @@ class Progress:
         if first and least <= self._ring.capacity:
             return None
         if first or self._widths["act"]:
-            what = f"a call of {streams_text(width)}"
+            what = f"a call of {counted(width, 'stream')}"
             return Plan(source, width, self._sizer.grown(self.algorithm, least, 100 * width, what))
         # Under MPI the number of streams is a guess, which lasts until the next `share`.
         streams = self._streams + width if self._streams else width * self._ranks.size
@@ -122,8 +122,9 @@ class Progress:
         declared = self._sizer.declared
         if unset := [name for name in declared.sized if declared.unset(name)]:
             warn(
-                f"this call has {streams_text(width)}, but the defaults of {', '.join(unset)} "
-                f"follow the first call's {first:,}. Set them yourself if that one was not typical."
+                f"this call has {counted(width, 'stream')}, but the defaults of "
+                f"{', '.join(unset)} follow the first call's {first:,}. "
+                "Set them yourself if that one was not typical."
             )
         self._warned = True
 

@@ -117,14 +117,14 @@ class Roster:
 
     def find(self, ids: Any) -> Array:
         """The slots of the streams with these ids, or with these numbers in C order."""
-        ids = read_ids(ids)
+        wanted = read_ids(ids)
         if self._leading is None:
-            slots, known = self._lookup(ids)
-            return slots[known]  # type: ignore[no-any-return]
+            slots, known = self._lookup(wanted)
+            return slots[known]
         size = math.prod(self._leading)
-        if (outside := ids[(ids < 0) | (ids >= size)]).size:
+        if (outside := wanted[(wanted < 0) | (wanted >= size)]).size:
             raise ContractError(f"ids: there is no stream {outside[0]}. They are 0 to {size - 1}.")
-        return ids
+        return wanted
 
     @property
     def size(self) -> int:

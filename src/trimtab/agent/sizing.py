@@ -51,7 +51,7 @@ class Sizer:
             # The ring grows if a rollout needs more.
             return max(2 * (algorithm.rollout or 0) * width // streams, 4 * least)
         if algorithm.capacity < least:
-            raise self._too_small(algorithm.capacity, least, streams_text(max(width, 1)))
+            raise self._too_small(algorithm.capacity, least, counted(max(width, 1), "stream"))
         rows, row_bytes = max(algorithm.capacity * width // streams, least), self._ring.row_bytes
         if rows * row_bytes > self._ranks.memory:
             raise ConfigError(
@@ -78,7 +78,8 @@ class Sizer:
     def _too_small(self, rows: int, least: int, what: str) -> ConfigError:
         default = ", a quarter of the memory" if self.declared.unset("buffer_size") else ""
         return ConfigError(
-            f"the store has {rows:,} rows{default}. For {what} it needs at least {least:,}.",
+            f"the store has {counted(rows, 'row')}{default}. "
+            f"For {what} it needs at least {least:,}.",
             _BUFFER_SIZE,
         )
 
@@ -92,5 +93,5 @@ def check_rollout(algorithm: Algorithm, width: int) -> None:
         )
 
 
-def streams_text(count: int) -> str:
-    return "1 stream" if count == 1 else f"{count:,} streams"
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

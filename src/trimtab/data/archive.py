@@ -101,9 +101,9 @@ def _member(key: str) -> str:
 class Archive:
     """An open file. Arrays are read only when `get` asks for them."""
 
-    def __init__(self, source: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
-        self._zip = source
-        self.manifest = manifest
+    def __init__(self, path: PathLike, source: zipfile.ZipFile) -> None:
+        self._path, self._zip = path, source
+        self.manifest: dict[str, Any] = json.loads(source.read(_MANIFEST))
 
     def get(self, tree: Any) -> Any:
         """A part of the manifest, with its arrays in their places."""
@@ -113,12 +113,30 @@ class Archive:
             return tree
         if not isinstance(tree.get(_ARRAY), str):
             return {key: self.get(item) for key, item in tree.items()}
-        with self._zip.open(tree[_ARRAY]) as member:
+        with _reading(self._path), self._zip.open(tree[_ARRAY]) as member:
             array = np.lib.format.read_array(member, allow_pickle=False)
             # The checksum is compared only at a member's end.
             if member.read(1):
                 raise ValueError(f"{tree[_ARRAY]} is longer than its header says")
             return array
+
+
+@contextmanager
+def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
+    """Open a file of one of `kinds`. Whatever is missing or malformed is a `CheckpointError`."""
+    with _reading(path), zipfile.ZipFile(Path(path).expanduser()) as source:
+        archive = Archive(path, source)
+        if (found := archive.manifest["format"]) > FORMAT:
+            raise CheckpointError(
+                f"{path} has format {found}, and this Trimtab reads up to format {FORMAT}. "
+                "Upgrade Trimtab."
+            )
+        if (kind := archive.manifest["kind"]) not in kinds:
+            raise CheckpointError(
+                f"{path} holds a saved {kind}, not a saved {kinds[0]}. "
+                f"Open it with tt.{kind.title()}.load."
+            )
+        yield archive
 
 
 _DAMAGE = (
@@ -130,22 +148,9 @@ _DAMAGE = (
 
 
 @contextmanager
-def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
-    """Open a file of one of `kinds`. Whatever is missing or malformed is a `CheckpointError`."""
+def _reading(path: PathLike) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(Path(path).expanduser()) as source:
-            manifest = json.loads(source.read(_MANIFEST))
-            if manifest["format"] > FORMAT:
-                raise CheckpointError(
-                    f"{path} has format {manifest['format']}, and this Trimtab reads up to "
-                    f"format {FORMAT}. Upgrade Trimtab."
-                )
-            if manifest["kind"] not in kinds:
-                raise CheckpointError(
-                    f"{path} holds a saved {manifest['kind']}, not a saved {kinds[0]}. "
-                    f"Open it with tt.{manifest['kind'].title()}.load."
-                )
-            yield Archive(source, manifest)
+        yield
     except TrimtabError:
         raise
     except OSError as error:

@@ -39,9 +39,10 @@ def describe_space(space: Space[Any]) -> dict[str, Any]:
                 data["ownership"] = space.ownership.astype(int).tolist()
             return data
         case Dict():
-            pairs = [[key, describe_space(member)] for key, member in space.spaces.items()]
+            members = {key: describe_space(member) for key, member in space.spaces.items()}
             # JSON would turn an integer key into text.
-            return {"dict": dict(pairs) if all(isinstance(key, str) for key in space) else pairs}
+            named = all(isinstance(key, str) for key in members)
+            return {"dict": members if named else [list(pair) for pair in members.items()]}
         case Discrete():
             return {"discrete": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
         case MultiDiscrete():

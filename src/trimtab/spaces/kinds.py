@@ -45,16 +45,17 @@ class Complex(Space[NDArray[Any]]):
 
 
 # Vector environments batch a Complex space as they do a Box.
-@batch_space.register(Complex)  # type: ignore[untyped-decorator]
+@batch_space.register(Complex)
 def _batch_complex(space: Complex, n: int = 1) -> Complex:
     return Complex((n, *(space.shape or ())), np.dtype(space.dtype))
 
 
+_function: Any
 for _function in (concatenate, create_empty_array, iterate):
     _function.register(Complex, _function.dispatch(Box))
 
 
-class Parameterized(Tuple):
+class Parameterized(Tuple):  # type: ignore[type-arg]  # Not generic in Gymnasium 1.1.
     """One of several choices, each with real parameters of its own.
 
     An action is `(choice, (parameters of each choice, ...))`. A choice given as `None` has
