@@ -133,7 +133,11 @@ def saved_config(
     """The file's config with the caller's changes, and its metadata."""
     # Where it ran is no part of an agent.
     saved = archive.manifest["config"] | {"device": device}
-    fields = find_algorithm(saved["algorithm"]["name"]).model_fields
+    try:
+        fields = find_algorithm(saved["algorithm"]["name"]).model_fields
+    except ConfigError as error:
+        reason = error.under("algorithm")
+        raise CheckpointError(f"{path} holds an invalid config: {reason}") from None
     # The algorithm's settings may be given without their section.
     changes = {
         f"algorithm.{key}" if str(key).partition(".")[0] in fields else key: value
