@@ -119,6 +119,28 @@ def test_a_stream_that_idles_for_a_whole_lap_carries_on():
     assert stored(agent, "actions")[-1] == [action]
 
 
+@pytest.mark.parametrize("idle", range(9))
+def test_a_new_step_is_kept_whole_however_near_the_tail_its_stream_was(idle):
+    algorithm = tt.DQN(hidden=4, buffer_size=9)
+    agent = tt.Agent(algorithm, NUMBER, Discrete(2), frame_stack=2, auto_update=False)
+    for stream, frames in [(0, [1]), (2, range(100, 109)), (1, [11]), (2, range(109, 109 + idle))]:
+        for frame in frames:
+            agent.add(frame, 0, 0.0, frame + 1, ids=stream)
+    agent.add([2, 12], [0, 0], [0, 0], [3, 13], ids=[0, 1])
+    windows = agent.store.sample(200, stack=2, seed=0).obs.tolist()
+    assert [[1, 2], [2, 3]] in windows
+    assert [[11, 12], [12, 13]] in windows
+
+
+@pytest.mark.parametrize("idle", range(1, 9))
+def test_an_episode_that_waits_to_be_learned_from_is_never_cut(idle):
+    agent = spy_agent(frame_stack=2, buffer_size=6, auto_update=False)
+    play(agent, [1, 2], ids=0)
+    play(agent, list(range(100, 101 + idle)), ids=1)
+    play(agent, [2, 3], ids=0)
+    assert stored(agent) == [[1, 2, 3], list(range(100, 101 + idle))]
+
+
 def test_abandon_drops_the_pending_action_and_truncates():
     agent = spy_agent()
     agent.abandon()

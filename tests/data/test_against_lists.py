@@ -27,7 +27,7 @@ NUMBER = Box(-1e6, 1e6, (), np.float64)
 IDS = (7, -2, 10**12, 0)
 GAMMA, N = 0.5, 3
 
-SOME_IDS = st.sampled_from(
+SOME_IDS = st.just(IDS) | st.sampled_from(
     [ids for size in range(1, len(IDS) + 1) for ids in itertools.permutations(IDS, size)]
 )
 ENDINGS = st.sampled_from(["", "", "", "", "terminated", "truncated", "terminated truncated"])

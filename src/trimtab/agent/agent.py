@@ -266,7 +266,7 @@ class Agent:
         core = self._core
         # A caller who has updated once knows that it must.
         self._calls_since_update = _CALLS_BEFORE_REMINDER
-        with core.ranks.together("update"):
+        with core.ranks.together("update(force=True)" if force else "update"):
             metrics = core.trainer.update(core.progress.share(), force)
         core.metrics.update(metrics)
         return metrics
