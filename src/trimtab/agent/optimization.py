@@ -87,7 +87,7 @@ class Optimization:
         key, now = self._scalars.unpack(scalars)
         turn = now["turn"].astype(jnp.int32)
         gradients, errors = self._descent.gradients(state, batch, now, Random(key), turn)
-        flat, self._unravel = ravel_pytree(gradients)  # type: ignore[no-untyped-call]
+        flat, self._unravel = ravel_pytree(gradients)
         return flat, errors
 
     def _traced_apply(self, state: State, flat: Any, scalars: Any) -> Any:
@@ -101,16 +101,16 @@ class Optimization:
             state, tally, errors = self._fused(self._state, batches, self._pack(count))
             self._book(state, tally, count)
             return None if errors is None else np.asarray(errors)
-        all_errors = np.zeros_like(batches.weight)
+        all_errors: Array = np.zeros_like(batches.weight)
         for i in range(count):
             scalars = self._pack(1)
             batch = jax.tree.map(lambda x, i=i: x[i], batches)
             flat, errors = self._gradients(self._state, batch, scalars)
-            self._book(
-                *self._apply(self._state, self._shop.ranks.sum(np.asarray(flat)), scalars), 1
-            )
+            summed = self._shop.ranks.sum(np.asarray(flat))
+            state, tally = self._apply(self._state, summed, scalars)
+            self._book(state, tally, 1)
             all_errors[i] = 0 if errors is None else errors
-        return all_errors  # type: ignore[no-any-return]
+        return all_errors
 
     def _pack(self, count: int) -> Array:
         progress = self._shop.progress

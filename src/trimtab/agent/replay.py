@@ -93,8 +93,12 @@ class ReplayTrainer(Trainer):
         # Every rank deals the same hand, so the batch is drawn as if from one joined store.
         dealer = np.random.default_rng([self._shop.seed, self._optimization.turn])
         ours = dealer.multinomial(draws, np.divide(masses, sum(masses)), block)[:, ranks.rank]
-        expected = int(draws * masses[ranks.rank] / sum(masses))
-        width = min(bucket(max(int(ours.max()), expected + expected // 4, 8)), draws)
+        # Room for three deviations over the mean makes new shapes rare. Sizes rise in quarters,
+        # since a power of two would undo the saving from twice the ranks.
+        share = masses[ranks.rank] / sum(masses)
+        needed = max(int(ours.max()), int(draws * share + 3 * (draws * share * (1 - share)) ** 0.5))
+        step = max(bucket(needed) // 8, 8)
+        width = min(max(-(-needed // step), 1) * step, draws)
         return (np.arange(width) < ours[:, None]).astype(np.float32)
 
     def _inputs(self, rows: Array) -> Any:
@@ -128,13 +132,14 @@ class ReplayTrainer(Trainer):
         frames = np.concatenate([ring.history(rows, lead_in + 1)[..., :-1], frames], axis=-1)
         restart: Any = np.diff(frames, axis=-1, prepend=frames[..., :1]) == 0
         stored: Any = ring.extras["memory"][frames % ring.capacity]
+        bootstrap: Any = (lead_in + np.arange(length) + ahead).astype(np.int32)
         return Sequences(
             self._inputs(frames),
             Memory(stored, restart),
             action,
             reward,
             discount,
-            (lead_in + np.arange(length) + ahead).astype(np.int32),
+            bootstrap,
             weight[..., None] * is_step[..., :length],
         )
 

@@ -83,20 +83,15 @@ class Descent:
             },
             # Every optimiser here starts from zeros, and building those in JAX would compile.
             {name: zeros(jax.eval_shape(self._optimizer.init, w)) for name, w in weights.items()},
-            {
-                name: (zeros(packed), np.zeros((), np.float32))  # type: ignore[misc]
-                for name, packed in weights.items()
-                if self._accumulate > 1
-            },
+            {n: zeros((w, np.float32(0))) for n, w in weights.items() if self._accumulate > 1},
         )
 
     @property
     def period(self) -> int:
         """What a step does depends only on its `turn` modulo this."""
-        periods = [o.every for o in self._objectives] + [
-            p.target_every for p in self._parts.values()
-        ]
-        return self._accumulate * math.lcm(*periods)
+        steps = [objective.every for objective in self._objectives]
+        copies = [part.target_every for part in self._parts.values()]
+        return self._accumulate * math.lcm(*steps, *copies)
 
     def _is_due(self, turn: Array, every: int) -> Array:
         return (turn // self._accumulate + 1) % every == 0
@@ -110,7 +105,9 @@ class Descent:
             for group in (state.weights, state.targets)
         )
         context = Context(now, random, targets)
-        parts, metrics, total, errors = {}, {}, jnp.zeros((), jnp.float32), None
+        parts: dict[str, Packed] = {}
+        metrics: dict[str, Array] = {}
+        total, errors = jnp.zeros((), jnp.float32), None
         for objective in self._objectives:
             run = partial(self._differentiate, objective, nets, batch, context)
             if objective.every == 1:
@@ -130,7 +127,7 @@ class Descent:
     ) -> tuple[dict[str, Packed], Array, dict[str, Array], Array | None]:
         def weighted_sum(values: Array) -> Array:
             same_shape(values=values, weight=batch.weight)
-            return (values * batch.weight).sum()
+            return jnp.sum(values * batch.weight)
 
         def total(trained: dict[str, Any]) -> tuple[Array, Any]:
             loss = objective.loss(nets | trained, batch, context)

@@ -110,8 +110,13 @@ class _Learner(Learner):
         """The value of each choice, on the last axis."""
         if not self._settings.multi_pass:
             return critic(obs, parameters, random)
-        passes = jax.vmap(lambda owned: critic(obs, parameters * owned, random), out_axes=-2)
-        return jnp.diagonal(passes(self._ownership), axis1=-2, axis2=-1)
+
+        def one_pass(owned: Any) -> Array:
+            return critic(obs, parameters * owned, random)
+
+        passes = jax.vmap(one_pass, out_axes=-2)(self._ownership)
+        diagonal: Array = jnp.diagonal(passes, axis1=-2, axis2=-1)
+        return diagonal
 
     def _propose(self, nets: Nets, obs: Observation) -> tuple[Array, Array]:
         parameters = jnp.clip(nets["actor"](obs), -1, 1)

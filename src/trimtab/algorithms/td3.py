@@ -6,6 +6,7 @@ changes at every step, with a size that follows its schedule and is not adapted.
 """
 
 import math
+from functools import partial
 from itertools import accumulate
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -132,8 +133,7 @@ class _Learner(CriticLearner):
         if self._settings.noise_on == "actions":
             code = self.greedy(nets, obs) + noise
         else:
-            each_stream = jax.vmap(lambda obs, noise: _shaken(nets["actor"], noise)(obs))
-            code = jnp.tanh(each_stream(obs, noise))
+            code = jnp.tanh(jax.vmap(partial(_shaken, nets["actor"]))(obs, noise))
         return Choice(with_warm_up(code, mode, context), carry)
 
     def next_value(self, nets: Nets, next_obs: Observation, context: Context) -> Array:
@@ -163,9 +163,10 @@ def _weights_of(network: Network) -> tuple[list[Array], Any]:
     return jax.tree.flatten(eqx.filter(network, eqx.is_inexact_array))
 
 
-def _shaken(network: Network, noise: Array) -> Network:
+def _shaken(network: Network, obs: Observation, noise: Array) -> Array:
+    """One stream's output, with `noise` added to the weights."""
     leaves, tree = _weights_of(network)
     pieces = jnp.split(noise, list(accumulate(leaf.size for leaf in leaves))[:-1])
     changes = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
     shaken: Network = eqx.apply_updates(network, tree.unflatten(changes))
-    return shaken
+    return shaken(obs)

@@ -1,18 +1,21 @@
 """Choosing among discrete values on the last axis. `legal` is a mask, or None for no mask."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from trimtab.maths.random import Random
 from trimtab.maths.shapes import same_shape
+
+# Finite, so that 0 · log 0 in an entropy is 0.
+_ILLEGAL = float(np.finfo(np.float32).min) / 4
 
 
 def only_legal(scores: Array, legal: Array | None) -> Array:
     if legal is None:
         return scores
     same_shape(scores=scores, legal=legal)
-    # Finite, so that 0 · log 0 in an entropy is 0.
-    return jnp.where(legal, scores, jnp.finfo(scores.dtype).min / 4)
+    return jnp.where(legal, scores, _ILLEGAL)
 
 
 def pick(values: Array, choice: Array) -> Array:

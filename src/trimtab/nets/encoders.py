@@ -181,7 +181,7 @@ class Conv(eqx.Module):
             reason = f"expected one flag, or one for each of the {len(sites)} spatial axes."
             raise ConfigError(reason, ("periodic",))
         periodic = (conv.periodic * len(sites))[: len(sites)]
-        layers = []
+        layers: list[Convolution] = []
         for width, kernel, stride in zip(
             conv.channels, conv.kernel * depth, conv.stride * depth, strict=False
         ):

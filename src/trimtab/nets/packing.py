@@ -54,7 +54,7 @@ class Packing:
         return leaves
 
     def unpack(self, packed: Packed) -> Any:
-        return eqx.combine(self._tree.unflatten(self._split(packed)), self._static)
+        return eqx.combine(jax.tree.unflatten(self._tree, self._split(packed)), self._static)
 
     def to_names(self, packed: Packed) -> dict[str, Any]:
         """Host copies by path, which is how checkpoints hold them."""
