@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from trimtab.data.large import FileColumn
 from trimtab.errors import ContractError
 from trimtab.spaces.arguments import as_array
 from trimtab.spaces.kinds import Complex
@@ -19,6 +20,8 @@ from trimtab.spaces.spec import Array, KeyPath, Leaves, Spec, children
 
 def tidy(value: Any, space: Space[Any] | None, lengths: Collection[int], where: str) -> Any:
     """`lengths` are the row counts expected, which tell a tuple of columns from one of rows."""
+    if isinstance(value, FileColumn):
+        return value
     members = dict(children(space) or ()) if space is not None else {}
     if isinstance(value, Mapping):
         return {
@@ -74,6 +77,13 @@ def row_counts(nest: Any, where: str) -> dict[str, int]:
     return counts
 
 
+def columns_in(nest: Any) -> list[Any]:
+    """Each sequence of rows."""
+    if not isinstance(nest, dict | tuple):
+        return [nest]
+    return [column for _, item in _members(nest) for column in columns_in(item)]
+
+
 def take_rows(nest: Any, rows: Array) -> Any:
     if isinstance(nest, dict):
         return {key: take_rows(item, rows) for key, item in nest.items()}
@@ -89,6 +99,8 @@ def widest_space(nest: Any, where: str) -> Space[Any]:
     if isinstance(nest, dict | tuple):
         members = {key: widest_space(item, path_text(where, [key])) for key, item in _members(nest)}
         return Dict(members) if isinstance(nest, dict) else Tuple(members.values())
+    if isinstance(nest, FileColumn):
+        nest = np.empty((0, *nest.shape[1:]), nest.dtype)
     # Only the dtype and shape count here, and the values are checked later.
     array = as_array(np.ma.getdata(nest) if isinstance(nest, np.ndarray) else nest, where)
     shape, dtype = array.shape[1:], np.dtype(array.dtype.name)
@@ -114,13 +126,12 @@ def _transposed(rows: list[Any], where: str) -> Any:
     return rows
 
 
-def narrowed_space(spec: Spec, *parts: Leaves, arrays_too: bool) -> Space[Any]:
-    """A widest space, with its single integers made discrete over the values in `parts`."""
+def narrowed_space(spec: Spec, columns: Leaves, *, arrays_too: bool) -> Space[Any]:
+    """A widest space, with its single integers made discrete over the values in `columns`."""
     leaves = {}
-    for leaf, *columns in zip(spec.leaves, *parts, strict=True):
+    for leaf, values in zip(spec.leaves, columns, strict=True):
         leaves[leaf.path] = leaf.space
         if leaf.kind == "box" and leaf.dtype.kind in "iu" and (arrays_too or not leaf.shape):
-            values = np.concatenate(columns)
             low, high = values.min(axis=0, initial=0), values.max(axis=0)
             if leaf.size and max(-int(low.min()), int(high.max())) < 2**61:
                 start = low.astype(np.int64)

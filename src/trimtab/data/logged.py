@@ -1,6 +1,7 @@
 """Turns a flat log, in either convention, into the rows of a ring. docs/logged-data.md has both."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
@@ -8,9 +9,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from trimtab.data.columns import narrowed_space, row_counts, take_rows, tidy, widest_space
+from trimtab.data.columns import (
+    columns_in,
+    narrowed_space,
+    row_counts,
+    take_rows,
+    tidy,
+    widest_space,
+)
+from trimtab.data.large import allocate, blocks
+from trimtab.data.recording import GivenRing
 from trimtab.data.ring import Ring
-from trimtab.errors import ContractError
+from trimtab.errors import ContractError, warn
 from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.reader import Reader, Reading
@@ -70,31 +80,31 @@ def ring_from_log(
             + (" Pass final_observations=." if follows else "")
         )
 
-    used = layout.steps | ~(flags.first & flags.last)
+    # Each used row of the log gets one in the ring, and each extended row the next one too.
+    widths = (layout.steps | ~(flags.first & flags.last)).astype(np.int64)
+    widths[layout.extended] += 1
+    places = np.cumsum(widths) - widths
     blown_up = None if follows else flags.terminated
-    with _only(observations, used) as nest:
-        spec, frames = _read(nest, observation_space, "observations", blown_up)
+    spec, frames = _read_frames(observations, observation_space, widths, blown_up)
     ends = _read_finals(finals, spec, supplied, flags)
-    with _only(actions, layout.steps) as nest:
-        action_spec, chosen = _read(nest, action_space, "actions")
-    with _only(rewards, layout.steps) as nest:
+    kept = slice(None) if ends.lost is None else ~ends.lost
+    for column, values in zip(frames, ends.arrays, strict=True):
+        column[places[supplied][kept] + 1] = values[kept]
+    with _only(actions, _stand_ins(layout.steps)) as nest:
+        action_spec = _spec_of(nest, action_space, "actions")
+        chosen = _read(nest, action_spec)
+    with _only(rewards, _stand_ins(layout.steps)) as nest:
         reward = read_reward(nest, (size,))
     if observation_space is None:
-        observation_space = narrowed_space(spec, frames.arrays, ends.arrays, arrays_too=False)
+        observation_space = narrowed_space(spec, frames, arrays_too=False)
     if action_space is None:
         action_space = narrowed_space(action_spec, chosen.arrays, arrays_too=True)
 
-    # Each used row of the log gets one in the ring, and each extended row the next one too.
-    widths = used.astype(np.int64)
-    widths[layout.extended] += 1
-    places = np.cumsum(widths) - widths
-    ring = Ring(
-        Spec(observation_space, "observation"), Spec(action_space, "action"), int(widths.sum())
-    )
-    _write_frames(ring, frames, np.repeat(np.arange(size), widths))
-    kept = slice(None) if ends.lost is None else ~ends.lost
-    for column, values in zip(ring.observations, ends.arrays, strict=True):
-        column[places[supplied][kept] + 1] = values[kept]
+    spec = Spec(observation_space, "observation")
+    frames = [x.astype(leaf.dtype, copy=False) for x, leaf in zip(frames, spec.leaves, strict=True)]
+    ring = GivenRing(spec, Spec(action_space, "action"), frames)
+    ring.head = ring.capacity
+    ring.previous[:] = ring.next[:] = np.arange(ring.capacity)
     columns = [*chosen.arrays, reward, flags.terminated, layout.truncated]
     rows = places[layout.steps] - (not follows)
     _write_steps(ring, rows, [column[layout.steps] for column in columns])
@@ -179,40 +189,76 @@ def _lay_out_preceding(flags: _Flags) -> _Layout:
     return _Layout(~flags.first, _NO_ROWS, flags.truncated)
 
 
+def _stand_ins(used: Array) -> Array:
+    """Each row if it is used, or else a used one nearby, so that the rows keep their count."""
+    return np.maximum.accumulate(np.where(used, np.arange(len(used)), used.argmax()))
+
+
 @contextmanager
-def _only(nest: Any, used: Array) -> Iterator[Any]:
-    """The rows with a used one in place of each other, so that messages count the log's own."""
-    first = int(used.argmax())
-    # A stand-in comes after its original, so a fault is first met where it really is.
-    rows = np.maximum.accumulate(np.where(used, np.arange(len(used)), first))
+def _only(nest: Any, rows: Array) -> Iterator[Any]:
+    """These rows of the log. Whatever is said about them counts the log's own rows."""
+
+    def renumbered(message: object) -> str:
+        pattern = r"(?:(?<=\bat \[)|(?<=\brecord \[))\d+"
+        return re.sub(pattern, lambda found: str(rows[int(found[0])]), str(message))
+
     try:
-        yield nest if used.all() else take_rows(nest, rows)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            yield take_rows(nest, rows)
     except ContractError as error:
-        # Only the rows at the very start have to take a later one.
-        raise ContractError(re.sub(r"\b(at|record) \[0\b", rf"\1 [{first}", str(error))) from None
+        raise ContractError(renumbered(error)) from None
+    for warning in caught or ():
+        warn(renumbered(warning.message))
+
+
+def _spec_of(nest: Any, space: Space[Any] | None, label: str) -> Spec:
+    return Spec(widest_space(nest, label) if space is None else space, label)
+
+
+def _read_frames(
+    nest: Any, space: Space[Any] | None, widths: Array, excused: Array | None
+) -> tuple[Spec, Leaves]:
+    """The ring's observations: each row of the log `widths` times, read a block at a time."""
+    rows = _stand_ins(widths > 0)
+    listed = any(isinstance(column, list) for column in columns_in(nest))
+    with _only(nest, rows if listed else rows[:1]) as sample:
+        spec = _spec_of(sample, space, "observations")
+    reader, frames, head = Reader(spec), allocate(spec, int(widths.sum())), 0
+    for run in blocks(len(rows), 0 if listed else spec.nbytes):
+        if not widths[run].any():
+            continue
+        with _only(nest, run.start + _stand_ins(widths[run] > 0)) as part:
+            reading = _read(part, spec, None if excused is None else excused[run], reader)
+        source = np.repeat(np.arange(run.stop - run.start), widths[run])
+        for column, values in zip(frames, reading.arrays, strict=True):
+            values.take(source, axis=0, out=column[head : head + len(source)], mode="clip")
+            if reading.lost is not None:  # It repeats the one before it, as in a live run.
+                lost = head + np.flatnonzero(reading.lost[source])
+                column[lost] = column[lost - 1]
+        head += len(source)
+    return spec, frames
 
 
 def _read(
-    nest: Any, space: Space[Any] | None, label: str, excused: Array | None = None
-) -> tuple[Spec, Reading]:
-    spec = Spec(widest_space(nest, label) if space is None else space, label)
+    nest: Any, spec: Spec, excused: Array | None = None, reader: Reader | None = None
+) -> Reading:
     try:
-        reading = Reader(spec).read(nest, excused)
+        reading = (reader or Reader(spec)).read(nest, excused)
     except ContractError as error:
         # That advice is for a live loop.
         raise ContractError(str(error).partition(" If the simulation blew up")[0]) from None
     if len(reading.leading) != 1:
         raise ContractError(
-            f"{label}: expected one leading axis, for rows, before the shapes of {spec.space}; "
-            f"got {shape_text(reading.leading)}."
+            f"{spec.label}: expected one leading axis, for rows, before the shapes of "
+            f"{spec.space}; got {shape_text(reading.leading)}."
         )
-    return spec, reading
+    return reading
 
 
 def _read_finals(finals: Any, spec: Spec, supplied: Array, flags: _Flags) -> Reading:
     if not len(supplied):
         return Reading((0,), spec.zeros(0))
-    _, ends = _read(finals, spec.space, "final_observations", np.array(True))
+    ends = _read(finals, Spec(spec.space, "final_observations"), np.array(True))
     if ends.lost is not None and (broken := ends.lost & ~flags.terminated[supplied]).any():
         episode = int(broken.argmax())
         steps = supplied[episode] - np.flatnonzero(flags.first)[episode] + 1
@@ -222,17 +268,6 @@ def _read_finals(finals: Any, spec: Spec, supplied: Array, flags: _Flags) -> Rea
             f"and needs {steps + 1:,} since it did not terminate."
         )
     return ends
-
-
-def _write_frames(ring: Ring, frames: Reading, source: Array) -> None:
-    """A final observation that is missing repeats the one before it, as in a live run."""
-    if frames.lost is not None:
-        source = source - frames.lost[source]
-    for column, values in zip(ring.observations, frames.arrays, strict=True):
-        # With `out` and no bounds check, a large log is not copied once more.
-        values.astype(column.dtype, copy=False).take(source, axis=0, out=column, mode="clip")
-    ring.head = ring.capacity
-    ring.previous[:] = ring.next[:] = np.arange(ring.capacity)
 
 
 def _write_steps(ring: Ring, rows: Array, values: Leaves) -> None:
