@@ -7,6 +7,7 @@ goes into the manifest, with `{"$array": member}` in each array's place.
 import json
 import os
 import secrets
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -18,11 +19,16 @@ from urllib.parse import quote
 
 import numpy as np
 
+from trimtab.data.large import npy_header
 from trimtab.errors import CheckpointError, TrimtabError
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
 _ARRAY = "$array"
+# Arrays of this size are aligned in the file, so that they can be mapped. The padding goes in the
+# extra field that Android's zipalign uses, which other readers skip.
+_MAPPED_BYTES, _ALIGNMENT, _PADDING_FIELD = 2**20, 64, 0xD935
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 PathLike = str | os.PathLike[str]
 
@@ -50,9 +56,20 @@ class ArchiveWriter:
             return [self.put(f"{name}/{i}", item) for i, item in enumerate(tree)]
         if not isinstance(tree, np.ndarray | np.generic):
             return tree
-        with self._guarded(), self._zip.open(f"{name}.npy", "w", force_zip64=True) as member:
+        entry = self._entry(f"{name}.npy", tree.nbytes)
+        with self._guarded(), self._zip.open(entry, "w", force_zip64=True) as member:
             np.lib.format.write_array(member, np.asarray(tree), allow_pickle=False)
         return {_ARRAY: f"{name}.npy"}
+
+    def _entry(self, name: str, size: int) -> zipfile.ZipInfo | str:
+        if size < _MAPPED_BYTES:
+            return name
+        entry = zipfile.ZipInfo(name)
+        entry.CRC = entry.compress_size = 0
+        field = struct.Struct("<HHH")
+        padding = -(self._file.tell() + len(entry.FileHeader(zip64=True)) + field.size) % _ALIGNMENT
+        entry.extra = field.pack(_PADDING_FIELD, 2 + padding, _ALIGNMENT) + bytes(padding)
+        return entry
 
     def finish(self, kind: str, manifest: Mapping[str, Any]) -> None:
         with self._guarded():
@@ -120,6 +137,27 @@ class Archive:
                 raise ValueError(f"{tree[_ARRAY]} is longer than its header says")
             return array
 
+    def map(self, reference: Any) -> Any:
+        """One array. A large one is mapped in place, read-only, and its checksum is skipped."""
+        entry, file = self._zip.getinfo(reference[_ARRAY]), self._zip.fp
+        if entry.file_size < _MAPPED_BYTES or entry.compress_type != zipfile.ZIP_STORED or not file:
+            return self.get(reference)
+        file.seek(entry.header_offset)
+        start = file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+        shape, by_column, dtype = npy_header(file)
+        offset = file.tell()
+        # NumPy copies all of a misaligned array to take a few rows from it.
+        if by_column or dtype.hasobject or offset % dtype.alignment:
+            return self.get(reference)
+        array = np.asarray(np.memmap(file, dtype, "r", offset, shape))
+        if offset + array.nbytes != start + entry.file_size:
+            raise ValueError(f"{entry.filename} is not as long as its header says")
+        return array
+
+    def verify(self) -> None:
+        if (damaged := self._zip.testzip()) is not None:
+            raise ValueError(f"{damaged} fails its checksum")
+
 
 @contextmanager
 def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
@@ -140,7 +178,15 @@ def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
 
 
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, MemoryError),
+    *(
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+        EOFError,
+        NotImplementedError,
+        RuntimeError,
+        MemoryError,
+    ),
     *(LookupError, ValueError, TypeError, AttributeError, OverflowError),
     # NumPy parses an array's header before the checksum is known.
     *(SyntaxError, tokenize.TokenError),

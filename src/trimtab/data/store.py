@@ -1,16 +1,20 @@
 """The store as users read it: whole episodes, or sampled windows."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
 
+from trimtab.data.archive import PathLike
 from trimtab.data.logged import Convention, ring_from_log
 from trimtab.data.ring import Ring
+from trimtab.data.saved import save_ring
 from trimtab.data.starts import Starts
 from trimtab.data.windows import episode_order, link_steps
-from trimtab.errors import ContractError
+from trimtab.errors import ConfigError, ContractError
 from trimtab.spaces.arguments import read_count, read_seed
 from trimtab.spaces.spec import Array
 
@@ -48,7 +52,7 @@ class Window:
 class Store:
     """Recorded steps, in the structure and dtypes of their spaces.
 
-    Get one as `agent.store`, or from a log with `from_arrays`.
+    Get one as `agent.store`, from a log with `from_arrays`, or from a file with `load`.
     """
 
     def __init__(self, ring: Ring, inferred: tuple[str, ...] = ()) -> None:
@@ -87,6 +91,56 @@ class Store:
         ring = ring_from_log(*log, convention, final_observations, observation_space, action_space)
         return cls(ring, tuple(label for label, space in spaces.items() if space is None))
 
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        convention: Convention | None = None,
+        columns: Mapping[str, Any] | None = None,
+        decimal: Literal[".", ","] | None = None,
+        observation_space: Space[Any] | Mapping[str, Any] | None = None,
+        action_space: Space[Any] | Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Open a saved store, which is memory-mapped, or read a data set in another format.
+
+        Those are .npz, CSV, HDF5 such as D4RL's, a Minari folder, and DQN Replay shards. The
+        options are for formats that do not describe themselves.
+
+        Args:
+            convention: As in `from_arrays`.
+            columns: The name of the column or array for each of "observations", "actions",
+                "rewards", "terminated", "truncated", "episode", "next_observations" and
+                "final_observations", where it is not the usual one. A list of names makes a
+                vector, and a mapping makes a Dict.
+            decimal: The decimal mark of a CSV file whose numbers leave it in doubt.
+            observation_space, action_space: Spaces, or their form in a config file. By default,
+                inferred from the data.
+        """
+        from trimtab.data.formats.options import LogOptions
+        from trimtab.data.loading import load
+
+        options = LogOptions(
+            convention=convention,
+            columns=columns,
+            decimal=decimal,
+            observation_space=observation_space,
+            action_space=action_space,
+        )
+        return cls(*load(Path(path).expanduser(), options))
+
+    def save(self, path: PathLike, *, format: Literal["trimtab", "minari"] = "trimtab") -> None:
+        """Write one file, which replaces any earlier one whole, or else a new Minari folder."""
+        if format == "trimtab":
+            save_ring(self._ring, self._inferred, path)
+        elif format == "minari":
+            from trimtab.data.formats.minari_sets import write_minari
+
+            spaces = self.observation_space, self.action_space
+            write_minari(self._each_episode(), spaces, Path(path).expanduser())
+        else:
+            raise ConfigError(f'expected "trimtab" or "minari", got {format!r}.', ("format",))
+
     @property
     def observation_space(self) -> Space[Any]:
         return self._ring.observation.space
@@ -104,12 +158,15 @@ class Store:
 
     def episodes(self) -> list[Episode]:
         """Oldest first, unfinished ones too. The oldest may have lost their beginnings."""
+        return list(self._each_episode())
+
+    def _each_episode(self) -> Iterator[Episode]:
         ring = self._ring
         rows = ring.completed()
         following = link_steps(ring, rows)
         order = episode_order(rows, following)
         ends = np.flatnonzero(following[order] < 0) + 1
-        return [self._episode(steps) for steps in np.split(rows[order], ends)[:-1]]
+        return map(self._episode, np.split(rows[order], ends)[:-1])
 
     def _episode(self, steps: Array) -> Episode:
         ring = self._ring

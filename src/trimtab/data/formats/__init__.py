@@ -1,0 +1,35 @@
+"""Other people's formats. Each is converted to the store's convention once, as it is read."""
+
+import importlib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trimtab.errors import ContractError, TrimtabError
+
+
+def require(module: str, purpose: str, packages: str) -> Any:
+    """An optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise TrimtabError(f"{purpose} needs `pip install {packages}`: {error}.") from None
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Whatever is wrong with the file is a `ContractError` that names it."""
+    try:
+        yield
+    except ContractError as error:
+        named = str(error).startswith(str(path))
+        raise ContractError(str(error) if named else f"{path}: {error}") from None
+    except TrimtabError:
+        raise
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        cause = getattr(error, "strerror", None) or cause
+        raise ContractError(f"{path}: cannot read it as {kind}: {cause}.") from None

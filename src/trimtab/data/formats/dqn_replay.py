@@ -1,0 +1,104 @@
+"""Shards of the DQN Replay data set: snapshots of Dopamine's buffer, as gzipped .npy files.
+
+Row i holds a frame, the action chosen on seeing it, and the reward and flag that followed. Three
+rows of zeros come before each episode, and no episode's final frame is stored.
+"""
+
+import gzip
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trimtab.data.formats.options import LogOptions
+from trimtab.data.large import FileColumn, npy_column
+from trimtab.data.logged import ring_from_log
+from trimtab.data.ring import Ring
+from trimtab.errors import ContractError
+from trimtab.spaces.spec import Array
+
+_PADDING = 3
+_FRAMES = re.compile(r"\$store\$_observation_ckpt\.(\d+)\.gz")
+_ANY_PART = re.compile(r".+_ckpt\.(\d+)\.gz")
+
+
+class _Shard(NamedTuple):
+    frames: FileColumn | Array
+    rows: Array
+    """Those that are steps. The other arrays hold only these."""
+    action: Array
+    reward: Array
+    terminal: Array
+
+
+def shards_at(path: Path) -> tuple[Path, list[int]]:
+    """The folder and numbers of a folder's shards, or of the one that a file belongs to."""
+    if not path.is_dir():
+        part = _ANY_PART.fullmatch(path.name)
+        return path.parent, [int(part[1])] if part else []
+    folder = path / "replay_logs" if (path / "replay_logs").is_dir() else path
+    names = (_FRAMES.fullmatch(file.name) for file in folder.iterdir())
+    return folder, sorted(int(name[1]) for name in names if name)
+
+
+def read_dqn_replay(path: Path, options: LogOptions) -> Ring:
+    folder, numbers = shards_at(path)
+    with ExitStack() as files:
+        shards = [_open(folder, number, files) for number in numbers]
+        action, reward, terminal = (
+            np.concatenate([getattr(shard, name) for shard in shards])
+            for name in ("action", "reward", "terminal")
+        )
+        # The next shard need not go on where one stops.
+        ends = np.cumsum([len(shard.rows) for shard in shards])
+        cut = np.isin(np.arange(len(terminal)), ends - 1) & (terminal == 0)
+        log = _joined(shards, ends), action, reward, terminal, cut
+        spaces = options.observation_space, options.action_space
+        return ring_from_log(*log, "action_follows", None, *spaces)
+
+
+def _open(folder: Path, number: int, files: ExitStack) -> _Shard:
+    def part(name: str) -> Any:
+        if not (file := folder / f"{name}_ckpt.{number}.gz").exists():
+            raise ContractError(f"shard {number} lacks {file.name}.")
+        return files.enter_context(gzip.open(file))
+
+    frames = npy_column(part("$store$_observation"))
+    action, reward, terminal = (
+        np.load(part(f"$store$_{name}")) for name in ("action", "reward", "terminal")
+    )
+    if len({len(frames), len(action), len(reward), len(terminal)}) > 1:
+        raise ContractError(f"the arrays of shard {number} differ in length.")
+    # Rows from the write cursor on are unwritten, or left from the lap before.
+    added = int(np.load(part("add_count")))
+    used = (added - 1) % len(action) + 1 if added else 0
+    padding = np.zeros(used + _PADDING, bool)
+    for ahead in range(1, _PADDING + 1):
+        padding[np.flatnonzero(terminal[:used]) + ahead] = True
+    # The flag that explains padding at the very start is in the shard before.
+    opening = frames[np.arange(min(_PADDING, used))]
+    padding[: len(opening)] |= np.logical_and.accumulate([not frame.any() for frame in opening])
+    blank = np.flatnonzero(padding[:used])
+    if (filled := (action[blank] != 0) | (reward[blank] != 0) | (terminal[blank] != 0)).any():
+        raise ContractError(
+            f"row {blank[filled][0]} of shard {number} holds a step where DQN Replay has "
+            f"padding, which is {_PADDING} rows of zeros before each episode."
+        )
+    rows = np.flatnonzero(~padding[:used])
+    return _Shard(frames, rows, action[rows], reward[rows], terminal[rows])
+
+
+def _joined(shards: list[_Shard], ends: Array) -> FileColumn:
+    def read(run: slice) -> Array:
+        parts = []
+        for shard, end in zip(shards, ends, strict=True):
+            start = end - len(shard.rows)
+            parts.append(
+                shard.frames[shard.rows[max(run.start - start, 0) : max(run.stop - start, 0)]]
+            )
+        return np.concatenate(parts)
+
+    first = shards[0].frames
+    return FileColumn((int(ends[-1]), *first.shape[1:]), first.dtype, read)

@@ -1,0 +1,75 @@
+"""Chooses the reader for a path, by what it holds rather than by its name."""
+
+import zipfile
+from pathlib import Path
+
+from trimtab.data.formats import reading
+from trimtab.data.formats.arrays import read_hdf5, read_npz
+from trimtab.data.formats.dqn_replay import read_dqn_replay, shards_at
+from trimtab.data.formats.minari_sets import data_folder, read_minari
+from trimtab.data.formats.options import LogOptions
+from trimtab.data.formats.text import read_text
+from trimtab.data.ring import Ring
+from trimtab.data.saved import load_ring
+from trimtab.errors import CheckpointError, ContractError
+
+SAVED, _MINARI, _DQN_REPLAY = "a saved store", "a Minari data set", "DQN Replay shards"
+_NPZ, _HDF5, _TEXT = "a .npz file", "an HDF5 file", "a table of text"
+
+_SPACES = ("observation_space", "action_space")
+_FLAT = ("convention", "columns", *_SPACES)
+_READERS = {
+    _DQN_REPLAY: (read_dqn_replay, _SPACES),
+    _NPZ: (read_npz, _FLAT),
+    _HDF5: (read_hdf5, _FLAT),
+    _TEXT: (read_text, (*_FLAT, "decimal")),
+}
+
+
+def load(path: Path, options: LogOptions) -> tuple[Ring, tuple[str, ...]]:
+    """The ring, and the labels of the spaces that were inferred."""
+    kind = kind_of(path)
+    with reading(path, kind):
+        if kind not in _READERS:
+            options.refuse(f"{kind}, which describes itself")
+            return load_ring(path) if kind == SAVED else (read_minari(path), ())
+        read, allowed = _READERS[kind]
+        options.refuse(kind, allowed=allowed)
+        inferred = (
+            name.removesuffix("_space") for name in _SPACES if getattr(options, name) is None
+        )
+        return read(path, options), tuple(inferred)
+
+
+def kind_of(path: Path) -> str:
+    try:
+        if path.is_dir():
+            if data_folder(path):
+                return _MINARI
+            if shards_at(path)[1]:
+                return _DQN_REPLAY
+            raise ContractError(
+                f"{path} is a folder with no Minari data or DQN Replay shards in it."
+            )
+        with path.open("rb") as file:
+            start = file.read(8)
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror or error}.") from None
+    if shards_at(path)[1]:
+        return _DQN_REPLAY
+    if start.startswith(b"PK\x03\x04") or path.suffix == ".tt":
+        return _kind_of_zip(path)
+    # An HDF5 file may start with a block of its writer's own.
+    is_hdf5 = start == b"\x89HDF\r\n\x1a\n" or path.suffix.lower() in (".h5", ".hdf5")
+    return _HDF5 if is_hdf5 else _TEXT
+
+
+def _kind_of_zip(path: Path) -> str:
+    try:
+        with zipfile.ZipFile(path) as source:
+            names = source.namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return _NPZ if path.suffix == ".npz" else SAVED  # Its reader says what is wrong.
+    if "xl/workbook.xml" in names or "content.xml" in names:
+        raise ContractError(f"{path} is a spreadsheet's own file. Save the sheet as CSV.")
+    return SAVED if "manifest.json" in names else _NPZ

@@ -1,0 +1,47 @@
+"""A store in Trimtab's own file: the ring's columns as they are, ready to be mapped."""
+
+from contextlib import closing
+
+from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.data.recording import GivenRing
+from trimtab.data.ring import Ring
+from trimtab.spaces.description import describe_space, parse_space
+from trimtab.spaces.spec import Spec
+
+
+def save_ring(ring: Ring, inferred: tuple[str, ...], path: PathLike) -> None:
+    columns = {
+        name: column[: ring.head]
+        for name, column in ring.columns.items()
+        if not name.startswith("extras/")
+    }
+    manifest = {
+        "observation": describe_space(ring.observation.space),
+        "action": describe_space(ring.action.space),
+        "inferred": inferred,
+        "oldest": ring.oldest,
+        "head": ring.head,
+    }
+    with closing(ArchiveWriter(path)) as writer:
+        writer.finish("store", manifest | {"columns": writer.put("columns", columns)})
+
+
+def load_ring(path: PathLike) -> tuple[Ring, tuple[str, ...]]:
+    """The ring, which is read-only, and the labels of its inferred spaces."""
+    with open_archive(path, "store") as archive:
+        manifest = archive.manifest
+        observation, action = (
+            Spec(parse_space(manifest[label]), label) for label in ("observation", "action")
+        )
+        names = Ring(observation, action, 0).columns
+        ring = GivenRing(observation, action, [archive.map(manifest["columns"][n]) for n in names])
+        ring.oldest, ring.head = manifest["oldest"], manifest["head"]
+        if not 0 <= ring.oldest <= ring.head <= ring.oldest + ring.capacity:
+            raise ValueError(f"it counts rows {ring.oldest} to {ring.head} of {ring.capacity}")
+        return ring, tuple(manifest["inferred"])
+
+
+def verify(path: PathLike) -> None:
+    """Compare every checksum, which loading leaves out for the columns that it maps."""
+    with open_archive(path, "store") as archive:
+        archive.verify()

@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from support.logs import EPISODES, assert_paired, stamped
+
+import trimtab as tt
+
+CLEAN = """\
+time,x,wall speed,u,reward,terminated
+0,0.001,1500.5,1,-0.25,0
+1,0.5,-2.0,0,1.0,1
+2,1.25,3.0,2,0.5,0
+3,2.0,4.0,1,0.0,0
+"""
+SEMICOLONS = CLEAN.replace(",", ";")
+COLUMNS = {"observations": ["x", "wall speed"], "actions": "u"}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, **options):
+        path = tmp_path / "log.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        options = {"convention": "action_follows", "columns": COLUMNS} | options
+        return tt.Store.load(path, **options)
+
+    return load
+
+
+def test_pairing_where_the_action_follows(load):
+    rows = [f"{t},{t},{t},{t / 2},{a},{b}" for t, a, b in zip(*stamped(), strict=True)]
+    store = load("\n".join(["x,wall speed,u,reward,terminated,truncated", *rows]))
+    assert_paired(store, finals=False)
+
+
+def test_pairing_where_the_action_precedes_and_a_column_counts_episodes(load):
+    times, terminated, _ = stamped([(length + 1, end) for length, end in EPISODES])
+    rows = [
+        f"run {t // 20},{t},{t},,," if t % 20 == 1 else f",{t},{t},{t - 1},{(t - 1) / 2},{end}"
+        for t, end in zip(times, terminated, strict=True)
+    ]
+    text = "\n".join(["episode,x,wall speed,u,reward,terminated", *rows])
+    store = load(text, convention="action_precedes")
+    assert_paired(store, finals=True)
+    assert store.action_space == Discrete(85)
+
+
+def flags(false, true):
+    return CLEAN.replace(",0\n", f",{false}\n").replace(",1\n", f",{true}\n")
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "quoted decimal commas": '"'
+    + SEMICOLONS.replace(".", ",").replace(";", '","').replace("\n", '"\n"')[:-1],
+    "thousands": SEMICOLONS.replace(".", ",").replace("1500", "1.500"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces after commas": CLEAN.replace(",", " , "),
+    "aligned columns": "#  "
+    + CLEAN.replace("wall ", "wall_").replace(",", "   ").replace("\n", "\n  "),
+    "windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "latin-1 title": ("Düse 3\n" + CLEAN).encode("cp1252"),
+    "title rows": 'sep=;\nReward, 3" nozzle, run 2\n;;;;;\n' + SEMICOLONS,
+    "blank and comment rows": CLEAN.replace("\n2,", "\n\n,,,,,\n# restart\n2,") + "\n\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "capitals": CLEAN.upper(),
+    "fortran": CLEAN.replace("0.001", "1.0D-3").replace("1500.5", ".15005+004"),
+    "unicode minus": CLEAN.replace("-", "−"),
+    "whole numbers with a point": CLEAN.replace(",1,-", ",1.0,-"),
+    "True": flags("False", "True"),
+    "T": flags("F", "T"),
+    ".TRUE.": flags(".FALSE.", ".TRUE."),
+    "blank for false": flags("", "yes"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
+    store = load(SAME[name])
+    first, second = store.episodes()
+    assert first.observations.tolist() == [[0.001, 1500.5], [0.5, -2], [0.5, -2]]
+    assert second.observations.tolist() == [[1.25, 3], [2, 4]]
+    assert (first.actions.tolist(), second.actions.tolist()) == ([1, 0], [2])
+    assert (first.rewards.tolist(), second.rewards.tolist()) == ([-0.25, 1], [0.5])
+    assert first.terminations.tolist() == [False, True]
+    assert store.action_space == Discrete(3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("1.25", "abc"), "line 4: 'abc' in column 'x' is not a number"),
+        (CLEAN.replace("1.25", "*****"), "line 4: .* did not fit its Fortran format"),
+        ("Title\n\n" + CLEAN.replace("1.25", ""), "line 6: observations: got a blank or nan, "),
+        (CLEAN.replace("3.0,2", "3.0,"), "line 4: actions: got a blank or nan"),
+        (CLEAN.replace("2,0.5", "2,inf"), "line 4: reward: got inf, which is not finite"),
+        (CLEAN.replace("1.25", "1,25"), "line 4: has 7 cells, and the header 6. A decimal comma"),
+        (CLEAN[:-7], "line 5: has 4 cells"),
+        (SEMICOLONS.replace("1.25", "1,25"), "line 4: '1,25' .* the file's decimal mark, '.'"),
+        (flags(0, 2), "line 3: '2' in column 'terminated' is neither true nor false"),
+        (CLEAN + CLEAN, "line 6: .* repeats the header"),
+        (CLEAN.replace("wall speed", "wall sped"), "line 1: found no 'wall speed'.*'wall sped'"),
+        (CLEAN.replace("time", "x"), "line 1: 2 columns are named 'x'"),
+        (CLEAN.replace("terminated", "done"), "line 1: found no `terminated`"),
+        (CLEAN.splitlines()[0], "line 1: no rows follow"),
+        ("\n", "the file is empty"),
+        (b"\x93NUMPY\x01\x00v\x00", "not a table of text"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(load, text, message):
+    with pytest.raises(tt.ContractError, match=rf"log\.csv.*{message}"):
+        load(text)
+
+
+def test_a_flag_column_with_nothing_in_it_is_pointed_out(load):
+    with pytest.warns(tt.TrimtabWarning, match="'terminated' is blank"):
+        assert len(load(flags("", "")).episodes()) == 1
+
+
+def test_a_doubtful_mark_is_not_guessed(load):
+    text = "x;wall speed;u;reward;terminated\n1,250;2;0;1;1\n"
+    with pytest.raises(tt.ContractError, match="line 2: '1,250' .* Set `decimal`"):
+        load(text)
+    assert load(text, decimal=",").episodes()[0].observations[0, 0] == 1.25
+    assert load(text, decimal=".").episodes()[0].observations[0, 0] == 1250
+
+
+def test_columns_take_the_structure_and_shapes_of_the_spaces(load):
+    columns = {"observations": {"flow": ["x", "wall speed"], "clock": "time"}, "actions": "u"}
+    space = {"dict": {"flow": {"shape": [2, 1]}, "clock": {"discrete": 9}}}
+    store = load(CLEAN, columns=columns, observation_space=space, action_space=Box(0, 2, (1,)))
+    episode = store.episodes()[1]
+    assert episode.observations["flow"].tolist() == [[[1.25], [3]], [[2], [4]]]
+    assert episode.observations["clock"].tolist() == [2, 3]
+    assert (episode.actions.tolist(), episode.actions.dtype) == ([[2]], np.float32)
+
+
+def test_mistaken_columns(load):
+    with pytest.raises(tt.ConfigError, match="columns.reward: .* Did you mean 'rewards'"):
+        load(CLEAN, columns={"reward": "r"})
+    with pytest.raises(tt.ConfigError, match="columns.rewards: expected a column's name;"):
+        load(CLEAN, columns={"rewards": ["r"]})
