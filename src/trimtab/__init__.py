@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from trimtab.algorithms.sac import SAC
     from trimtab.algorithms.tabular import ExpectedSarsa, QLearning, Sarsa
     from trimtab.algorithms.td3 import DDPG, TD3
+    from trimtab.data.audit import Audit, audit
     from trimtab.data.store import Store
     from trimtab.envs.adapters import with_action_mask
     from trimtab.runs import Evaluation, Report, evaluate, run, train
@@ -42,6 +43,7 @@ __all__ = [
     "TD3",
     "UCB",
     "Agent",
+    "Audit",
     "CheckpointError",
     "ConfigError",
     "ContractError",
@@ -60,6 +62,7 @@ __all__ = [
     "Thompson",
     "TrimtabError",
     "TrimtabWarning",
+    "audit",
     "encoders",
     "envs",
     "evaluate",
@@ -83,6 +86,7 @@ _LAZY = {
     "algorithms.sac": ("SAC",),
     "algorithms.tabular": ("ExpectedSarsa", "QLearning", "Sarsa"),
     "algorithms.td3": ("DDPG", "TD3"),
+    "data.audit": ("Audit", "audit"),
     "data.store": ("Store",),
     "envs.adapters": ("with_action_mask",),
     "runs": ("Evaluation", "Report", "evaluate", "run", "train"),

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from trimtab import __version__
-from trimtab.cli import convert, evaluate, export, launch, native, screen, train
+from trimtab.cli import check, collect, convert, evaluate, export, launch, native, screen, train
 
 app = typer.Typer(
     help="Reinforcement learning that plugs into a loop somebody else owns.",
@@ -22,6 +22,8 @@ app = typer.Typer(
 
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("collect")(collect.collect)
+app.command("check")(check.check)
 app.command("export")(export.export)
 app.command("build-lib")(native.build_lib)
 app.command("flags")(native.flags)

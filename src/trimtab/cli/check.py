@@ -1,0 +1,104 @@
+"""`trimtab check`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trimtab.cli import launch, screen
+from trimtab.cli.collect import EnvOptions, read_env_options
+from trimtab.errors import ConfigError
+
+if TYPE_CHECKING:
+    from trimtab.data.store import Store
+
+_STEPS = 5000
+_SHIFTED = 3
+
+
+def check(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA|ENV_ID",
+            help="A file or folder that tt.Store.load reads, or a Gymnasium id to play at random.",
+        ),
+    ],
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The log's columns, convention and spaces, in YAML."),
+    ] = None,
+    convention: Annotated[
+        str | None, typer.Option(metavar="NAME", help="action_follows or action_precedes.")
+    ] = None,
+    steps: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N", help=f"Transitions to play in an environment; {_STEPS} if unset."
+        ),
+    ] = None,
+    env_options: EnvOptions = None,
+) -> None:
+    """Describe logged data or an environment, and audit the pairing of its actions."""
+    launch.prepare()
+    from trimtab.data.audit import audit
+    from trimtab.data.store import ring_of
+    from trimtab.data.summary import Summary
+
+    with screen.busy("checking"):
+        if _is_data(source):
+            _refuse({"--steps": steps, "--env-option": env_options}, "an environment")
+            store, kind = _load(Path(source).expanduser(), config, convention)
+        else:
+            from trimtab.runs.collecting import collect
+
+            _refuse(
+                {"--config": config, "--convention": convention}, f"data, and {source} is no file"
+            )
+            store = collect(source, steps or _STEPS, env_options=read_env_options(env_options))
+            kind = "played at random"
+        summary = Summary(ring_of(store))
+        result = None if summary.non_finite else audit(store)
+    screen.show("source", f"{source} ({kind})", "bold")
+    for label, text in summary.lines:
+        screen.show(label, text)
+    if result is None:
+        raise ConfigError(f"{source} holds values that are not finite.")
+    if result.scores:
+        scores = (f"{f'{s:+}' if s else 0}: {max(x, 0):.2f}" for s, x in result.scores.items())
+        screen.show("shift scores", "   ".join(scores))
+    colour = {0: "bold green", None: "yellow"}.get(result.action_shift, "bold red")
+    screen.show("alignment", result, colour)
+    if result.action_shift:
+        raise typer.Exit(_SHIFTED)
+
+
+def _is_data(source: str) -> bool:
+    """A missing file with a suffix is reported as one, not as an unknown environment."""
+    return Path(source).expanduser().exists() or bool(re.search(r"\.[a-zA-Z]\w{0,3}$", source))
+
+
+def _refuse(flags: dict[str, object], subject: str) -> None:
+    for flag, value in flags.items():
+        if value:
+            raise ConfigError(f"{flag} applies only to {subject}.")
+
+
+def _load(path: Path, config: Path | None, convention: str | None) -> tuple["Store", str]:
+    from trimtab.agent.config_file import ConfigFile
+    from trimtab.data.formats.options import LogOptions
+    from trimtab.data.loading import SAVED, kind_of, load
+    from trimtab.data.saved import verify
+    from trimtab.data.store import Store
+
+    options = LogOptions()
+    if config is not None:
+        file = ConfigFile.read(config)
+        with file.located():
+            options = LogOptions.parse(file.data)
+    if convention is not None:
+        options = options.replace(convention=convention)
+    if (kind := kind_of(path)) == SAVED:
+        verify(path)
+    return Store(*load(path, options)), kind

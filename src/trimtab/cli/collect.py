@@ -1,0 +1,89 @@
+"""`trimtab collect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from trimtab.cli import launch, screen
+from trimtab.errors import ConfigError
+
+EnvOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--env-option",
+        metavar="KEY=VALUE",
+        help="An option of the environment, as in observation=pixels. Repeat it for more.",
+    ),
+]
+
+
+def collect(
+    env: Annotated[str, typer.Argument(metavar="ENV_ID", help="A Gymnasium id.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the store.")],
+    steps: Annotated[
+        str, typer.Option(metavar="N", help="Transitions to record, such as 1e5.")
+    ] = "10000",
+    policy: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="CHECKPOINT",
+            help="A saved agent or policy, or a run's folder; random if unset.",
+        ),
+    ] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Draw actions from the policy, not the best ones.")
+    ] = False,
+    epsilon: Annotated[
+        float, typer.Option(metavar="P", help="How often a random action replaces the policy's.")
+    ] = 0.0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the episodes and actions.")] = 0,
+    env_options: EnvOptions = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    allow_code: Annotated[
+        bool,
+        typer.Option("--allow-code", help="Import the modules that the checkpoint names."),
+    ] = False,
+) -> None:
+    """Record a random or a trained policy, and save the steps as a store."""
+    if out.expanduser().is_dir():
+        raise ConfigError(f"--out: {out} is a folder. Name a file, such as {out / 'steps.tt'}.")
+    if out.expanduser().exists() and not overwrite:
+        raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
+    launch.prepare()
+    from trimtab.data.store import ring_of
+    from trimtab.data.summary import Summary
+    from trimtab.runs import collecting
+
+    with screen.busy("collecting"):
+        store = collecting.collect(
+            env,
+            steps,
+            env_options=read_env_options(env_options),
+            seed=seed,
+            checkpoint=policy,
+            sample=sample,
+            epsilon=epsilon,
+            allow_code=allow_code,
+        )
+        store.save(out)
+    screen.show("environment", env, "bold")
+    screen.show("policy", "random" if policy is None else policy)
+    for label, text in Summary(ring_of(store)).lines:
+        screen.show(label, text)
+    screen.show("saved", out, "bold green")
+
+
+def read_env_options(pairs: list[str] | None) -> dict[str, Any]:
+    from trimtab.agent.config_file import parse_value
+
+    options = {}
+    for pair in pairs or ():
+        key, _, text = (part.strip() for part in pair.partition("="))
+        if not (key and text):
+            raise ConfigError(f"--env-option takes KEY=VALUE, as in size=8; got {pair!r}.")
+        try:
+            options[key] = parse_value(text)
+        except ConfigError as error:
+            raise ConfigError(f"--env-option {pair}: {error}") from None
+    return options
