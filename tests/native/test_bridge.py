@@ -58,6 +58,23 @@ def test_the_header_and_the_bridge_have_the_same_calls():
     assert declared == bridge._CALLS.keys() - {"flush"}
 
 
+def test_calls_like_the_last_follow_their_own_data_and_unlike_ones_are_checked_afresh():
+    agent = create(b"algorithm: {epsilon: 0, learning_rate: 1}")
+    call("agent_add", agent, at([0, 1]), at([1, 0]), at([5.0, 5.0]), 0, at(True), 0, 0)
+    policy = call("agent_policy", agent, SOMEWHERE)
+
+    def act(states, choices, **fault):
+        arrays = at(states), describe(choices, **fault).address
+        return bridge.serve("policy_act", policy, *arrays, 0, 0, 0)[0], choices.tolist()
+
+    assert act([0, 1], np.full(2, 9)) == (0, [1, 0])
+    assert act([1, 0], np.full(2, 9)) == (0, [0, 1])
+    assert act([1, 0], np.full(2, 9), data=None) == (1, [9, 9])
+    assert act([1], np.full(2, 9)) == (1, [9, 9])
+    assert act([1, 0], np.full((3, 2), 9)) == (1, [[9, 9]] * 3)
+    assert act([1, 7], np.full(2, 9)) == (1, [9, 9])
+
+
 def test_each_stream_adds_up_its_own_episodes():
     agent = create()
     step(agent, [1.0, 10.0])

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from enum import IntFlag
+from enum import IntEnum
 from typing import Any
 
 from trimtab.agent.config_file import parse_value
@@ -12,7 +12,7 @@ from trimtab.errors import ConfigError, ContractError
 _NO_COMM = -(2**31)
 
 
-class Flag(IntFlag):
+class Flag(IntEnum):
     """As in trimtab.h."""
 
     SAMPLE = 1
@@ -24,10 +24,10 @@ class Flag(IntFlag):
 
 def read_flags(flags: int, *taken: Flag) -> list[bool]:
     """Whether each of the flags that a call takes is set."""
-    if flags & ~sum(map(int, taken)):
+    if flags & ~sum(taken):
         names = " and ".join(f"TRIMTAB_{flag.name}" for flag in taken)
         raise ContractError(f"flags: this call takes only {names}, got {flags}.")
-    return [bool(flags & int(flag)) for flag in taken]
+    return [bool(flags & flag) for flag in taken]
 
 
 def require(pointer: int, name: str) -> None:

@@ -88,7 +88,7 @@ def _build_c(work: Path, c: list[str], python: Python) -> None:
     options = ["-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread"]
     includes = [f"-I{path}" for path in (work, *python.headers)]
     sources = sorted((_SOURCES / "c").glob("*.c"))
-    libraries = [python.library, f"-Wl,-rpath,{python.library.parent}", "-ldl", "-lm"]
+    libraries = [str(python.library), f"-Wl,-rpath,{python.library.parent}", "-ldl", "-lm"]
     _run(work, *c, *options, *includes, *sources, *linking, *libraries, "-o", _C_LIBRARY)
     shutil.copyfile(_SOURCES / "c/trimtab.h", work / "include/trimtab.h")
 

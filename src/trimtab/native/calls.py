@@ -7,6 +7,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +28,7 @@ from trimtab.native.arguments import (
     require,
 )
 from trimtab.native.journal import Journal
-from trimtab.native.memory import array_at
+from trimtab.native.memory import Habit, array_at
 from trimtab.native.values import Port, write_result
 from trimtab.spaces.notation import FORTRAN
 from trimtab.spaces.spec import Spec
@@ -41,13 +42,23 @@ class Hosted:
         self.fortran = FORTRAN.get()
         self._observations = Port(actor.observation_space, "observation")
         self._actions = Port(actor.action_space, "action")
+        self._usual_obs: Habit | None = None
+        self._usual_action: Habit | None = None
 
-    def _act(self, act: Callable[..., Any], obs: int, action: int, **options: Any) -> None:
-        """Acting changes state, so the output is checked first."""
+    def _act(self, act: Callable[..., Any], obs: int, action: int, ids: int) -> None:
+        """Acting changes state, so the output is checked first, unless its like was last time."""
+        streams = array_at(ids, "ids") if ids else None
+        if self._usual_obs and self._usual_action:
+            given, wanted = self._usual_obs.match(obs), self._usual_action.match(action)
+            if given is not None and wanted is not None:
+                wanted[...] = act(given, ids=streams)
+                return
         inputs, outputs = self._observations.views(obs), self._actions.views(action)
         if (leading := self._observations.leading(inputs)) is not None:
             self._actions.check_outputs(outputs, leading)
-        self._actions.write(outputs, act(self._observations.value(inputs), **options))
+        self._actions.write(outputs, act(self._observations.value(inputs), ids=streams))
+        self._usual_obs = self._observations.habit(obs, inputs)
+        self._usual_action = self._actions.habit(action, outputs)
 
     def flush(self) -> None:
         """Write out what is not yet logged. Local."""
@@ -73,8 +84,8 @@ class HostPolicy(Hosted):
 
     def act(self, obs: int, action: int, ids: int, seed: int, flags: int) -> None:
         [sample] = read_flags(flags, Flag.SAMPLE)
-        streams, start = array_at(ids, "ids"), array_at(seed, "seed")
-        self._act(self._policy.act, obs, action, ids=streams, sample=sample, seed=start)
+        act = partial(self._policy.act, sample=sample, seed=array_at(seed, "seed"))
+        self._act(act, obs, action, ids)
 
     def reset(self, ids: int) -> None:
         self._policy.reset(array_at(ids, "ids"))
@@ -123,7 +134,7 @@ class HostAgent(Hosted):
         self._agent.save(name, store=not without_store, metadata=data)
 
     def act(self, obs: int, action: int, ids: int) -> None:
-        self._act(self._agent.act, obs, action, ids=array_at(ids, "ids"))
+        self._act(self._agent.act, obs, action, ids)
 
     def observe(
         self, obs: int, reward: int, terminated: int, truncated: int, ids: int, action: int

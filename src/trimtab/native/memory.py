@@ -71,6 +71,22 @@ class View(NamedTuple):
             yield member
 
 
+class Habit:
+    """One plain array's layout, remembered since a loop passes its like again and again."""
+
+    def __init__(self, address: int, layout: Layout) -> None:
+        _, self._fields = _STRUCT.unpack_from(_MEMORY, address - _ORIGIN)
+        self._shape, self._dtype, self._strides = layout.shape, layout.dtype, layout.strides
+
+    def match(self, address: int) -> Array | None:
+        """The array at `address`, if it differs from the remembered one in its data alone."""
+        if address:
+            data, fields = _STRUCT.unpack_from(_MEMORY, address - _ORIGIN)
+            if data and fields == self._fields:
+                return np.ndarray(self._shape, self._dtype, _MEMORY, data - _ORIGIN, self._strides)
+        return None
+
+
 class _Malformed(Exception):
     pass
 
@@ -99,7 +115,7 @@ def view_at(address: int, where: str) -> View | None:
 
 def array_at(address: int, where: str, default: Any = None) -> Any:
     """An argument that is never a group. A scalar is a Python number, which is checked fastest."""
-    if (view := view_at(address, where)) is None:
+    if not address or (view := view_at(address, where)) is None:
         return default
     if view.layout.kind == "g":
         raise ContractError(f"{where}: expected one array, got named arrays.")

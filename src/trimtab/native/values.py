@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space
 
 from trimtab.errors import ContractError, suggest
-from trimtab.native.memory import Layout, View, view_at
+from trimtab.native.memory import Habit, Layout, View, view_at
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.spec import Array, Leaf, Shape, Spec
 
@@ -60,6 +60,12 @@ class Port:
 
     def read(self, address: int) -> Any:
         return self.value(self.views(address))
+
+    def habit(self, address: int, views: Views) -> Habit | None:
+        """A short way to the next such value, if it is one array that needs no conversion."""
+        if self._nested or views[0] is None or views[0].layout.kind == "b":
+            return None
+        return Habit(address, views[0].layout)
 
     def leading(self, views: Views) -> Shape | None:
         """The leading axes, or None for a value that the agent is sure to refuse."""

@@ -9,6 +9,11 @@
 #define ADDRESS(pointer) ((unsigned long long)(uintptr_t)(pointer))
 #define HANDLE(number) ((void *)(uintptr_t)(number))
 
+/* Fortran passes what is absent as zeros, and seeing that is quicker here than in Python. */
+static unsigned long long array(const trimtab_array *view) {
+    return view && (view->dtype || view->data) ? ADDRESS(view) : 0;
+}
+
 static int open_agent(const char *how, trimtab_agent **agent, const char *path,
                       const char *overrides, int comm, int flags) {
     long long handle;
@@ -40,29 +45,29 @@ int trimtab_agent_destroy(trimtab_agent *agent) { return destroy("agent_destroy"
 
 int trimtab_agent_act(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *action,
                       const trimtab_array *ids) {
-    return call(NULL, "(sKKKK)", "agent_act", ADDRESS(agent), ADDRESS(obs), ADDRESS(action),
-                ADDRESS(ids));
+    return call(NULL, "(sKKKK)", "agent_act", ADDRESS(agent), array(obs), array(action),
+                array(ids));
 }
 
 int trimtab_agent_observe(trimtab_agent *agent, const trimtab_array *obs,
                           const trimtab_array *reward, const trimtab_array *terminated,
                           const trimtab_array *truncated, const trimtab_array *ids,
                           const trimtab_array *action) {
-    return call(NULL, "(sKKKKKKK)", "agent_observe", ADDRESS(agent), ADDRESS(obs), ADDRESS(reward),
-                ADDRESS(terminated), ADDRESS(truncated), ADDRESS(ids), ADDRESS(action));
+    return call(NULL, "(sKKKKKKK)", "agent_observe", ADDRESS(agent), array(obs), array(reward),
+                array(terminated), array(truncated), array(ids), array(action));
 }
 
 int trimtab_agent_abandon(trimtab_agent *agent, const trimtab_array *ids) {
-    return call(NULL, "(sKK)", "agent_abandon", ADDRESS(agent), ADDRESS(ids));
+    return call(NULL, "(sKK)", "agent_abandon", ADDRESS(agent), array(ids));
 }
 
 int trimtab_agent_add(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *action,
                       const trimtab_array *reward, const trimtab_array *next_obs,
                       const trimtab_array *terminated, const trimtab_array *truncated,
                       const trimtab_array *ids) {
-    return call(NULL, "(sKKKKKKKK)", "agent_add", ADDRESS(agent), ADDRESS(obs), ADDRESS(action),
-                ADDRESS(reward), ADDRESS(next_obs), ADDRESS(terminated), ADDRESS(truncated),
-                ADDRESS(ids));
+    return call(NULL, "(sKKKKKKKK)", "agent_add", ADDRESS(agent), array(obs), array(action),
+                array(reward), array(next_obs), array(terminated), array(truncated),
+                array(ids));
 }
 
 int trimtab_agent_add_store(trimtab_agent *agent, trimtab_agent *source) {
@@ -79,24 +84,24 @@ int trimtab_agent_update(trimtab_agent *agent, int force, int *learned) {
 int trimtab_agent_predict(trimtab_agent *agent, const trimtab_array *obs,
                           const trimtab_array *action, const int64_t *seed, int flags) {
     trimtab_array scalar = trimtab_scalar(seed, TRIMTAB_INT64);
-    return call(NULL, "(sKKKKi)", "agent_predict", ADDRESS(agent), ADDRESS(obs), ADDRESS(action),
+    return call(NULL, "(sKKKKi)", "agent_predict", ADDRESS(agent), array(obs), array(action),
                 ADDRESS(seed ? &scalar : NULL), flags);
 }
 
 int trimtab_agent_value(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *value,
                         const trimtab_array *action, int flags) {
-    return call(NULL, "(sKKKKi)", "agent_value", ADDRESS(agent), ADDRESS(obs), ADDRESS(value),
-                ADDRESS(action), flags);
+    return call(NULL, "(sKKKKi)", "agent_value", ADDRESS(agent), array(obs), array(value),
+                array(action), flags);
 }
 
 int trimtab_agent_action_values(trimtab_agent *agent, const trimtab_array *obs,
                                 const trimtab_array *values, int flags) {
-    return call(NULL, "(sKKKi)", "agent_action_values", ADDRESS(agent), ADDRESS(obs),
-                ADDRESS(values), flags);
+    return call(NULL, "(sKKKi)", "agent_action_values", ADDRESS(agent), array(obs),
+                array(values), flags);
 }
 
 int trimtab_agent_get(trimtab_agent *agent, const char *key, const trimtab_array *value) {
-    return call(NULL, "(sKyK)", "agent_get", ADDRESS(agent), key, ADDRESS(value));
+    return call(NULL, "(sKyK)", "agent_get", ADDRESS(agent), key, array(value));
 }
 
 int trimtab_agent_get_json(trimtab_agent *agent, const char *key, const char **json) {
@@ -130,10 +135,10 @@ int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *obs,
                        const trimtab_array *action, const trimtab_array *ids, const int64_t *seed,
                        int flags) {
     trimtab_array scalar = trimtab_scalar(seed, TRIMTAB_INT64);
-    return call(NULL, "(sKKKKKi)", "policy_act", ADDRESS(policy), ADDRESS(obs), ADDRESS(action),
-                ADDRESS(ids), ADDRESS(seed ? &scalar : NULL), flags);
+    return call(NULL, "(sKKKKKi)", "policy_act", ADDRESS(policy), array(obs), array(action),
+                array(ids), ADDRESS(seed ? &scalar : NULL), flags);
 }
 
 int trimtab_policy_reset(trimtab_policy *policy, const trimtab_array *ids) {
-    return call(NULL, "(sKK)", "policy_reset", ADDRESS(policy), ADDRESS(ids));
+    return call(NULL, "(sKK)", "policy_reset", ADDRESS(policy), array(ids));
 }
