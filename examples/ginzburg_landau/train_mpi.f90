@@ -1,0 +1,40 @@
+! The same under MPI: each rank simulates a flow of its own, and all of them train one policy.
+program train_mpi
+  use, intrinsic :: iso_fortran_env, only: real64
+  use mpi_f08
+  use flow
+  use study
+  use trimtab
+  implicit none
+  type(trimtab_agent) :: agent
+  complex(real64) :: q(points)
+  real(real64) :: u(actuators), total
+  character(4096) :: config
+  integer :: rank, ranks, episodes, done, t
+
+  call MPI_Init()
+  call MPI_Comm_rank(MPI_COMM_WORLD, rank)
+  call MPI_Comm_size(MPI_COMM_WORLD, ranks)
+  call read_command_line(config, episodes)
+  call seed_disturbances(1 + rank)
+  call agent%create(config, comm=MPI_COMM_WORLD)
+
+  do done = 0, episodes - 1, ranks
+    call disturb(q)
+    total = 0
+    do t = 1, periods
+      call agent%act(q, u)
+      call advance(q, u)
+      call agent%observe(q, reward_for(q, u), truncated=(t == periods))
+      call agent%update()                               ! collective, unlike act and observe
+      total = total + cost(q, u)
+    end do
+    if (rank == 0 .and. (done + ranks) / 20 > done / 20) &
+      print "(a, i5, a, f9.3)", "episode", done + ranks, "  cost", total / periods
+  end do
+
+  call agent%save("agent.tt", store=.false.)
+  if (rank == 0) call evaluate(agent)
+  call agent%destroy()
+  call MPI_Finalize()
+end program

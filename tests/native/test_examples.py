@@ -1,0 +1,45 @@
+import re
+import sys
+
+import pytest
+from support.native import ROOT, need, need_mpi, run, run_bare, run_mpi
+
+pytestmark = pytest.mark.native
+
+EXAMPLES = ROOT / "examples"
+FLOW = EXAMPLES / "ginzburg_landau"
+SHORT_RUN = 40  # episodes
+
+
+@pytest.fixture(scope="module")
+def built(library, tmp_path_factory):
+    need("cmake", "make", "c++")
+    folder = tmp_path_factory.mktemp("examples")
+    options = f"-DCMAKE_PREFIX_PATH={library.folder}", "-DCMAKE_Fortran_FLAGS=-std=f2018"
+    run("cmake", "-S", EXAMPLES, "-B", ".", *options, cwd=folder)
+    run("cmake", "--build", ".", cwd=folder)
+    return folder
+
+
+def figure(label, output):
+    return float(re.search(rf"^{label}\s+(\S+)$", output, re.MULTILINE)[1])
+
+
+def test_a_short_run_halves_the_cost_of_the_flow(built, tmp_path):
+    done = run_bare(built / "ginzburg_landau", FLOW / "agent.yaml", SHORT_RUN, cwd=tmp_path)
+    assert figure("controlled cost", done.stdout) < figure("uncontrolled cost", done.stdout) / 2
+    run(sys.executable, FLOW / "plot.py", "flow.png", cwd=tmp_path)
+    assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.mpi
+def test_so_does_a_short_run_on_two_ranks(built, tmp_path):
+    need_mpi()
+    done = run_mpi(2, built / "ginzburg_landau_mpi", FLOW / "agent.yaml", SHORT_RUN, cwd=tmp_path)
+    assert figure("controlled cost", done.stdout) < figure("uncontrolled cost", done.stdout) / 2
+
+
+def test_the_cart_learns_to_balance_its_pole(built, tmp_path):
+    done = run_bare(built / "cartpole", EXAMPLES / "cartpole/agent.yaml", 10_000, cwd=tmp_path)
+    # Pushing at random keeps it up for about 22 steps.
+    assert figure("mean steps upright, of 500:", done.stdout) > 100
