@@ -40,14 +40,14 @@ def common(calls):
 
 
 REPLAY = common(60) | {"gradient_steps": 16, "batch_size": 64, "tau": 0.05}
-# One critic serves both choices and both levers, which takes a second layer.
+# A lever whose best position depends on the state takes a second layer in the critic.
 DEEPER = REPLAY | {"hidden": (32, 32)}
 ROLLOUTS = common(300) | {"rollout_size": 2 * STREAMS}
 SETUPS = {
     "dqn": (tt.DQN(**REPLAY), CHOICE, 60),
-    "sac": (tt.SAC(**REPLAY, temperature=0.01), CONTINUOUS, 60),
-    "ddpg": (tt.DDPG(**REPLAY), CONTINUOUS, 60),
-    "td3": (tt.TD3(**REPLAY), CONTINUOUS, 60),
+    "sac": (tt.SAC(**DEEPER, temperature=0.01), CONTINUOUS, 60),
+    "ddpg": (tt.DDPG(**DEEPER), CONTINUOUS, 60),
+    "td3": (tt.TD3(**DEEPER), CONTINUOUS, 60),
     "pdqn": (tt.PDQN(**DEEPER), HYBRID, 60),
     "mpdqn": (tt.PDQN(**DEEPER, multi_pass=True), HYBRID, 60),
     "ppo": (tt.PPO(**ROLLOUTS, batch_size=STREAMS), CHOICE, 300),
