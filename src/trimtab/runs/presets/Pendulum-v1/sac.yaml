@@ -5,5 +5,7 @@ algorithm:
   hidden: [64, 64]
   batch_size: 128
   learning_starts: 500
+  train_every: 8
+  gradient_steps: 8
 run:
   steps: 2e4

@@ -1,0 +1,14 @@
+# Five-step returns and a rate that falls to 0 make the final policy a stable one.
+algorithm:
+  name: dqn
+  learning_rate: {type: linear, start: 2e-3, end: 0, steps: 8e4}
+  batch_size: 128
+  buffer_size: 80000
+  train_every: 32
+  gradient_steps: 8
+  n_step: 5
+  tau: 0.02
+  epsilon: {type: linear, start: 1, end: 0.05, steps: 2e4}
+run:
+  steps: 8e4
+  num_envs: 8
