@@ -80,7 +80,7 @@ def load_agent(
         core = Core(config, ranks)
         with open_archive(path, "agent") as archive, must_fit(path):
             _check_same_file(archive, path, ranks)
-            _restore(core, archive)
+            restore_core(core, archive, archive.manifest)
             return core, archive.manifest["metadata"]
 
 
@@ -94,9 +94,9 @@ def _check_same_file(archive: Archive, path: PathLike, ranks: Ranks) -> None:
             )
 
 
-def _restore(core: Core, archive: Archive) -> None:
+def restore_core(core: Core, archive: Archive, manifest: Mapping[str, Any]) -> None:
     """Each rank takes up its own part. On another rank count, the parts are dealt out."""
-    ranks, manifest = core.ranks, archive.manifest
+    ranks = core.ranks
     state, parts = archive.get(manifest["state"]), manifest["ranks"]
     core.restore(state)
     if len(parts) != ranks.size:
@@ -129,6 +129,7 @@ def saved_config(
     overrides: Mapping[str, Any] | None,
     device: str | None,
     allow_code: bool,
+    kind: type[Config] = Config,
 ) -> tuple[Config, Any]:
     """The file's config with the caller's changes, and its metadata."""
     # Where it ran is no part of an agent.
@@ -151,7 +152,7 @@ def saved_config(
         raise ConfigError("a checkpoint cannot change its algorithm.", ("algorithm", "name"))
     _check_code_is_named(path, data, ())
     try:
-        config = Config.parse(data)
+        config = kind.parse(data)
     except ConfigError as error:
         if overrides:
             raise

@@ -124,16 +124,16 @@ def _in_c_order(encoder: Any) -> Any:
 
 @contextmanager
 def open_config(
-    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any]
+    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[Config] = Config
 ) -> Iterator[Config]:
     """A `ConfigError` from inside gets its file and line, unless an override is at fault."""
     if isinstance(source, Mapping):
-        yield Config.parse(merge(source, overrides))
+        yield kind.parse(merge(source, overrides))
         return
     file, given = ConfigFile.read(source), merge({}, overrides)
     data = with_code_beside(file.path.expanduser().parent, file.data)
     try:
-        yield Config.parse(merge(data, overrides))
+        yield kind.parse(merge(data, overrides))
     except ConfigError as error:
         with nullcontext() if _sets(given, error.path) else file.located():
             raise

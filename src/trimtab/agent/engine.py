@@ -1,7 +1,7 @@
 """The two halves behind an agent: a model that answers, and a trainer that changes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -88,6 +88,8 @@ class Workshop:
 class Trainer(ABC):
     waits_for_action = False
     """Whether `act` and `abandon` can make learning due, as `observe` does."""
+    complete: Callable[[Leaves], None] | None = None
+    """Fills in, in place, what frame stacks lack because nobody has acted on them yet."""
 
     def acted(self, rows: Array, action: Leaves) -> None:  # noqa: B027
         """Actions were chosen on the observations in `rows`, `LOST` where an episode starts."""

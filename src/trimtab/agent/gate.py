@@ -36,6 +36,14 @@ class Gate:
             self._check_mask(reading, np.array(live))
         return reading
 
+    def where_live(self, obs: Any, live: Array) -> Reading:
+        """As `observation`, for streams of which only the `live` ones need hold values."""
+        reading = self._observations.read(obs, None if live.all() else ~live)
+        live = flatten_flag(live, reading.leading, "live")
+        if self._problem.mask is not None:
+            self._check_mask(reading, live)
+        return reading
+
     def outcome(
         self, obs: Any, reward: Any, terminated: Any, truncated: Any
     ) -> tuple[Reading, Steps]:

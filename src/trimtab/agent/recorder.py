@@ -97,6 +97,16 @@ class Recorder:
         if notes is not None:
             tables["notes"][slots] = notes
 
+    def amend(self, call: Call, leaves: Mapping[int, Array]) -> None:
+        """Replace some leaves, by position, of the frames that the streams are acting on."""
+        ring, rows = self._ring, self.rows(call)
+        held, first = rows >= ring.oldest, ~self.streams.tables["stepped"][call.slots]
+        slots, starting = rows[held] % ring.capacity, call.only(first)
+        for position, values in leaves.items():
+            frames = self.streams.frames[position]
+            frames[call.slots, -1], frames[starting] = values, values[first, None]
+            ring.observations[position][slots] = values[held]
+
     def expect_outcome(self, call: Call) -> None:
         if np.count_nonzero(idle := self.streams.phase[call.slots] != ACTED):
             raise ContractError(

@@ -101,10 +101,11 @@ class ReplayTrainer(Trainer):
         width = min(max(-(-needed // step), 1) * step, draws)
         return (np.arange(width) < ours[:, None]).astype(np.float32)
 
-    def _inputs(self, rows: Array) -> Any:
-        return self._model.normalizers.inputs(
-            self._ring.stacks(rows, self._shop.problem.frame_stack)
-        )
+    def _inputs(self, rows: Array, *, bootstrap: bool = False) -> Any:
+        stacks = self._ring.stacks(rows, self._shop.problem.frame_stack)
+        if bootstrap and self.complete is not None:
+            self.complete([stack.reshape(rows.size, *stack.shape[rows.ndim :]) for stack in stacks])
+        return self._model.normalizers.inputs(stacks)
 
     def _steps(self, rows: Array) -> tuple[Any, Any, Any, Array, Array]:
         """Action, reward and discount for the networks; then where and how far on to bootstrap."""
@@ -116,9 +117,8 @@ class ReplayTrainer(Trainer):
 
     def _transitions(self, rows: Array, weight: Any) -> Transitions:
         action, reward, discount, bootstrap, _ = self._steps(rows)
-        return Transitions(
-            self._inputs(rows), action, reward, discount, self._inputs(bootstrap), weight
-        )
+        next_obs = self._inputs(bootstrap, bootstrap=True)
+        return Transitions(self._inputs(rows), action, reward, discount, next_obs, weight)
 
     def _sequences(self, rows: Array, weight: Any) -> Sequences:
         ring, settings = self._ring, self._settings

@@ -59,7 +59,10 @@ class RolloutTrainer(Trainer):
         )
         tails = (following < 0) & ~terminated
         frames = np.concatenate([rows, successors[tails]])
-        obs = model.normalizers.inputs(ring.stacks(frames, model.problem.frame_stack))
+        stacks = ring.stacks(frames, model.problem.frame_stack)
+        if self.complete is not None:
+            self.complete([stack[len(rows) :] for stack in stacks])
+        obs = model.normalizers.inputs(stacks)
         memory: Any = np.zeros((len(frames), 0), np.float32)
         if model.remembers:
             memory = ring.extras["memory"][frames % ring.capacity]

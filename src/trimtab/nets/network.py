@@ -157,7 +157,8 @@ class Builder:
         }[sees]
         if (custom := own[1]) is not None:
             try:
-                module = self._own_module(custom, positions, outputs, extra, core is not None)
+                root = problem.actor_root if sees == "actor" else ()
+                module = self._own_module(custom, positions, root, outputs, extra, core is not None)
             except ConfigError as error:
                 raise error.under("algorithm", own[0]) from error.__cause__
             return Network(self._encoder(()), None, Hidden(0, (), activation, rng), None, module)
@@ -172,6 +173,7 @@ class Builder:
         self,
         custom: settings.Custom,
         positions: Sequence[int],
+        root: KeyPath,
         outputs: int | None,
         extra: int,
         recurrent: bool,
@@ -185,7 +187,7 @@ class Builder:
             )
         self._used.append(custom.source)
         return UserModule(
-            custom, self.problem, positions, self.rng, outputs=outputs, action_size=extra
+            custom, self.problem, positions, self.rng, root=root, outputs=outputs, action_size=extra
         )
 
     def _encoder(self, visible: Sequence[int]) -> encoders.Encoder:

@@ -7,11 +7,14 @@ from gymnasium import Space
 
 from trimtab.errors import ConfigError
 from trimtab.spaces.actions import ActionCode
-from trimtab.spaces.spec import Spec
+from trimtab.spaces.spec import KeyPath, Spec
 
 
 class Problem:
     """The compiled spaces, and the role of each leaf of the observation (by its position)."""
+
+    actor_root: KeyPath = ()
+    """The part of the observation that an actor of the user's own is handed."""
 
     def __init__(
         self,
