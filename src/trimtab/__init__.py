@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from trimtab.data.store import Store
     from trimtab.envs.adapters import with_action_mask
     from trimtab.runs import Evaluation, Report, evaluate, run, train
+    from trimtab.team.team import Team
 
 __version__ = "0.1.0"
 
@@ -59,6 +60,7 @@ __all__ = [
     "Report",
     "Sarsa",
     "Store",
+    "Team",
     "Thompson",
     "TrimtabError",
     "TrimtabWarning",
@@ -90,6 +92,7 @@ _LAZY = {
     "data.store": ("Store",),
     "envs.adapters": ("with_action_mask",),
     "runs": ("Evaluation", "Report", "evaluate", "run", "train"),
+    "team.team": ("Team",),
 }
 
 if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.

@@ -11,7 +11,7 @@ from trimtab.cli import launch, screen
 def evaluate(
     checkpoint: Annotated[
         Path,
-        typer.Argument(metavar="CHECKPOINT", help="A saved agent or policy, or a run's folder."),
+        typer.Argument(metavar="CHECKPOINT", help="An agent, team or policy, or a run's folder."),
     ],
     env: Annotated[
         str | None,
@@ -52,5 +52,7 @@ def evaluate(
     screen.show("environment", env_id, "bold")
     screen.show("actions", "sampled" if sample else "greedy")
     screen.show("evaluation", result, "bold green")
+    for agent, returns in result.agent_returns.items():
+        screen.show("agent", f"{agent}: return {return_text(returns.mean())}")
     worst, best = return_text(result.returns.min()), return_text(result.returns.max())
     screen.show("episodes", f"worst {worst}, best {best}, mean length {result.lengths.mean():,.1f}")

@@ -17,7 +17,9 @@ def train(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="ENV_ID|CONFIG", help="A Gymnasium id such as CartPole-v1, or a config file."
+            metavar="ENV_ID|CONFIG",
+            help="A Gymnasium id such as CartPole-v1, a PettingZoo module such as "
+            "mpe2.simple_spread_v4, or a config file.",
         ),
     ],
     algo: Annotated[
@@ -119,6 +121,8 @@ def _introduce(experiment: "Experiment", folder: Path) -> None:
     else:
         origin = f"preset {plan.preset}" if plan.preset else "default settings"
     screen.show("algorithm", f"{experiment.algorithm} ({origin})", "bold")
+    if team := agent.config.get("team"):
+        screen.show("team", f"{len(team['agents'])} agents, {team['critic']} critic")
     if agent.mask is not None:
         hint = "" if plan.file else " (turn it off with --set mask=null)"
         screen.show("action mask", f"{agent.mask}{hint}")

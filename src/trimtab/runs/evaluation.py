@@ -2,7 +2,7 @@
 
 import secrets
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 from trimtab.agent.agent import Agent
 from trimtab.agent.policy import Policy
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
+from trimtab.envs.adapters.copies import Copies
+from trimtab.envs.adapters.parallel import Environment, open_parallel
 from trimtab.errors import ConfigError, warn
 from trimtab.runs.arguments import whole_number
 from trimtab.runs.progress import return_text
+from trimtab.team.team import Team
 
 # A greedy policy can walk into a wall for ever.
 _STEPS_WITHOUT_A_LIMIT = 10_000
@@ -23,11 +26,15 @@ _STEPS_WITHOUT_A_LIMIT = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The return and length of each episode, and whether `max_steps` cut it off."""
+    """The return and length of each episode, and whether `max_steps` cut it off.
+
+    A team's return is the sum over its agents, whose own are in `agent_returns`.
+    """
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
     cut_off: NDArray[np.bool_]
+    agent_returns: dict[Any, NDArray[np.float64]] = field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -51,8 +58,8 @@ class Evaluation:
 
 
 def evaluate(
-    agent_or_policy: Agent | Policy,
-    env: str | AnyEnv,
+    agent_or_policy: Agent | Policy | Team,
+    env: Environment,
     episodes: int = 10,
     *,
     seed: int | None = 0,
@@ -63,7 +70,7 @@ def evaluate(
 
     Args:
         agent_or_policy: What to evaluate.
-        env: A Gymnasium environment, a vector environment, or an id.
+        env: A Gymnasium environment, a vector environment, or an id. For a team, a PettingZoo one.
         episodes: How many. A vector environment plays them in rounds of one per stream, so short
             episodes count no more often than long ones.
         seed: Seeds the environment and the sampled actions. With None, a fresh one is drawn.
@@ -71,14 +78,60 @@ def evaluate(
         max_steps: Where an episode is cut off. By default that is left to the environment's time
             limit; if it declares none, episodes are cut at 10,000 steps, with a warning.
     """
-    if not isinstance(agent_or_policy, Agent | Policy):
-        raise ConfigError(f"expected an Agent or a Policy to evaluate, got {agent_or_policy!r}.")
+    if not isinstance(agent_or_policy, Agent | Policy | Team):
+        raise ConfigError(
+            f"expected an Agent or a Policy to evaluate, or a Team; got {agent_or_policy!r}."
+        )
     episodes = whole_number("episodes", episodes, least=1)
     seed = secrets.randbits(30) if seed is None else whole_number("seed", seed, least=0)
     limit = None if max_steps is None else whole_number("max_steps", max_steps, least=1)
-    policy = (
-        agent_or_policy.policy() if isinstance(agent_or_policy, Agent) else copy(agent_or_policy)
-    )
+    if isinstance(agent_or_policy, Team):
+        limit = limit or _STEPS_WITHOUT_A_LIMIT
+        result = _play_team(agent_or_policy, env, episodes, seed, sample, limit)
+    else:
+        result = _play(agent_or_policy, env, episodes, seed, sample, limit)
+    if max_steps is None and result.cut_off.any():
+        warn(
+            f"{result.cut_off.sum()} of {episodes} episodes were cut off at "
+            f"{_STEPS_WITHOUT_A_LIMIT:,} steps, because the environment has no time limit. Set "
+            "the evaluation's max_steps to choose another."
+        )
+    return result
+
+
+def _play_team(
+    team: Team, env: Any, episodes: int, seed: int, sample: bool, limit: int
+) -> Evaluation:
+    """Each actor plays alone, as it would once deployed, in the first copy of the environment."""
+    policies = {agent: team.policy(agent) for agent in team.policies}
+    seeds = np.random.default_rng(seed)
+    earned, lengths, cut_off = [], [], []
+    with open_parallel(env) as envs:
+        game = Copies(envs[:1], team.observation_spaces, team.action_spaces, None, team.mask)
+        for episode in range(episodes):
+            game.reset(None if episode else seed)
+            for policy in policies.values():
+                policy.reset()
+            length = 0
+            while not game.over(0) and length < limit:
+                actions = {
+                    agent: policies[agent].act(own, sample=sample, seed=int(seeds.integers(2**31)))
+                    for agent, own in game.batch(1).obs.items()
+                }
+                game.step(actions, 1)
+                length += 1
+            earned.append(game.returns[0])
+            lengths.append(length)
+            cut_off.append(not game.over(0))
+    each = {agent: np.array([own[agent] for own in earned]) for agent in policies}
+    total = np.sum(list(each.values()), axis=0)
+    return Evaluation(total, np.array(lengths), np.array(cut_off), each)
+
+
+def _play(
+    player: Agent | Policy, env: Any, episodes: int, seed: int, sample: bool, limit: int | None
+) -> Evaluation:
+    policy = player.policy() if isinstance(player, Agent) else copy(player)
     spaces = policy.observation_space, policy.action_space
     optional = tuple(policy.config.get("critic_only") or ())
     played: list[tuple[float, int, bool]] = []
@@ -91,14 +144,8 @@ def evaluate(
         while (left := episodes - len(played)) > 0:
             count = min(left, adapter.width)
             played += _round(policy, adapter, count, None if played else seed, sample, limit)
-    result = Evaluation(*map(np.array, zip(*played, strict=True)))
-    if max_steps is None and result.cut_off.any():
-        warn(
-            f"{result.cut_off.sum()} of {episodes} episodes were cut off at {limit:,} steps, "
-            "because the environment has no time limit. Set the evaluation's max_steps to choose "
-            "another."
-        )
-    return result
+    returns, lengths, cut_off = map(np.array, zip(*played, strict=True))
+    return Evaluation(returns, lengths, cut_off)
 
 
 def _round(

@@ -1,7 +1,7 @@
 """From a config to a trained and evaluated agent: what `trimtab train` does, less the screen."""
 
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,16 @@ from typing import Any
 from trimtab.agent.agent import Agent
 from trimtab.agent.config_file import merge
 from trimtab.agent.ranks import Ranks
-from trimtab.envs.adapters import AnyEnv, make_env, make_vector_env, needs_mask
-from trimtab.errors import TrimtabError
+from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
+from trimtab.envs.adapters.parallel import Environment, make_parallel
+from trimtab.errors import ConfigError, TrimtabError
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.folder import CHECKPOINT, RunFolder
 from trimtab.runs.plan import located, plan_run
 from trimtab.runs.progress import Report
+from trimtab.runs.team_plan import plan_team
 from trimtab.runs.training import run_until
+from trimtab.team.team import Team
 
 
 class Experiment:
@@ -40,9 +43,14 @@ class Experiment:
         self.leads = self.ranks.rank == 0
         """Whether this is the rank that writes and evaluates."""
         with self.ranks.together():
-            self.plan = plan = plan_run(source, overrides, preset=preset)
+            for_team = plan_team(source, overrides)
+            if for_team and self.ranks.size > 1:
+                raise ConfigError("a team trains in one process. Run it without mpiexec.")
+            self.plan = plan = for_team or plan_run(source, overrides, preset=preset)
         with located(plan.file, plan.overrides):
-            self.agent = Agent.from_config(plan.data, comm=comm)
+            self.agent: Agent | Team = (
+                Team.from_config(plan.data) if for_team else Agent.from_config(plan.data, comm=comm)
+            )
         self.env_id = plan.env_id
         self.steps = plan.steps
         self.algorithm = self.agent.algorithm.name
@@ -69,11 +77,12 @@ class Experiment:
     def train(self, stop: Callable[[], bool] = lambda: False) -> Generator[Report, None, None]:
         """Train for the config's steps, or until `stop()`. A failure still saves the agent."""
         try:
+            opened = ExitStack()
             with self.ranks.together():
-                env = self._training_env()
+                env = self._training_env(opened)
             every = self.plan.run.report_every
             with (
-                closing(env),
+                opened,
                 closing(run_until(stop, self.agent, env, self.steps, every=every)) as reports,
             ):
                 for number, report in enumerate(reports):
@@ -93,7 +102,8 @@ class Experiment:
         run, result = self.plan.run, None
         with self.ranks.together():
             if self.leads:
-                with closing(make_env(self.env_id, run.env_options)) as env:
+                make = make_parallel if isinstance(self.agent, Team) else make_env
+                with closing(make(self.env_id, run.env_options)) as env:
                     seed, limit = self.agent.seed, run.eval_max_steps
                     result = evaluate(
                         self.agent, env, run.eval_episodes, seed=seed, max_steps=limit
@@ -106,14 +116,18 @@ class Experiment:
         if self._folder:
             self._folder.draw(f"{self.algorithm.upper()} on {self.env_id}", evaluation)
 
-    def _training_env(self) -> AnyEnv:
-        options = self.plan.run.env_options
-        if self.envs_per_rank == 1:
-            return make_env(self.env_id, options)
+    def _training_env(self, opened: ExitStack) -> Environment:
+        options, width = self.plan.run.env_options, self.envs_per_rank
+        if isinstance(self.agent, Team):
+            copies = (make_parallel(self.env_id, options) for _ in range(width))
+            return [opened.enter_context(closing(env)) for env in copies]
+        if width == 1:
+            return opened.enter_context(closing(make_env(self.env_id, options)))
         masked = needs_mask(
             self.plan.env_observation_space, self.agent.observation_space, self.agent.mask
         )
-        return make_vector_env(self.env_id, options, self.envs_per_rank, masked=masked)
+        env = make_vector_env(self.env_id, options, width, masked=masked)
+        return opened.enter_context(closing(env))
 
     def _config(self) -> dict[str, Any]:
         # Without `out`, running this config again takes a new folder.

@@ -18,7 +18,7 @@ from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_m
 from trimtab.errors import ConfigError, suggest
 from trimtab.runs.presets import default_name, load_preset, preset_names
 
-_DEFAULT_STEPS = 100_000
+DEFAULT_STEPS = 100_000
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -52,15 +52,15 @@ def plan_run(
 ) -> Plan:
     """Plan a run from an environment id or a config file. `overrides` may have dotted keys."""
     given = merge({}, overrides or {})
-    file = ConfigFile.read(source) if _is_file(source) else None
+    file = ConfigFile.read(source) if is_config_file(source) else None
     with located(file, given):
         if file is None:
             data, env, name = _from_id(merge({"run": {"env": source}}, given), preset)
         else:
             data = merge(with_code_beside(file.path.resolve().parent, file.data), given)
-            env, name = _Survey.of(_run_section(data)), None
+            env, name = _Survey.of(run_section(data)), None
             data["algorithm"] = data.get("algorithm") or default_name("", env.action_space)
-        steps = _run_section(data).steps or _DEFAULT_STEPS
+        steps = run_section(data).steps or DEFAULT_STEPS
         data = _with_spaces(merge({"seed": 0} | data, {"run.env": env.id, "run.steps": steps}), env)
         run = Config.parse(data).run
         return Plan(data, run, env.id, env.observation_space, steps, name, file, given)
@@ -84,7 +84,7 @@ def _is_set(data: Any, path: tuple[str | int, ...]) -> bool:
     return path[0] in data and _is_set(data[path[0]], path[1:])
 
 
-def _is_file(source: str | PathLike[str]) -> bool:
+def is_config_file(source: str | PathLike[str]) -> bool:
     if not isinstance(source, str) or source.lower().endswith(_CONFIG_SUFFIXES):
         return True
     # A folder named after an environment, such as an earlier run's, must not hide the id.
@@ -92,7 +92,7 @@ def _is_file(source: str | PathLike[str]) -> bool:
     return path.is_file() or (path.is_dir() and ("/" in source or "-v" not in source))
 
 
-def _run_section(data: Mapping[str, Any]) -> RunSettings:
+def run_section(data: Mapping[str, Any]) -> RunSettings:
     for key in data:
         if key not in Config.model_fields:
             raise ConfigError(f"unknown setting. {_suggestion(key)}", (key,))
@@ -153,7 +153,7 @@ class _About(ConfigError):
 
 def _from_id(data: dict[str, Any], use_preset: bool) -> tuple[dict[str, Any], _Survey, str | None]:
     """`data` laid over its preset, the environment, and the preset's name."""
-    run = _run_section(data)
+    run = run_section(data)
     env = _Survey.of(run)
     env_id = env.id.rpartition(":")[2]
     if not isinstance(section := data.get("algorithm") or {}, Mapping):
@@ -170,7 +170,7 @@ def _from_id(data: dict[str, Any], use_preset: bool) -> tuple[dict[str, Any], _S
         name = name if preset is None else preset["algorithm"]["name"]
         return data | {"algorithm": {"name": name, **settings}}, env, None
     data = merge(preset, data | {"algorithm": settings})
-    if (tuned := _run_section(data)).env_options != run.env_options:
+    if (tuned := run_section(data)).env_options != run.env_options:
         env = _Survey.of(tuned)
     return data, env, f"{env_id}/{name}"
 

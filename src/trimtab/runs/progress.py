@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from trimtab.agent.agent import Agent
+    from trimtab.team.team import Team
 
 _FEWEST_AVERAGED = 10
 
@@ -57,7 +58,7 @@ def return_text(value: float) -> str:
 class Reporter:
     """Turns each stretch of a run into a `Report`."""
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: "Agent | Team") -> None:
         self._agent = agent
         self._episodes = 0
         self._seconds = 0.0

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
+from functools import partial
 from time import perf_counter
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from trimtab.agent.agent import Agent
 from trimtab.agent.ranks import Ranks
-from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
+from trimtab.envs.adapters import Adapter, adapt, open_env
+from trimtab.envs.adapters.copies import Copies
+from trimtab.envs.adapters.parallel import Environment, open_parallel
 from trimtab.errors import ConfigError
 from trimtab.runs.arguments import whole_number
 from trimtab.runs.progress import Report, Reporter
 from trimtab.spaces.spec import Array
+from trimtab.team.team import Team
 
 _DEFAULT_REPORTS = 100
 # An arbitrary key that keeps the environment's seeds apart from the agent's own random streams.
@@ -21,8 +25,8 @@ _ENVIRONMENT_STREAM = 314_159
 
 
 def run(
-    agent: Agent,
-    env: str | AnyEnv,
+    agent: Agent | Team,
+    env: Environment,
     steps: int,
     *,
     every: int | None = None,
@@ -35,11 +39,11 @@ def run(
     the same reports, and `steps` counts over all of them.
 
     Args:
-        agent: The agent to train.
+        agent: The agent or team to train.
         env: A Gymnasium environment, a vector environment, or an id. One that is made from an id
-            is closed at the end.
+            is closed at the end. A team takes a PettingZoo one, a list of copies, or an id.
         steps: Transitions over all streams. Where a vector environment's last call gives more than
-            are left, the surplus is dropped.
+            are left, the surplus is dropped. A team counts steps of its environment's copies.
         every: Transitions between reports; by default a hundredth of `steps`. The last step
             always gives one.
         seed: Seeds the environment. By default it follows from the agent's seed and step count.
@@ -48,8 +52,8 @@ def run(
 
 
 def train(
-    agent: Agent,
-    env: str | AnyEnv,
+    agent: Agent | Team,
+    env: Environment,
     steps: int,
     *,
     every: int | None = None,
@@ -61,16 +65,16 @@ def train(
 
 def run_until(
     stop: Callable[[], bool],
-    agent: Agent,
-    env: str | AnyEnv,
+    agent: Agent | Team,
+    env: Environment,
     steps: int,
     *,
     every: int | None = None,
     seed: int | None = None,
 ) -> Generator[Report, None, None]:
     """`run`, ended with a last report once `stop()` is true between two steps, on any rank."""
-    if not isinstance(agent, Agent):
-        raise ConfigError(f"expected an Agent to train, got {agent!r}.")
+    if not isinstance(agent, Agent | Team):
+        raise ConfigError(f"expected an Agent or a Team to train, got {agent!r}.")
     steps = whole_number("steps", steps, least=0)
     every = (
         -(-steps // _DEFAULT_REPORTS) if every is None else whole_number("every", every, least=1)
@@ -78,15 +82,13 @@ def run_until(
     seed = None if seed is None else whole_number("seed", seed, least=0)
 
     def reports() -> Generator[Report | None, None, None]:
-        ranks = Ranks(agent.comm)
+        ranks = Ranks(agent.comm if isinstance(agent, Agent) else None)
         with ExitStack() as stack:
             with ranks.together():
-                opened = stack.enter_context(open_env(env))
-                spaces = agent.observation_space, agent.action_space
-                adapter = stack.enter_context(adapt(opened, *spaces, mask=agent.mask))
+                adapter, step = _connect(agent, env, stack)
             yield None
             if steps:
-                yield from _Loop(agent, adapter, ranks, steps, stop).reports(every, seed)
+                yield from _Loop(agent, adapter, step, ranks, steps, stop).reports(every, seed)
 
     # Run up to the first yield, so that a mistake is raised by this call, and so that an
     # environment is closed even if no report is ever asked for.
@@ -95,18 +97,57 @@ def run_until(
     return cast("Generator[Report, None, None]", started)
 
 
+def _connect(
+    agent: Agent | Team, env: Any, stack: ExitStack
+) -> tuple[Adapter | Copies, Callable[[int], None]]:
+    """The environment's adapter, and a function that takes a step in so many of its streams."""
+    if isinstance(agent, Team):
+        envs = stack.enter_context(open_parallel(env))
+        each = agent.observation_spaces, agent.action_spaces
+        copies = Copies(envs, *each, agent.state_space, agent.mask)
+        return copies, partial(_step_team, agent, copies)
+    opened = stack.enter_context(open_env(env))
+    spaces = agent.observation_space, agent.action_space
+    adapter = stack.enter_context(adapt(opened, *spaces, mask=agent.mask))
+    return adapter, partial(_step_agent, agent, adapter)
+
+
+def _step_agent(agent: Agent, adapter: Adapter, count: int) -> None:
+    if adapter.live:
+        action = agent.act(adapter.observation, ids=adapter.ids)
+        observation, reward, terminated, truncated, ids = adapter.step(action, count)
+        agent.observe(observation, reward, terminated, truncated, ids=ids)
+    else:
+        adapter.step(None, 0)
+    adapter.advance()
+
+
+def _step_team(team: Team, copies: Copies, count: int) -> None:
+    obs, live, state = copies.batch(count)
+    (obs, live, state), *outcome = copies.step(team.act(obs, state=state, live=live), count)
+    team.observe(obs, *outcome, state=state, live=live)
+    copies.advance()
+
+
 class _Loop:
     def __init__(
-        self, agent: Agent, adapter: Adapter, ranks: Ranks, steps: int, stop: Callable[[], bool]
+        self,
+        agent: Agent | Team,
+        adapter: Adapter | Copies,
+        step: Callable[[int], None],
+        ranks: Ranks,
+        steps: int,
+        stop: Callable[[], bool],
     ) -> None:
         self._agent = agent
         self._adapter = adapter
+        self._step = step
         self._ranks = ranks
         self._steps = steps
         self._stop = stop
         self._stopped = False
         self._done = 0
-        self._updates_itself = agent.comm is None and agent.config.get("auto_update") is not False
+        self._updates_itself = ranks.comm is None and agent.config.get("auto_update") is not False
 
     def reports(self, every: int, seed: int | None) -> Generator[Report, None, None]:
         agent, adapter, ranks = self._agent, self._adapter, self._ranks
@@ -181,13 +222,3 @@ class _Loop:
         news[[self._ranks.rank, -2, -1]] = self._adapter.live, failed, self._stop()
         news = self._ranks.sum(news)
         return news[:-2], bool(news[-2]), bool(news[-1])
-
-    def _step(self, count: int) -> None:
-        agent, adapter = self._agent, self._adapter
-        if adapter.live:
-            action = agent.act(adapter.observation, ids=adapter.ids)
-            observation, reward, terminated, truncated, ids = adapter.step(action, count)
-            agent.observe(observation, reward, terminated, truncated, ids=ids)
-        else:
-            adapter.step(None, 0)
-        adapter.advance()

@@ -68,6 +68,8 @@ def open_env(env: str | AnyEnv) -> Iterator[AnyEnv]:
         yield env
     else:
         cure = " Call it to make one." if callable(env) else ""
+        if hasattr(env, "possible_agents"):
+            cure = " An environment with many agents needs a tt.Team."
         raise ConfigError(
             f"expected a Gymnasium environment, a vector environment or an id, got {env!r}.{cure}"
         )
@@ -91,13 +93,7 @@ def adapt(
     observed, acted = spaces_of(env)
     for name in optional:
         observation_space, observed = _without(observation_space, name), _without(observed, name)
-    ours, theirs = Spec(action_space, "action"), Spec(acted, "action")
-    reason = (
-        Spec(observation_space, "observation").mismatch(Spec(observed, "observation"))
-        or ours.mismatch(theirs)
-        or _beyond_bounds(ours, theirs)
-    )
-    if reason:
+    if reason := check_spaces(observation_space, action_space, observed, acted):
         batched = isinstance(env, VectorEnv) and observation_space == env.observation_space
         cure = " Build it from single_observation_space and single_action_space." if batched else ""
         raise ConfigError(f"the environment does not fit the agent. {reason}.{cure}")
@@ -106,6 +102,18 @@ def adapt(
         yield adapter
     finally:
         adapter.release()
+
+
+def check_spaces(
+    observation_space: Space[Any], action_space: Space[Any], observed: Space[Any], acted: Space[Any]
+) -> str | None:
+    """Why an agent with the first two spaces cannot serve an environment with the other two."""
+    ours, theirs = Spec(action_space, "action"), Spec(acted, "action")
+    return (
+        Spec(observation_space, "observation").mismatch(Spec(observed, "observation"))
+        or ours.mismatch(theirs)
+        or _beyond_bounds(ours, theirs)
+    )
 
 
 def _without(space: Space[Any], name: str) -> Space[Any]:

@@ -63,7 +63,7 @@ def _mask_size(action_space: Space[Any]) -> int:
     return sum(ActionCode(Spec(action_space, "action")).counts)
 
 
-def _masked_space(observation_space: Space[Any], action_space: Space[Any]) -> tuple[Dict, int]:
+def masked_space(observation_space: Space[Any], action_space: Space[Any]) -> tuple[Dict, int]:
     if not (size := _mask_size(action_space)):
         raise ConfigError(f"an action mask needs discrete choices, got {action_space}.")
     return Dict({OBSERVATION_KEY: observation_space, MASK_KEY: MultiBinary(size)}), size
@@ -87,7 +87,7 @@ def _checked(mask: Any, shape: tuple[int, ...]) -> Array:
 class _MaskedEnv(Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env[Any, Any]) -> None:
         super().__init__(env)
-        self.observation_space, self._size = _masked_space(env.observation_space, env.action_space)
+        self.observation_space, self._size = masked_space(env.observation_space, env.action_space)
         has_method = env.has_wrapper_attr(MASK_METHOD)
         self._ask = env.get_wrapper_attr(MASK_METHOD) if has_method else None
 
@@ -115,7 +115,7 @@ class _MaskedEnv(Wrapper[Any, Any, Any, Any]):
 class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
-        space, size = _masked_space(env.single_observation_space, env.single_action_space)
+        space, size = masked_space(env.single_observation_space, env.single_action_space)
         self.single_observation_space = space
         self.observation_space = batch_space(space, env.num_envs)
         self._masks = np.ones((env.num_envs, size), np.int8)

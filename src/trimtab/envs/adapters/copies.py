@@ -1,0 +1,159 @@
+"""Steps copies of a parallel environment together, in the form that a team takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.envs.adapters.making import check_spaces
+from trimtab.envs.adapters.masks import MASK_KEY, OBSERVATION_KEY, masked_space, needs_mask
+from trimtab.envs.adapters.parallel import state_space_of
+from trimtab.errors import ConfigError, ContractError
+from trimtab.spaces.spec import Array, Spec
+
+ByAgent = dict[Any, Any]
+
+# Whoever last reset each environment, by the environment's identity.
+_DRIVERS: WeakValueDictionary[int, "Copies"] = WeakValueDictionary()
+
+
+class Batch(NamedTuple):
+    """Each agent's observation in each copy, None where it is not `live`; and each copy's state."""
+
+    obs: ByAgent
+    live: dict[Any, Array]
+    state: list[Any] | None
+
+
+class Copies:
+    """As with an `Adapter`, `step` gives an outcome, and `advance` then starts new episodes.
+
+    Attributes:
+        finished: The copy, return and length of each episode that ended. The caller clears it.
+            The return is the sum over all agents.
+        returns: What each agent has earned in each copy's open episode.
+    """
+
+    ragged = False
+
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        observation_spaces: Mapping[Any, Space[Any]],
+        action_spaces: Mapping[Any, Space[Any]],
+        state_space: Space[Any] | None,
+        mask: str | None,
+    ) -> None:
+        self._envs, self._with_state = envs, state_space is not None
+        self._agents = list(observation_spaces)
+        self.width = self.live = len(envs)
+        self.finished: list[tuple[int, float, int]] = []
+        self._mask_sizes: dict[Any, int] = {}
+        for env in envs:
+            if unknown := [agent for agent in env.possible_agents if agent not in action_spaces]:
+                raise ConfigError(
+                    f"the environment does not fit the team, which has no agent {unknown[0]!r}."
+                )
+            for agent in env.possible_agents:
+                ours = observation_spaces[agent], action_spaces[agent]
+                observed, acted = env.observation_space(agent), env.action_space(agent)
+                if needs_mask(observed, ours[0], mask):
+                    observed, self._mask_sizes[agent] = masked_space(observed, acted)
+                if reason := check_spaces(*ours, observed, acted):
+                    raise ConfigError(f"the environment does not fit agent {agent!r}. {reason}.")
+            if state_space is not None:
+                theirs = Spec(state_space_of(env), "state")
+                if reason := Spec(state_space, "state").mismatch(theirs):
+                    raise ConfigError(f"the environment does not fit the team. {reason}.")
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether somebody else has reset an environment since this did."""
+        return any(_DRIVERS.get(_identity(env)) is not self for env in self._envs)
+
+    def reset(self, seed: int | None, *, named: bool = False) -> None:
+        self._seen: list[ByAgent] = [{}] * self.width
+        self._states: list[Any] = [None] * self.width
+        self.returns: list[dict[Any, float]] = [{}] * self.width
+        self._lengths = [0] * self.width
+        for copy, env in enumerate(self._envs):
+            _DRIVERS[_identity(env)] = self
+            self._start(copy, None if seed is None else seed + copy)
+
+    def _start(self, copy: int, seed: int | None) -> None:
+        env = self._envs[copy]
+        obs, infos = env.reset(seed=seed)
+        if not env.agents:
+            raise ContractError("the environment has no agents after its reset.")
+        # The dicts may hold keys that are no agent's.
+        self._seen[copy] = {a: self._observed(a, obs, infos, last=False) for a in env.agents}
+        self._states[copy] = env.state() if self._with_state else None
+        self.returns[copy], self._lengths[copy] = dict.fromkeys(self._agents, 0.0), 0
+
+    def _observed(self, agent: Any, obs: ByAgent, infos: ByAgent, *, last: bool) -> Any:
+        if (value := obs.get(agent)) is None or agent not in self._mask_sizes:
+            return value
+        if (mask := infos.get(agent, {}).get(MASK_KEY)) is None:
+            if not last:
+                raise ContractError(f'agent {agent!r}: its info has no "{MASK_KEY}".')
+            mask = np.ones(self._mask_sizes[agent], np.int8)
+        return {OBSERVATION_KEY: value, MASK_KEY: mask}
+
+    def batch(self, count: int) -> Batch:
+        """What the agents of the first `count` copies are to act on."""
+        return self._batch(self._seen[:count])
+
+    def _batch(self, seen: list[ByAgent]) -> Batch:
+        seen = seen + [{}] * (self.width - len(seen))
+        agents = [agent for agent in self._agents if any(agent in own for own in seen)]
+        return Batch(
+            {agent: [own.get(agent) for own in seen] for agent in agents},
+            {agent: np.array([agent in own for own in seen]) for agent in agents},
+            list(self._states) if self._with_state else None,
+        )
+
+    def step(self, actions: ByAgent, count: int) -> tuple[Batch, ByAgent, ByAgent, ByAgent]:
+        """Step the first `count` copies. Gives the successors, rewards and two kinds of ending."""
+        reward, terminated, truncated = (
+            {agent: np.zeros(self.width, dtype) for agent in self._agents}
+            for dtype in (float, bool, bool)
+        )
+        successors = []
+        for copy, env in enumerate(self._envs[:count]):
+            acted = self._seen[copy]
+            obs, rewards, ends, cuts, infos = env.step({a: _row(actions[a], copy) for a in acted})
+            # An agent that finishes on the step that it joins has nothing to learn or to show.
+            going = [a for a in env.agents if not (ends.get(a) or cuts.get(a))]
+            seen = {a: self._observed(a, obs, infos, last=a not in going) for a in (*acted, *going)}
+            for agent in self._agents:
+                reward[agent][copy] = rewards.get(agent, 0.0)
+                self.returns[copy][agent] += reward[agent][copy]
+            for agent in acted.keys() - going:
+                truncated[agent][copy] = cut = bool(cuts.get(agent))
+                terminated[agent][copy] = bool(ends.get(agent)) or not cut
+            if self._with_state and not all(terminated[agent][copy] for agent in seen):
+                self._states[copy] = env.state()
+            self._seen[copy] = {agent: seen[agent] for agent in going}
+            self._lengths[copy] += 1
+            successors.append(seen)
+        return self._batch(successors), reward, terminated, truncated
+
+    def over(self, copy: int) -> bool:
+        return not self._seen[copy]
+
+    def advance(self) -> None:
+        for copy in filter(self.over, range(self.width)):
+            self.finished.append((copy, sum(self.returns[copy].values()), self._lengths[copy]))
+            self._start(copy, None)
+
+
+def _identity(env: Any) -> int:
+    return id(getattr(env, "unwrapped", env))
+
+
+def _row(value: Any, index: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _row(item, index) for key, item in value.items()}
+    return tuple(_row(item, index) for item in value) if isinstance(value, tuple) else value[index]

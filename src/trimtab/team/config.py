@@ -1,0 +1,150 @@
+"""A team's config: an agent's, which serves every policy, and a `team` section."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from gymnasium import Space
+from pydantic import PlainValidator
+
+from trimtab.agent.config import Config
+from trimtab.encoders import Encoders
+from trimtab.envs.adapters.parallel import masked_agents, state_space_of
+from trimtab.errors import ConfigError, suggest
+from trimtab.settings import ANY_CASE, Settings
+from trimtab.spaces.description import describe_space, parse_space
+
+Name = str | int
+_RULES = ("roles", "shared", "each")
+
+
+def _as_name(value: Any) -> Name:
+    if not isinstance(value, str | int):
+        raise ConfigError(f"an agent's name is text or an integer, got {value!r}.")
+    return value
+
+
+def _as_policies(value: Any) -> str | dict[str, str]:
+    if isinstance(value, Mapping):
+        return {str(agent): str(policy) for agent, policy in value.items()}
+    if (rule := str(value).strip().lower()) not in _RULES:
+        raise ConfigError(
+            f"expected a rule, or a dict from agent to policy name; got {value!r}. "
+            f"{suggest(rule, _RULES)}"
+        )
+    return rule
+
+
+def _as_state(value: Any) -> Space[Any] | None:
+    return None if value is None or value is False else parse_space(value)
+
+
+_Space = Annotated[Space[Any], PlainValidator(lambda value: parse_space(value))]
+
+
+class Member(Settings):
+    name: Annotated[Name, PlainValidator(_as_name)]
+    observation: _Space
+    action: _Space
+
+    def to_data(self) -> dict[str, Any]:
+        spaces = {"observation": self.observation, "action": self.action}
+        return {"name": self.name} | {key: describe_space(item) for key, item in spaces.items()}
+
+    def resembles(self, other: "Member") -> bool:
+        return (self.observation, self.action) == (other.observation, other.action)
+
+
+class TeamSettings(Settings):
+    critic: Annotated[Literal["central", "independent"], ANY_CASE] = "central"
+    policies: Annotated[str | dict[str, str], PlainValidator(_as_policies)] = "roles"
+    others_actions: bool | None = None
+    state: Annotated[Space[Any] | None, PlainValidator(_as_state)] = None
+    critic_encoder: Encoders = None
+    agents: tuple[Member, ...] = ()
+
+    def to_data(self) -> dict[str, Any]:
+        state = None if self.state is None else describe_space(self.state)
+        return super().to_data() | {"state": state}
+
+    def groups(self) -> dict[str, list[Member]]:
+        """The agents of each policy, by the policy's name."""
+        if not self.agents:
+            raise ConfigError("a team needs at least one agent.", ("team", "agents"))
+        name, count = Counter(str(agent.name) for agent in self.agents).most_common(1)[0]
+        if count > 1:
+            raise ConfigError(f"two agents are named {name!r}.", ("team", "agents"))
+        groups: dict[str, list[Member]] = defaultdict(list)
+        for agent, policy in zip(self.agents, self._policy_names(), strict=True):
+            groups[policy].append(agent)
+            if not agent.resembles(first := groups[policy][0]):
+                raise ConfigError(
+                    f"{first.name!r} and {agent.name!r} have different spaces, so they cannot "
+                    "share a policy.",
+                    ("team", "policies"),
+                )
+        return dict(groups)
+
+    def _policy_names(self) -> list[str]:
+        names = [str(agent.name) for agent in self.agents]
+        if isinstance(self.policies, dict):
+            if unknown := [name for name in self.policies if name not in names]:
+                reason = f"there is no agent {unknown[0]!r}. {suggest(unknown[0], names)}"
+                raise ConfigError(reason, ("team", "policies"))
+            return [self.policies.get(name, name) for name in names]
+        if self.policies != "roles":
+            return names if self.policies == "each" else ["shared"] * len(names)
+        roles = [re.sub(r"[\W_]*\d+$", "", name) or "agent" for name in names]
+        example = dict(zip(roles, self.agents, strict=True))
+        mixed = {r for r, a in zip(roles, self.agents, strict=True) if not a.resembles(example[r])}
+        return [name if role in mixed else role for name, role in zip(names, roles, strict=True)]
+
+
+class TeamConfig(Config):
+    team: TeamSettings
+
+    def for_policy(self, member: Member, seed: int) -> Config:
+        """The config of an agent that is alone with `member`'s spaces. The team updates it."""
+        for key in ("observation", "action"):
+            if getattr(self, key) is not None:
+                raise ConfigError("a team's spaces go under `team.agents`.", (key,))
+        if self.order != "c":
+            raise ConfigError("a team's spaces are in C order.", ("order",))
+        spaces = {"observation": member.observation, "action": member.action}
+        common = {key: value for key, value in self if key not in ("team", "run")}
+        return Config.parse(common | spaces | {"seed": seed, "auto_update": False})
+
+
+def members(observation_spaces: Any, action_spaces: Any) -> list[dict[str, Any]]:
+    """The `team.agents` of a config."""
+    given = {"observation_spaces": observation_spaces, "action_spaces": action_spaces}
+    for argument, spaces in given.items():
+        if not isinstance(spaces, Mapping):
+            raise ConfigError(f"expected a dict from agent to space, got {spaces!r}.", (argument,))
+    if set(observation_spaces) != set(action_spaces):
+        raise ConfigError(
+            f"expected the agents {list(observation_spaces)}, got {list(action_spaces)}.",
+            ("action_spaces",),
+        )
+    return [
+        {"name": name, "observation": space, "action": action_spaces[name]}
+        for name, space in observation_spaces.items()
+    ]
+
+
+def with_env(data: Mapping[str, Any], env: Any) -> dict[str, Any]:
+    """A config's data, with what it leaves open taken from a parallel environment."""
+    team = {} if data.get("team") is None else data["team"]
+    if not isinstance(team, Mapping):
+        raise ConfigError(f"expected `key: value` settings, got {team!r}.", ("team",))
+    team, names = dict(team), env.possible_agents
+    if not team.get("agents"):
+        team["agents"] = members(
+            {name: env.observation_space(name) for name in names},
+            {name: env.action_space(name) for name in names},
+        )
+    if team.get("state") is True:
+        team["state"] = state_space_of(env)
+    mask = {"mask": "action_mask"} if "mask" not in data and masked_agents(env) else {}
+    return {**data, **mask, "team": team}

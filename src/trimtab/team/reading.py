@@ -1,0 +1,187 @@
+"""From a call's dicts, keyed by agent, to arrays by policy. Nothing here changes any state."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.data.ring import Steps
+from trimtab.errors import ContractError, suggest
+from trimtab.spaces.arguments import check_flag_shape, read_flag
+from trimtab.spaces.notation import shape_text
+from trimtab.spaces.reader import Reader, Reading
+from trimtab.spaces.spec import Array, Leaves, Shape, Spec
+from trimtab.team.central import Seats
+from trimtab.team.config import Name
+from trimtab.team.group import Group
+
+
+@contextmanager
+def about(agent: Name) -> Iterator[None]:
+    try:
+        yield
+    except ContractError as error:
+        raise ContractError(f"agent {agent!r}: {error}") from None
+
+
+def spread(blank: Leaves, shape: Shape) -> Leaves:
+    """A writable copy of one sample in every position of `shape`."""
+    return [np.full(shape + leaf.shape, leaf) for leaf in blank]
+
+
+class TeamGate:
+    """`ignores_state` is for a team whose critics are independent."""
+
+    def __init__(
+        self, groups: Mapping[str, Group], state: Space[Any] | None, *, ignores_state: bool
+    ) -> None:
+        self._groups, self._ignores_state = groups, ignores_state
+        self._places = {
+            agent: (policy, seat)
+            for policy, group in groups.items()
+            for seat, agent in enumerate(group.agents)
+        }
+        self._state = None
+        if state is not None and not ignores_state:
+            spec, normalized = Spec(state, "state"), next(iter(groups.values())).normalized
+            self._state = Reader(spec, as_float32=() if normalized else range(len(spec.leaves)))
+
+    def place(self, agent: Any) -> tuple[str, int]:
+        """An agent's policy, and its seat there."""
+        if agent not in self._places:
+            raise ContractError(f"there is no agent {agent!r}. {suggest(agent, self._places)}")
+        return self._places[agent]
+
+    def keyed(self, value: Any, name: str) -> Mapping[Any, Any]:
+        if not isinstance(value, Mapping):
+            cure = " Unpack it: `obs, infos = env.reset()`." if isinstance(value, tuple) else ""
+            raise ContractError(
+                f"{name}: expected a dict keyed by agent, got a {type(value).__name__}.{cure}"
+            )
+        for agent in value:
+            if agent not in self._places:
+                raise ContractError(
+                    f"{name}: there is no agent {agent!r}. {suggest(agent, self._places)}"
+                )
+        return value
+
+    def observations(self, obs: Any, live: Any) -> tuple[Shape, dict[str, Seats]]:
+        """What actions are to be chosen on, and its leading axes."""
+        flags = {} if live is None else self.keyed(live, "live")
+        readings: dict[Name, tuple[Reading, Array]] = {}
+        for agent, value in self.keyed(obs, "observation").items():
+            with about(agent):
+                there = read_flag(flags.get(agent, True), "live")
+                if there.ndim or there:
+                    gate = self._groups[self._places[agent][0]].gate
+                    try:
+                        readings[agent] = gate.where_live(value, there), there
+                    except ContractError as error:  # The reader knows these flags by that name.
+                        raise ContractError(re.sub("^terminated:", "live:", str(error))) from None
+        leading = next((reading.leading for reading, _ in readings.values()), ())
+        everyone = {policy: self._nobody(policy, leading) for policy in self._groups}
+        for agent, (reading, there) in readings.items():
+            policy, seat = self._places[agent]
+            with about(agent):
+                _check_leading("observation", reading.leading, leading)
+            everyone[policy].live[:, seat] = there.reshape(-1)
+            for table, leaf in zip(everyone[policy].obs, reading.arrays, strict=True):
+                table[:, seat] = leaf
+        return leading, everyone
+
+    def _nobody(self, policy: str, leading: Shape) -> Seats:
+        group = self._groups[policy]
+        shape = (math.prod(leading), len(group.agents))
+        return Seats(spread(group.blank_obs, shape), np.zeros(shape, bool), np.zeros(shape, bool))
+
+    def outcomes(
+        self, given: Mapping[str, Any], live: Any, leading: Shape, acted: Mapping[str, Array]
+    ) -> dict[str, tuple[Seats, Steps, Array]]:
+        """By policy: who is where now, the outcomes, and which final observations were lost."""
+        obs = self.keyed(given["observation"], "observation")
+        flags = {} if live is None else self.keyed(live, "live")
+        for name, value in given.items():
+            if isinstance(value, Mapping):
+                self.keyed(value, name)
+        outcomes = {}
+        for policy, group in self._groups.items():
+            seats = self._nobody(policy, leading)
+            terminated, lost = np.zeros_like(seats.live), np.zeros_like(seats.live)
+            steps = Steps([], np.zeros(lost.shape), terminated, seats.truncated, seats.obs)
+            for seat, agent in enumerate(group.agents):
+                waits = acted[policy][:, seat]
+                if agent not in obs and not waits.any():
+                    continue
+                with about(agent):
+                    reading, one = _outcome(group, agent, given, flags, waits.reshape(leading))
+                steps.reward[:, seat], terminated[:, seat] = one.reward, one.terminated
+                seats.live[:, seat], seats.truncated[:, seat] = ~one.terminated, one.truncated
+                if reading.lost is not None:
+                    lost[:, seat] = reading.lost
+                for table, leaf in zip(seats.obs, reading.arrays, strict=True):
+                    table[:, seat] = leaf
+            outcomes[policy] = seats, steps, lost
+        return outcomes
+
+    def with_actions(self, everyone: dict[str, Seats], actions: Any, leading: Shape) -> None:
+        """Put each live agent's action into its seat."""
+        actions = self.keyed(actions, "actions")
+        for policy, group in self._groups.items():
+            tables = spread(group.blank_action, everyone[policy].live.shape)
+            for seat in np.flatnonzero(everyone[policy].live.any(axis=0)):
+                with about(agent := group.agents[seat]):
+                    if agent not in actions:
+                        raise ContractError("actions: it has an observation, and no action.")
+                    leaves = group.gate.action(actions[agent], leading)
+                for table, leaf in zip(tables, leaves, strict=True):
+                    table[:, seat] = leaf
+            everyone[policy] = everyone[policy]._replace(action=tables)
+
+    def state(self, state: Any, leading: Shape, needed: Array) -> Leaves:
+        """`needed` flags the copies in which a critic will look at it."""
+        if self._state is None:
+            if state is not None and not self._ignores_state:
+                raise ContractError("state: the team was built without a `state_space`.")
+            return []
+        if state is None and needed.any():
+            raise ContractError("state: the team has a `state_space`, so pass state=env.state().")
+        reading = self._state.read(state, None if needed.all() else ~needed.reshape(leading))
+        _check_leading("state", reading.leading, leading)
+        return reading.arrays
+
+
+def _outcome(
+    group: Group, agent: Name, given: Mapping[str, Any], live: Mapping[Any, Any], waits: Array
+) -> tuple[Reading, Steps]:
+    """One agent's outcome, which counts as terminated in the copies that it is not in."""
+    leading, acted, own = waits.shape, bool(waits.any()), {}
+    for name, value in given.items():
+        if isinstance(value, Mapping) and agent not in value:
+            if acted and name in ("observation", "reward"):
+                raise ContractError(
+                    f"observe: it has acted, so it needs its {name}, even if it has finished."
+                )
+            own[name] = np.zeros(leading)
+        else:
+            own[name] = value[agent] if isinstance(value, Mapping) else value
+    there = read_flag(live.get(agent, waits if acted else True), "live")
+    if (waits & ~check_flag_shape(there, leading, "live")).any():
+        raise ContractError("live: it has acted, so it is live up to its final observation.")
+    over = check_flag_shape(read_flag(own["terminated"], "terminated"), leading, "terminated")
+    reading, steps = group.gate.outcome(
+        own["observation"], own["reward"], over | ~there, own["truncated"]
+    )
+    _check_leading("observation", reading.leading, leading)
+    return reading, steps
+
+
+def _check_leading(name: str, got: Shape, expected: Shape) -> None:
+    if got != expected:
+        raise ContractError(
+            f"{name}: expected the leading axes {shape_text(expected)}, got {shape_text(got)}. "
+            "They count the copies of the environment, so they are the same throughout."
+        )

@@ -1,0 +1,358 @@
+"""The calls that a loop makes for many agents."""
+
+import copy
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any, Literal, Self, cast
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab.agent.checkpoint import header, must_fit, restore_core, saved_config
+from trimtab.agent.config import open_config
+from trimtab.agent.policy import Policy
+from trimtab.algorithms.base import Algorithm
+from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.envs.adapters.parallel import open_parallel
+from trimtab.errors import ConfigError, ContractError
+from trimtab.spaces.arguments import read_seed
+from trimtab.spaces.spec import Array
+from trimtab.team.config import Name, TeamConfig, members, with_env
+from trimtab.team.group import build_groups, sees_actions
+from trimtab.team.reading import TeamGate, about, spread
+from trimtab.team.turns import Turns, any_agent
+
+ByAgent = Mapping[Any, Any]
+
+
+class Team:
+    """Many agents that act at the same time: an `Agent`'s calls, on dicts keyed by agent.
+
+    Leading axes count copies of the environment. The options that are not listed here are those
+    of `Agent`, and apply to every policy.
+
+    Args:
+        critic: A "central" critic also sees the other agents. An "independent" one does not, and
+            ignores `others_actions`, `state_space` and `critic_encoder`. Actors never see them.
+        policies: Who shares a policy. With "roles", agents whose names differ only in a last
+            number and whose spaces are equal. Or "shared", "each", or a dict from agent to name.
+        others_actions: Whether the critic sees what the others do at the same step. By default it
+            does if the algorithm is off-policy.
+        state_space: The space of a global state for the critic, which calls then pass as `state`.
+        critic_encoder: Encoders for the critic's `others` and `state`, by path.
+    """
+
+    metadata: Any
+    """What the loaded checkpoint was saved with, or None."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        observation_spaces: Mapping[Any, Space[Any]],
+        action_spaces: Mapping[Any, Space[Any]],
+        *,
+        critic: Literal["central", "independent"] = "central",
+        policies: Literal["roles", "shared", "each"] | Mapping[Any, str] = "roles",
+        others_actions: bool | None = None,
+        state_space: Space[Any] | None = None,
+        critic_encoder: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        encoder: Any = None,
+        frame_stack: int = 1,
+        normalize_observations: bool = False,
+        normalize_rewards: bool = False,
+        mask: str | None = None,
+        critic_only: str | Sequence[str] = (),
+        auto_update: bool | None = None,
+        device: str | None = None,
+    ) -> None:
+        data = {
+            "algorithm": algorithm,
+            "team": {
+                "critic": critic,
+                "policies": policies,
+                "others_actions": others_actions,
+                "state": state_space,
+                "critic_encoder": critic_encoder,
+                "agents": members(observation_spaces, action_spaces),
+            },
+            "seed": seed,
+            "encoder": encoder,
+            "frame_stack": frame_stack,
+            "normalize_observations": normalize_observations,
+            "normalize_rewards": normalize_rewards,
+            "mask": mask,
+            "critic_only": critic_only,
+            "auto_update": auto_update,
+            "device": device,
+        }
+        self._build(TeamConfig.parse(data))
+
+    def _build(self, config: TeamConfig) -> Self:
+        self._seed = secrets.randbits(32) if config.seed is None else config.seed
+        self._config = config.replace(seed=self._seed)
+        self._groups = groups = build_groups(config, self._seed)
+        self._gate = TeamGate(groups, self.state_space, ignores_state=not self._central)
+        self._turns = Turns({policy: group.agents for policy, group in groups.items()})
+        self._steps, self.metadata = 0, None
+        return self
+
+    @classmethod
+    def for_env(
+        cls, algorithm: Algorithm, env: Any, *, state: bool = False, **options: Any
+    ) -> Self:
+        """A team with the agents, spaces and action masks of a PettingZoo environment or its id.
+
+        With `state`, the critic sees the environment's `state()`. `options` are the constructor's.
+        """
+        data = {key: options[key] for key in ("mask",) if key in options}
+        with open_parallel(env) as envs:
+            data = with_env(data | {"team": {"state": state}}, envs[0])
+        observed, acted = (
+            {agent["name"]: agent[key] for agent in data["team"]["agents"]}
+            for key in ("observation", "action")
+        )
+        found = {"mask": data.get("mask"), "state_space": data["team"]["state"]}
+        return cls(algorithm, observed, acted, **found | options)
+
+    @classmethod
+    def from_config(
+        cls, path: PathLike | Mapping[str, Any], *, overrides: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Build from a YAML or JSON file with a `team` section, or from the same data as a dict."""
+        with open_config(path, overrides or {}, TeamConfig) as config:
+            return cls.__new__(cls)._build(cast(TeamConfig, config))
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        device: str | None = None,
+        allow_code: bool = False,
+    ) -> Self:
+        """Resume exactly where `save` left off. The options are `Agent.load`'s."""
+        with open_archive(path, "team") as archive:
+            found, metadata = saved_config(archive, path, overrides, device, allow_code, TeamConfig)
+            config = cast(TeamConfig, found)
+            ours, saved = config.team.to_data(), archive.manifest["config"]["team"]
+        for key in ("critic", "policies", "others_actions", "state", "agents"):
+            if ours[key] != saved[key]:
+                reason = "the stored weights depend on this, so it cannot change."
+                raise ConfigError(reason, ("team", key))
+        # With the file closed, so that a fault in a user's module is not taken for damage.
+        team = cls.__new__(cls)._build(config)
+        with open_archive(path, "team") as archive, must_fit(path):
+            manifest = archive.manifest
+            for group, part in zip(team._groups.values(), manifest["policies"], strict=True):
+                restore_core(group.core, archive, manifest | part)
+            team._turns.restore(archive.get(manifest["turns"]))
+            team._steps, team.metadata = manifest["steps"], metadata
+        return team
+
+    def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
+        """Write all state of every policy to one file, with the caller's JSON `metadata`."""
+        manifest = header(self.config, self.metadata if metadata is None else metadata)
+        parts = [
+            {"state": group.core.state(), "ranks": [group.core.local_state(bool(store))]}
+            for group in self._groups.values()
+        ]
+        state = {"steps": self._steps, "turns": self._turns.state(), "policies": parts}
+        with closing(ArchiveWriter(path)) as writer:
+            writer.finish("team", manifest | writer.put("team", state))
+
+    def act(
+        self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None
+    ) -> dict[Any, Any]:
+        """Choose an action for each agent in `obs`, exploring. The outcomes must go to `observe`.
+
+        Args:
+            live: For an agent that is in only some copies, a flag for each. Its other rows may
+                be NaN or None, and the actions in them mean nothing.
+        """
+        leading, everyone = self._gate.observations(obs, live)
+        flags = {policy: seats.live for policy, seats in everyone.items()}
+        self._turns.expect_act(leading, flags)
+        shown = self._gate.state(state, leading, any_agent(flags)) if obs else []
+        acting = {policy: group for policy, group in self._groups.items() if flags[policy].any()}
+        generators = [group.core.rng.bit_generator for group in acting.values()]
+        before = [generator.state for generator in generators]
+        try:
+            moves = {policy: group.choose(everyone[policy]) for policy, group in acting.items()}
+        except BaseException:
+            for generator, earlier in zip(generators, before, strict=True):
+                generator.state = earlier
+            raise
+        actions = {}
+        for policy, group in self._groups.items():
+            tables = spread(group.blank_action, flags[policy].shape)
+            if policy in moves:
+                for table, leaf in zip(tables, moves[policy].decision.action, strict=True):
+                    table[flags[policy]] = leaf
+            everyone[policy] = everyone[policy]._replace(action=tables)
+            for seat, agent in enumerate(group.agents):
+                actions[agent] = group.problem.action.present([t[:, seat] for t in tables], leading)
+        for policy, move in moves.items():
+            acting[policy].commit(move, flags[policy], everyone, shown)
+        if moves:
+            self._turns.act(leading, flags)
+            self._learn_from_actions()
+        return {agent: actions[agent] for agent in obs}
+
+    def observe(
+        self,
+        obs: ByAgent,
+        reward: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        state: Any = None,
+        live: ByAgent | None = None,
+    ) -> None:
+        """Store what followed the last actions, and learn if that is due.
+
+        Args:
+            obs: The true successor of each agent that acted, and the first observation of each
+                that has just joined.
+            reward: A dict, or one team reward that every agent gets. So for the two flags.
+            live: As in `act`. By default an agent that acted is in the copies where it did.
+        """
+        leading, acted = self._turns.expect_outcome(), self._turns.acted
+        given = {"observation": obs, "reward": reward}
+        given |= {"terminated": terminated, "truncated": truncated}
+        outcomes = self._gate.outcomes(given, live, leading, acted)
+        everyone = {policy: seats for policy, (seats, _, _) in outcomes.items()}
+        valued = {policy: acted[policy] & seats.live for policy, seats in everyone.items()}
+        shown = self._gate.state(state, leading, any_agent(valued))
+        for policy, (_, steps, lost) in outcomes.items():
+            if acted[policy].any():
+                self._groups[policy].record(acted[policy], steps, lost, everyone, shown)
+        self._steps += int(any_agent(acted).sum())
+        self._turns.observe({policy: s.live & ~s.truncated for policy, s in everyone.items()})
+        if self._config.auto_update is not False:
+            self.update()
+
+    def abandon(self) -> None:
+        """The simulation was reset: drop pending actions, and end every episode as truncated."""
+        for group in self._groups.values():
+            group.abandon()
+        self._turns.clear()
+        self._learn_from_actions()
+
+    def _learn_from_actions(self) -> None:
+        waits = any(group.core.trainer.waits_for_action for group in self._groups.values())
+        if waits and self._config.auto_update is not False:
+            self.update()
+
+    def update(self, *, force: bool = False) -> dict[str, float]:
+        """Run the learning that is due, as `Agent.update`. Metrics are named `policy/metric`."""
+        return _named({policy: group.update(force=force) for policy, group in self._groups.items()})
+
+    def predict(
+        self, obs: ByAgent, *, sample: bool = False, seed: int | None = None, history: bool = False
+    ) -> dict[Any, Any]:
+        """Each agent's greedy action, or a draw, from its own observation. Nothing is stored."""
+        seeds = None if seed is None else np.random.default_rng(read_seed(seed))
+        actions = {}
+        for agent, own in self._gate.keyed(obs, "observation").items():
+            group = self._groups[self._gate.place(agent)[0]]
+            drawn = None if seeds is None else int(seeds.integers(2**31))
+            with about(agent):
+                actions[agent] = group.predict(
+                    group.wrapped(own), sample=sample, seed=drawn, history=history
+                )
+        return actions
+
+    def value(
+        self, obs: ByAgent, actions: ByAgent | None = None, *, state: Any = None
+    ) -> dict[Any, Array]:
+        """What the critic of each agent in `obs` expects. Actions default to the greedy ones."""
+        if self._config.frame_stack > 1 or getattr(self.algorithm, "memory", None):
+            raise ContractError("value: with frame stacks or memory, one step is not enough.")
+        leading, everyone = self._gate.observations(obs, None)
+        if actions is None and sees_actions(self._config):
+            actions = self.predict(obs)
+        if actions is not None:
+            self._gate.with_actions(everyone, actions, leading)
+        playing = any_agent({policy: seats.live for policy, seats in everyone.items()})
+        shown = self._gate.state(state, leading, playing)
+        values: dict[Name, Array] = {}
+        for policy, group in self._groups.items():
+            if everyone[policy].live.any():
+                columns = group.values(everyone[policy], everyone, shown).T
+                values |= dict(zip(group.agents, columns, strict=True))
+        return {agent: values.get(agent, np.zeros(0)).reshape(leading) for agent in obs}
+
+    def policy(self, agent: Name) -> Policy:
+        """A frozen copy of one agent's actor, which runs, saves and exports without the team."""
+        return self._groups[self._gate.place(agent)[0]].actor(copy.deepcopy(self.metadata))
+
+    @property
+    def policies(self) -> dict[Name, str]:
+        """The name of each agent's policy."""
+        return {agent.name: self._gate.place(agent.name)[0] for agent in self._config.team.agents}
+
+    @property
+    def observation_spaces(self) -> dict[Name, Space[Any]]:
+        return {a: self._groups[p].problem.observation.space for a, p in self.policies.items()}
+
+    @property
+    def action_spaces(self) -> dict[Name, Space[Any]]:
+        return {agent.name: agent.action for agent in self._config.team.agents}
+
+    @property
+    def _central(self) -> bool:
+        return self._config.team.critic == "central"
+
+    @property
+    def state_space(self) -> Space[Any] | None:
+        """The space of the state that calls need, which is None unless the critic is central."""
+        return self._config.team.state if self._central else None
+
+    @property
+    def steps(self) -> int:
+        """Steps of the environment, over all copies, however many agents acted in each."""
+        return self._steps
+
+    @property
+    def updates(self) -> int:
+        """Gradient steps, over all policies."""
+        return sum(group.updates for group in self._groups.values())
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest value of each metric, named `policy/metric`."""
+        return _named({policy: group.metrics for policy, group in self._groups.items()})
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The settings as given. Each policy fills in sizes of its own."""
+        return self._config.algorithm
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """All settings as a config file holds them, less the defaults that follow the spaces."""
+        data = self._config.to_data()
+        adapted = [group.core.config.algorithm.to_data() for group in self._groups.values()]
+        common = {k: v for k, v in data["algorithm"].items() if all(a[k] == v for a in adapted)}
+        return data | {"algorithm": common}
+
+    @property
+    def mask(self) -> str | None:
+        return self._config.mask
+
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    def __repr__(self) -> str:
+        return (
+            f"Team({type(self.algorithm).__name__}, {len(self.policies)} agents, "
+            f"{self._config.team.critic} critic, {self.steps:,} steps)"
+        )
+
+
+def _named(metrics: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    return {f"{policy}/{k}": v for policy, own in metrics.items() for k, v in own.items()}

@@ -1,0 +1,132 @@
+"""Teams on environments with PettingZoo's interfaces."""
+
+import numpy as np
+import pytest
+from mpe2 import simple_speaker_listener_v4
+from pettingzoo import AECEnv
+from pettingzoo.test import parallel_api_test
+from support.games import SMALL_PPO, Relay
+
+import trimtab as tt
+from trimtab.cli import launch, main
+from trimtab.envs.two_step import TwoStep
+
+TWO_STEP = "trimtab/TwoStep-v0"
+
+
+@pytest.mark.parametrize(
+    ("branch", "moves", "payoff"),
+    [
+        (0, (0, 0), 7),
+        (0, (1, 1), 7),
+        (1, (0, 0), 0),
+        (1, (0, 1), 1),
+        (1, (1, 0), 1),
+        (1, (1, 1), 8),
+    ],
+)
+def test_the_two_step_games_payoffs(branch, moves, payoff):
+    game = TwoStep()
+    assert game.reset()[0] == {"agent_0": 0, "agent_1": 3}
+    obs, rewards, *_ = game.step({"agent_0": branch, "agent_1": 1 - branch})
+    assert (obs, sum(rewards.values())) == ({"agent_0": 1 + branch, "agent_1": 4 + branch}, 0)
+    _, rewards, terminated, *_ = game.step(dict(zip(game.agents, moves, strict=True)))
+    assert list(rewards.values()) == [payoff / 2] * 2
+    assert all(terminated.values())
+
+
+def test_the_two_step_game_passes_pettingzoos_own_test():
+    parallel_api_test(TwoStep(), num_cycles=10)
+
+
+def test_the_two_step_game_reaches_8():
+    ppo = tt.PPO(rollout_size=512, batch_size=512, epochs=4, entropy_coef=0.2, learning_rate=3e-3)
+    scores = []
+    for seed in range(5):
+        team = tt.Team.for_env(ppo, TWO_STEP, others_actions=True, seed=seed)
+        tt.train(team, [TwoStep() for _ in range(64)], 10_000)
+        scores.append(tt.evaluate(team, TWO_STEP, 1).mean)
+    assert scores.count(8) >= 4, scores
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "critic"),
+    [
+        (tt.A2C(hidden=[4], rollout_size=24), "central"),
+        (tt.Reinforce(hidden=[4], rollout_size=24), "central"),
+        (tt.DQN(hidden=[4], learning_starts=16, batch_size=4), "independent"),
+    ],
+    ids=["a2c", "reinforce", "dqn"],
+)
+def test_agents_join_leave_and_keep_to_their_masks(algorithm, critic):
+    team = tt.Team.for_env(algorithm, Relay(), state=True, critic=critic, seed=0)
+    reports = tt.train(team, [Relay(), Relay(), Relay()], 25, every=25)
+    assert (team.steps, reports[-1].returns.tolist()) == (25, [8] * 6)
+    assert team.updates > 0
+    result = tt.evaluate(team, Relay(), 2, sample=True)
+    assert result.lengths.tolist() == [4, 4]
+    assert [own[0] for own in result.agent_returns.values()] == [2, 4, 2, 0]
+
+
+def test_independent_tables_learn_the_safe_game_or_better():
+    team = tt.Team.for_env(tt.Sarsa(), TWO_STEP, critic="independent", seed=0)
+    tt.train(team, [TwoStep() for _ in range(8)], 800)
+    assert tt.evaluate(team, TWO_STEP, 1).mean >= 7
+    assert tt.evaluate(team, TWO_STEP, 1, max_steps=1).cut_off.all()
+
+
+def test_a_central_sac_on_a_converted_turn_based_game():
+    env = simple_speaker_listener_v4.env(continuous_actions=True, max_cycles=5)
+    sac = tt.SAC(hidden=[4], critics=1, learning_starts=8, batch_size=4)
+    team = tt.Team.for_env(sac, env, state=True, seed=0)
+    [report] = tt.train(team, env, 12, every=12)
+    assert report.lengths.tolist() == [5, 5]
+    assert np.isfinite([report.metrics[f"{p}/critic_loss"] for p in ("speaker", "listener")]).all()
+
+
+def test_environments_that_are_refused():
+    class Chess(AECEnv):
+        def __init__(self):
+            self.possible_agents, self.metadata = ["white", "black"], {"name": "chess"}
+
+    team = tt.Team.for_env(tt.QLearning(), TWO_STEP, critic="independent")
+    for env, message in [
+        (Chess(), "chess is turn-based"),
+        (Relay(), "has no agent 'runner_0'"),
+        ([TwoStep()] * 2, "one environment twice"),
+        ("CartPole-v1", "needs a PettingZoo module"),
+        ("mpe2.simple_spread_v0", "cannot make"),
+    ]:
+        with pytest.raises(tt.ConfigError, match=message):
+            tt.train(team, env, 1)
+    with pytest.raises(tt.ConfigError, match="needs a tt.Team"):
+        tt.evaluate(team.policy("agent_0"), TwoStep())
+    with pytest.raises(tt.ConfigError, match="no `state_space`"):
+        tt.Team.for_env(SMALL_PPO, _Stateless(), state=True)
+
+
+class _Stateless(TwoStep):
+    def __init__(self):
+        super().__init__()
+        del self.state_space
+
+
+def test_the_commands_on_mpe2(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(launch, "prepare", lambda: None)
+
+    def trimtab(line):
+        with pytest.raises(SystemExit) as exit_info:
+            main(line.split())
+        output, errors = capsys.readouterr()
+        assert (exit_info.value.code, errors) == (0, "")
+        return {line.split()[0]: line for line in output.splitlines() if line}
+
+    settings = "algorithm.hidden=[4] algorithm.rollout_size=96 team.state=true run.num_envs=2 "
+    settings += "run.eval_episodes=2 run.env_options.max_cycles=5"
+    options = " ".join(f"--set {setting}" for setting in settings.split())
+    trained = trimtab(f"train mpe2.simple_spread_v4 --steps 33 --out run {options}")
+    assert "3 agents, central critic" in trained["team"]
+    assert "agent/explained_variance" in (tmp_path / "run/metrics.csv").read_text()
+    assert trimtab("eval run")["evaluation"] == trained["evaluation"]
+    assert trimtab("train run/config.yaml --out again")["evaluation"] == trained["evaluation"]
