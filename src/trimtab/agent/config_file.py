@@ -144,7 +144,7 @@ class _Reader:
 
     def _mapping(self, node: MappingNode, path: KeyPath) -> dict[Any, Any]:
         own: dict[Any, Any] = {}
-        sources = []
+        sources: list[Node] = []
         for key_node, value_node in node.value:
             if key_node.tag == f"{_TAG}merge":
                 many = isinstance(value_node, SequenceNode)
