@@ -39,7 +39,8 @@ def _own_cpu() -> Any:
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        return make_cpu_client(asynchronous=False).local_devices()[0]
+        client: Any = make_cpu_client(asynchronous=False)
+        return client.local_devices()[0]
     except (ImportError, TypeError):  # jaxlib does not promise this function.
         return jax.local_devices(backend="cpu")[0]
 
