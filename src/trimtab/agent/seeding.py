@@ -45,10 +45,7 @@ def add_store(core: Core, store: Store) -> None:
     if normalizers.returns is not None:
         following, preceding = link_steps(theirs, rows), np.full(len(rows), -1)
         preceding[following[following >= 0]] = np.flatnonzero(following >= 0)
-        reward, gamma = (
-            theirs.reward[rows % theirs.capacity],
-            getattr(core.config.algorithm, "gamma", 0),
-        )
+        reward, gamma = theirs.reward[rows % theirs.capacity], core.config.algorithm.discount
         normalizers.returns.add(discounted_sums(reward, preceding, gamma))
 
 
