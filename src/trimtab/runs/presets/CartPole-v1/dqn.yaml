@@ -1,4 +1,4 @@
-# Five-step returns and a rate that falls to 0 make the final policy a stable one.
+# Five-step returns speed it up. The return still swings during training, and a seed can end low.
 algorithm:
   name: dqn
   learning_rate: {type: linear, start: 2e-3, end: 0, steps: 8e4}
