@@ -92,7 +92,9 @@ def main():
     # In turn, so that a slow spell of the machine falls on all alike.
     for seed in range(options.seeds):
         for library, results in runs.items():
-            run = run_apart(sys.executable if library == "Trimtab" else options.peers, library, seed)
+            run = run_apart(
+                sys.executable if library == "Trimtab" else options.peers, library, seed
+            )
             results.append(run)
             print(
                 f"W1 {library:18} seed {seed}: {run['seconds']:6.1f} s, "
