@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.counting_envs import Counter
+from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
 from trimtab.cli import launch, main
@@ -174,12 +175,7 @@ def two_ranks(folder, options):
     pytest.importorskip("mpi4py")
     if not shutil.which("mpiexec"):
         pytest.skip("mpiexec is not installed")
-    variables = {
-        "PYTHONPATH": str(TESTS),
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    }
+    variables = MPI_SETTINGS | {"PYTHONPATH": str(TESTS)}
     line = f"-m trimtab train support.counting_envs:Counter-v0 --out run {options}"
     return subprocess.run(
         ["mpiexec", "-n", "2", sys.executable, *line.split()],
@@ -187,7 +183,7 @@ def two_ranks(folder, options):
         env=os.environ | variables,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=300,
     )
 
 

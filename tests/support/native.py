@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support.scenarios import MPI_SETTINGS
 
 from trimtab.native.build import library_flags
 
@@ -16,17 +17,6 @@ PROGRAMS = ROOT / "tests/native/programs"
 
 C_OPTIONS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 FORTRAN_OPTIONS = ["-std=f2018", "-O1", "-ffpe-trap=invalid,zero,overflow"]
-
-_MPI_SETTINGS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    # One machine: shared memory will do, and probing for networks takes a second.
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "^tcp,openib,ofi,uct",
-}
 
 
 def need(*programs):
@@ -61,7 +51,7 @@ def run_bare(*command, cwd, status=0):
 
 
 def run_mpi(ranks, *command, cwd):
-    return run("mpiexec", "-n", ranks, *command, cwd=cwd, env=os.environ | _MPI_SETTINGS)
+    return run("mpiexec", "-n", ranks, *command, cwd=cwd, env=os.environ | MPI_SETTINGS)
 
 
 @dataclass(frozen=True)
