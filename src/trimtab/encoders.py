@@ -170,7 +170,7 @@ class Custom(Settings):
 def _name_of(source: Any) -> str | None:
     if isinstance(source, str):
         place, _, name = source.rpartition(":")
-        return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else source
+        return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else source
     if not (inspect.isclass(source) or inspect.isfunction(source)) or "<" in source.__qualname__:
         return None
     return f"{source.__module__}:{source.__qualname__}"

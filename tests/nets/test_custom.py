@@ -127,6 +127,14 @@ def test_modules_named_in_a_config_train_and_load_only_if_code_is_allowed(tmp_pa
     assert_allclose(weights(tt.Agent.load(tmp_path / "agent.tt", allow_code=True)), weights(agent))
 
 
+def test_a_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.py").write_text(SOURCE)
+    encoder = tt.encoders.Custom(source="~/mine.py:Head", arguments={"inputs": 2})
+    agent = tt.Agent(tt.DQN(), VECTOR, Discrete(2), encoder=encoder)
+    assert agent.config["encoder"]["source"] == f"{tmp_path / 'mine.py'}:Head"
+
+
 def test_a_grid_that_only_your_own_networks_see_earns_no_hint():
     tt.Agent(tt.DQN(critic=spy(log := {})), Box(0, 1, (64, 64)), Discrete(2))
     assert log["shapes"] == [([64, 64],)]

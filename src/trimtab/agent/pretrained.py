@@ -62,7 +62,7 @@ def fix_statistics(config: Config, problem: Problem, model: Model) -> None:
 def _uses(config: Config, problem: Problem) -> Iterator[tuple[str | None, Opened, list[int]]]:
     for name, encoder in by_path(config.encoder).items():
         if isinstance(encoder, Opened):
-            from trimtab.nets.network import pretrained_positions
+            from trimtab.nets.branches import pretrained_positions
 
             try:
                 yield name, encoder, pretrained_positions(problem, name)

@@ -52,13 +52,10 @@ class UserModule(Branch):
     ) -> None:
         """With `outputs` None, the module may return a vector of any size."""
         self.problem, self.positions, self.root = problem, tuple(positions), root
-        space = problem.observation.space
-        for key in root:
-            space = dict(children(space) or ())[key]
         shown = {problem.observation.leaves[position].path for position in positions}
         offered = {
             "key": jax.random.key(int(rng.integers(2**31))),
-            "observation_space": _visible(space, root, shown),
+            "observation_space": _visible(space_at(problem.observation.space, root), root, shown),
             "action_space": problem.action.space,
             "outputs": outputs,
         }
@@ -117,6 +114,12 @@ class UserModule(Branch):
         return outputs.reshape(*leading, self.size).astype(jnp.float32)
 
 
+def space_at(space: Space[Any], path: KeyPath) -> Space[Any]:
+    for key in path:
+        space = dict(children(space) or ())[key]
+    return space
+
+
 def _visible(space: Space[Any], path: KeyPath, shown: set[KeyPath]) -> Space[Any] | None:
     """The space of the `shown` leaves. What a Tuple loses leaves an empty one in its place."""
     if not any(leaf[: len(path)] == path for leaf in shown):
@@ -168,7 +171,7 @@ def find(source: str) -> Any:
 
 def _run_file(path: Path) -> Any:
     """Run a file once for each version of it."""
-    path = path.resolve()
+    path = path.expanduser().resolve()
     name = f"trimtab_user_{abs(hash((path, path.read_bytes())))}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)

@@ -13,9 +13,11 @@ from trimtab.data.large import blocks
 from trimtab.data.ring import Ring
 from trimtab.data.segments import Segments, split, usable_steps
 from trimtab.errors import ConfigError, ContractError
+from trimtab.nets.branches import named_part
+from trimtab.nets.custom import space_at
 from trimtab.runs.pretraining.config import PretrainConfig
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import Array, Leaves, children
+from trimtab.spaces.spec import Array, Leaves
 
 _STEPS_FOR_STATISTICS = 50_000
 _STEPS_FOR_DIGEST = 256
@@ -114,8 +116,4 @@ def _part_of(ring: Ring, name: str | None) -> tuple[Space[Any], list[int]]:
         positions = spec.select(name)
     except ConfigError as error:
         raise error.under("part") from None
-    path = spec.leaves[positions[0]].path
-    for depth, key in enumerate(path):
-        if len("/".join(map(str, path[:depth]))) < len(name):
-            space = dict(children(space) or ())[key]
-    return space, positions
+    return space_at(space, named_part(spec.leaves[positions[0]].path, name)), positions
