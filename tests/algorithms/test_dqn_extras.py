@@ -53,9 +53,8 @@ def test_a_dueling_categorical_head_joins_its_streams_before_the_softmax():
 
 
 def test_noise_explores_for_each_stream_and_learns_but_leaves_greedy_answers_alone():
-    algorithm = tt.DQN(
-        hidden=8, noisy=True, atoms=5, value_range=(0, 1), learning_rate=0.02, **IDLE
-    )
+    extras = {"noisy": True, "atoms": 5, "value_range": (0, 1)}
+    algorithm = tt.DQN(hidden=8, batch_size=128, learning_rate=0.02, **extras, **IDLE)
     agent = tt.Agent(algorithm, MASKED, Discrete(2), mask="legal", seed=0)
     obs = {"state": np.zeros(256, int), "legal": np.ones((256, 2), np.int8)}
     obs["legal"][:56, 1] = 0
@@ -176,6 +175,7 @@ def test_everything_at_once_resumes_bit_for_bit_and_keeps_two_slow_copies(tmp_pa
     play(agent, 5)
     agent.save(tmp_path / "agent.tt")
     resumed = tt.Agent.load(tmp_path / "agent.tt")
+    assert resumed._core.model.blueprint is agent._core.model.blueprint, "it compiles nothing"
     for each in (agent, resumed):
         play(each, 9)
     assert_array_equal(weights(resumed), weights(agent))

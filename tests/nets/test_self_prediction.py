@@ -53,7 +53,7 @@ def test_each_sample_gets_one_shift_and_one_factor_for_all_its_frames_and_grids(
 
 def test_actions_enter_as_one_hots_and_reals():
     code = Problem(Discrete(1), Tuple([Box(0, 4, (1,)), MultiDiscrete([2, 3])])).code
-    features = jax.jit(lambda action: action_features(code, action))(np.float32([[1, 2, -0.5]]))
+    features = jax.jit(action_features, static_argnums=1)(np.float32([[1, 2, -0.5]]), code.counts)
     assert features.tolist() == [[0, 1, 0, 0, 1, -0.5]]
 
 

@@ -1,4 +1,4 @@
-"""Two compiled runs serve every test here: one on pixels, and one on a nest of vectors."""
+"""Two compiled runs serve nearly every test here: one on pixels, and one on a nest of vectors."""
 
 import json
 import shutil
@@ -27,6 +27,12 @@ from trimtab.runs.pretraining.batches import Batches
 from trimtab.runs.pretraining.config import PretrainConfig
 from trimtab.runs.pretraining.monitor import collapse, latent_health
 from trimtab.runs.pretraining.run import Run
+from trimtab.spaces.problem import Problem
+
+
+def seeded():
+    return np.random.default_rng(0)
+
 
 # Pixels
 
@@ -80,6 +86,12 @@ def test_a_feature_map_is_rolled_forward_by_convolutions_whatever_the_action():
 
     shapes = jax.eval_shape(losses, batches.draw(rng), np.zeros(2))
     assert {name: x.shape for name, x in shapes.items()} == dict.fromkeys(learner.names, (3,))
+
+
+def test_a_shift_as_large_as_the_grid_is_refused():
+    problem, encoder = Problem(Box(0, 1, (4, 4)), Discrete(2)), Conv(channel_axis=None)
+    with pytest.raises(tt.ConfigError, match=r"sgi.shift: .*all of a grid of \(4, 4\) away"):
+        Pretrainer(tt.SGI(shift=4), Builder(problem, encoder, seeded()))
 
 
 def test_most_goals_lie_near_their_own_latent_and_a_fifth_near_another():
@@ -195,6 +207,12 @@ def test_some_objective_must_have_a_weight():
         tt.SGI(spr_weight=0, inverse_weight=0, goal_weight=0)
 
 
+def test_another_seed_compiles_nothing(log, tmp_path):
+    configs = [PretrainConfig(**SETTINGS | {"seed": seed}) for seed in (1, 2)]
+    first, second = (Run(log, tmp_path / "e.tt", config, resume=False) for config in configs)
+    assert first.trainer._programs is second.trainer._programs
+
+
 def test_a_step_that_is_not_finite_never_reaches_the_weights(log, tmp_path):
     run, rng = Run(log, tmp_path / "e.tt", PretrainConfig(**SETTINGS), resume=False), seeded()
     trainer, batch = run.trainer, run.batches.draw(rng)
@@ -206,10 +224,6 @@ def test_a_step_that_is_not_finite_never_reaches_the_weights(log, tmp_path):
     with pytest.raises(tt.DivergedError, match="the last 10"):
         trainer.finish(trainer.begin(batch, rng))
     assert_same(trainer.state() | {"counts": None}, before | {"counts": None})
-
-
-def seeded():
-    return np.random.default_rng(0)
 
 
 def test_what_lies_past_an_episode_s_end_changes_no_loss(log, tmp_path):
@@ -311,9 +325,9 @@ SEEN = Dict(arm=ARM)
 USUAL = {"frame_stack": 2, "normalize_observations": True, "seed": 0}
 
 
-def first_layers(agent):
-    """The first matrix of every encoder branch that has one, in all of the agent's networks."""
-    state = agent._core.model.state()
+def first_layers(core):
+    """The first matrix of every encoder branch that has one, in all of an agent's networks."""
+    state = core.model.state()
     named = (item for part in state.values() for item in part.items())
     return [array for name, array in named if "branches" in name and name.endswith("0.weight")]
 
@@ -335,7 +349,7 @@ def pretrained_layer(path):
 )
 def test_every_network_of_every_algorithm_starts_from_it(trained, algorithm, action, networks):
     agent = tt.Agent(algorithm, SEEN, action, encoder=trained[0], **USUAL)
-    assert_same(first_layers(agent), [pretrained_layer(trained[0])] * networks)
+    assert_same(first_layers(agent._core), [pretrained_layer(trained[0])] * networks)
 
 
 def test_it_serves_a_branch_and_leaves_the_mask_and_the_critic_s_leaves_alone(trained):
@@ -344,7 +358,7 @@ def test_it_serves_a_branch_and_leaves_the_mask_and_the_critic_s_leaves_alone(tr
     encoder = {"left": trained[0], "right": Pretrained(path=trained[0], frozen=True)}
     twice = tt.Agent(tt.DQN(), space, CHOICE, encoder=encoder, **USUAL)
     for agent in (whole, twice):
-        assert_same(first_layers(agent), [pretrained_layer(trained[0])] * 2)
+        assert_same(first_layers(agent._core), [pretrained_layer(trained[0])] * 2)
 
 
 def play(agent, steps):
@@ -377,7 +391,7 @@ def test_frozen_it_never_changes_and_the_agent_s_files_stand_alone(trained, tmp_
     assert tt.Policy.load("policy.tt").act(obs) == agent.predict([obs], history=True)
     for each in (agent, loaded):
         play(each, 4)
-        assert_same(first_layers(each), [pretrained_layer(trained[0])])
+        assert_same(first_layers(each._core), [pretrained_layer(trained[0])])
         assert_array_equal(each._core.model.normalizers.leaves[1].mean, mean)
     assert_same(loaded._core.model.state(), agent._core.model.state())
     with pytest.raises(tt.ConfigError, match="keeps the encoder that it was trained with"):
@@ -422,7 +436,8 @@ def test_a_team_s_checkpoint_stands_alone_too(trained, tmp_path):
     tt.Team(tt.PPO(), *spaces, encoder=path, **USUAL).save(tmp_path / "team.tt")
     path.unlink()
     groups = tt.Team.load(tmp_path / "team.tt")._groups.values()
-    assert_same([first_layers(group) for group in groups], [[pretrained_layer(trained[0])] * 2] * 2)
+    found = [first_layers(group.core) for group in groups]
+    assert_same(found, [[pretrained_layer(trained[0])] * 2] * 2)
 
 
 def test_its_policy_exports_with_the_statistics_of_pretraining(trained, tmp_path):

@@ -105,7 +105,7 @@ def needs_one_choice(problem: Problem) -> str | None:
     """The objection of an algorithm that values each of a few actions."""
     if (problem.code.discrete, problem.code.continuous) != (1, 0):
         return f"needs a single Discrete action, and got {problem.action.space}"
-    return needs_no_critic_only(problem)
+    return None
 
 
 def needs_no_critic_only(problem: Problem) -> str | None:

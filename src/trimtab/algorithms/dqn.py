@@ -16,7 +16,7 @@ from jax import Array
 from pydantic import Field, model_validator
 
 from trimtab.algorithms import spr
-from trimtab.algorithms.base import Mode, needs_one_choice
+from trimtab.algorithms.base import Mode, needs_no_critic_only, needs_one_choice
 from trimtab.algorithms.families import MemoryKind, Replay, exploration_for
 from trimtab.algorithms.learner import (
     Choice,
@@ -34,7 +34,7 @@ from trimtab.encoders import OwnNetwork
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
 from trimtab.maths.random import Random
-from trimtab.nets.augmentation import augment, grids_of
+from trimtab.nets.augmentation import augment, check_shift, grids_of
 from trimtab.nets.inputs import Observation, legal_actions
 from trimtab.nets.network import Builder, Memory, Network
 from trimtab.nets.noisy import noise_for, with_noise
@@ -117,7 +117,7 @@ class DQN(Replay):
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
-        return needs_one_choice(problem)
+        return needs_one_choice(problem) or needs_no_critic_only(problem)
 
     def adapted(self, problem: Problem) -> Self:
         return self.replace(epsilon=0.0) if self.noisy and self.unset("epsilon") else self
@@ -259,7 +259,4 @@ def _check_augmentation(settings: DQN, network: Network) -> None:
     if settings.intensity and all(grid.leaf.kind == "categorical" for grid in grids):
         reason = "it scales convolved leaves of numbers, and there are none. See `encoder`."
         raise ConfigError(reason, ("algorithm", "intensity"))
-    for grid in grids:
-        if settings.shift >= max(grid.sites):
-            reason = f"a shift of {settings.shift} can move all of a grid of {grid.sites} away."
-            raise ConfigError(reason, ("algorithm", "shift"))
+    check_shift(settings.shift, grids, ("algorithm", "shift"))

@@ -137,7 +137,7 @@ def parse_algorithm(data: Any) -> Algorithm:
     if isinstance(data, Algorithm):
         return data
     if isinstance(data, type) and issubclass(data, Algorithm):
-        prefix = "tt." * data.__module__.startswith("trimtab.")
+        prefix = "tt." if data.__module__.startswith("trimtab.") else ""
         raise ConfigError(f"expected settings, got their class. Write {prefix}{data.__name__}().")
     if isinstance(data, str):
         data = {"name": data}

@@ -21,7 +21,7 @@ from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
 from trimtab.maths.latents import rescale, self_predictive
-from trimtab.nets.augmentation import augment, grids_of
+from trimtab.nets.augmentation import augment, check_shift, grids_of
 from trimtab.nets.encoders import Convolutional, Encoder
 from trimtab.nets.goals import GoalValues, goal_distance, perturbed_goals
 from trimtab.nets.inputs import Observation, legal_actions
@@ -150,20 +150,25 @@ class Pretrainer:
         encoder = builder.network("actor", (), "relu", None).encoder
         if not any(map(eqx.is_inexact_array, jax.tree.leaves(encoder))):
             raise ConfigError("it has no weights to pretrain.", ("encoder",))
-        sides = [size for grid in grids_of(encoder) for size in grid.sites]
+        grids = grids_of(encoder)
         for name in ("shift", "intensity"):
-            if not sides and getattr(sgi, name) not in (0, SGI.model_fields[name].default):
+            if not grids and getattr(sgi, name) not in (0, SGI.model_fields[name].default):
                 reason = "it has no effect without a convolution as `encoder`."
                 raise ConfigError(reason, ("sgi", name))
-        usual = round(min(sides, default=0) / _SITES_FOR_EACH_SHIFT)
-        self.shift = usual if sgi.shift is None else sgi.shift
+        shortest = min((min(grid.sites) for grid in grids), default=0)
+        self.shift = round(shortest / _SITES_FOR_EACH_SHIFT) if sgi.shift is None else sgi.shift
+        check_shift(self.shift, grids, ("sgi", "shift"))
         self.parts = {
             "encoder": Part(encoder, tau=sgi.spr_tau),
             "heads": Part(Heads(sgi, encoder, builder), tau=sgi.spr_tau),
         }
         self.objectives = (Objective(("encoder", "heads"), self._loss),)
-        objectives = (name for name in ("spr", "inverse", "goal") if getattr(sgi, f"{name}_weight"))
-        self.names = ("loss", *(f"{name}_loss" for name in objectives))
+        self._weights = {
+            "spr_loss": sgi.spr_weight,
+            "inverse_loss": sgi.inverse_weight,
+            "goal_loss": sgi.goal_weight,
+        }
+        self.names = ("loss", *(name for name, weight in self._weights.items() if weight))
 
     def _loss(self, nets: Nets, batch: Windows, context: Context) -> Loss:
         losses, _ = self.measure(nets, batch, context, training=True)
@@ -201,16 +206,16 @@ class Pretrainer:
             following = _standardized(following, valid)
         if sgi.spr_weight:
             prediction = heads.prediction(projected[:, 1:])
-            losses["spr"] = self_predictive(prediction, following, valid)
+            losses["spr_loss"] = self_predictive(prediction, following, valid)
         if sgi.inverse_weight:
             hidden, output = heads.inverse
             guess = output(hidden(jnp.concatenate([projected[:, :-1], following], axis=-1)))
-            losses["inverse"], judged = self._inverse_loss(guess, batch)
+            losses["inverse_loss"], judged = self._inverse_loss(guess, batch)
             details |= judged
         if sgi.goal_weight:
-            losses["goal"] = self._goal_loss(heads.goal, latent, targets, batch, context)
-        total: Any = sum(getattr(sgi, f"{name}_weight") * loss for name, loss in losses.items())
-        return {"loss": total} | {f"{name}_loss": x for name, x in losses.items()}, details
+            losses["goal_loss"] = self._goal_loss(heads.goal, latent, targets, batch, context)
+        total: Any = sum(self._weights[name] * loss for name, loss in losses.items())
+        return {"loss": total} | losses, details
 
     def _inverse_loss(self, guess: Array, batch: Windows) -> tuple[Array, dict[str, Array]]:
         """The mean cross-entropy of the discrete entries, plus the others' mean squared error."""
@@ -235,7 +240,7 @@ class Pretrainer:
         now, following = targets[:, 0], targets[:, 1]
         goal = perturbed_goals(targets[:, -1], context.random)
         reward = _REWARD_SCALE * gamma * (goal_distance(now, goal) - goal_distance(following, goal))
-        taken = action_features(code, batch.action[:, 0])
+        taken = action_features(batch.action[:, 0], code.counts)
         if code.size == code.discrete == 1:
             candidates = jnp.tile(jnp.eye(code.counts[0], dtype=jnp.float32), (len(taken), 1, 1))
             legal = legal_actions(self._problem, _at(batch.obs, 1))

@@ -33,7 +33,7 @@ def _convolution(network: Network) -> Convolutional | None:
 def encode(network: Network, obs: Observation, random: Random | None) -> tuple[Array, Array]:
     """The latent and the encoder's features, from one pass that both losses can share."""
     if (branch := _convolution(network)) is not None:
-        latent = branch.latent(obs, random)
+        latent = branch.latent(obs)
         return latent, branch.finish(latent)
     features = network.encoder(obs, random)
     return network.hidden(features), features

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator
 
-from trimtab.algorithms.base import Algorithm, needs_one_choice
+from trimtab.algorithms.base import Algorithm, needs_no_critic_only, needs_one_choice
 from trimtab.algorithms.table_steps import MANY, Experience, Ops, apply_in_order
 from trimtab.errors import ConfigError
 from trimtab.schedules import Scheduled, value_at
@@ -40,14 +40,16 @@ class TableAlgorithm(Algorithm):
     """Algorithms that keep a row for each observation, and learn from each step once."""
 
     sized: ClassVar[tuple[str, ...]] = ("buffer_size",)
-    waits_for_action: ClassVar[bool] = False
-    """Whether a step's target needs the action that is chosen next."""
 
     buffer_size: Count = 100_000
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
-        return needs_one_choice(problem) or _needs_a_small_table(problem)
+        return (
+            needs_one_choice(problem)
+            or needs_no_critic_only(problem)
+            or _needs_a_small_table(problem)
+        )
 
     @property
     def capacity(self) -> int:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-Shape = tuple[int, ...]
+from trimtab.spaces.spec import Shape
 
 
 def _mix(bits: Array) -> Array:

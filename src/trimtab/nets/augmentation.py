@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from trimtab.errors import ConfigError
 from trimtab.maths.random import Random
 from trimtab.nets import inputs
 from trimtab.nets.encoders import Convolutional, Encoder, Grid
@@ -14,6 +15,13 @@ from trimtab.nets.shared import whole
 def grids_of(encoder: Encoder) -> list[Grid]:
     """The leaves that are convolved. Layout is declared, so no others are known to be grids."""
     return [branch.grid for branch in encoder.branches if isinstance(branch, Convolutional)]
+
+
+def check_shift(shift: int, grids: list[Grid], setting: tuple[str, ...]) -> None:
+    for grid in grids:
+        if shift >= max(grid.sites):
+            reason = f"a shift of {shift} can move all of a grid of {grid.sites} away."
+            raise ConfigError(reason, setting)
 
 
 def augment(

@@ -201,7 +201,7 @@ class Convolutional(Branch):
     @abstractmethod
     def finish(self, latent: Array) -> Array: ...
 
-    def latent(self, obs: Observation, random: Random | None = None) -> Array:
+    def latent(self, obs: Observation) -> Array:
         x = self.grid(obs)
         leading = x.shape[: -len(self.latent_shape)]
         x = self._convolve(x.reshape(math.prod(leading), *x.shape[len(leading) :]))

@@ -20,13 +20,13 @@ from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Shape
 
 
-def action_features(code: ActionCode, action: Array) -> Array:
+def action_features(action: Array, counts: tuple[int, ...]) -> Array:
     """From an action's code: each discrete entry one-hot, then the continuous entries."""
     choices = [
         jax.nn.one_hot(action[..., i].astype(jnp.int32), count, dtype=jnp.float32)
-        for i, count in enumerate(code.counts)
+        for i, count in enumerate(counts)
     ]
-    return jnp.concatenate([*choices, action[..., code.discrete :]], axis=-1)
+    return jnp.concatenate([*choices, action[..., len(counts) :]], axis=-1)
 
 
 class TransitionModel(eqx.Module):
@@ -39,7 +39,7 @@ class TransitionModel(eqx.Module):
     action: Dense
     norm: LayerNorm
     second: Dense | Convolution
-    code: ActionCode = eqx.field(static=True)
+    counts: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
         self,
@@ -58,11 +58,11 @@ class TransitionModel(eqx.Module):
         self.first, self.second, self.norm = layer(), layer(), LayerNorm(width)
         # Orthogonal rows have length 1: this gain lets an action weigh as much as the latent.
         self.action = Dense(sum(code.counts) + code.continuous, width, math.sqrt(width) / 2, rng)
-        self.code = code
+        self.counts = code.counts
 
     def __call__(self, latent: Array, action: Array) -> Array:
         """`latent` and the action's code have one leading axis."""
-        push = self.action(action_features(self.code, action))
+        push = self.action(action_features(action, self.counts))
         hidden = self.first(latent) + jnp.expand_dims(push, range(1, latent.ndim - 1))
         return rescale(jax.nn.relu(self.second(self.norm(jax.nn.relu(hidden)))), latent.ndim - 1)
 

@@ -32,8 +32,8 @@ class _Programs:
     def __init__(self, sgi: SGI, problem: Problem, learner: Pretrainer, device: Any) -> None:
         self._learner = learner
         self.packings = {name: Packing(part.module) for name, part in learner.parts.items()}
-        arguments: Any = learner, sgi  # They have all that Descent reads of an algorithm's.
-        self.descent = Descent(arguments[0], arguments[1], self.packings)
+        # These two have all that Descent reads of a learner and its settings.
+        self.descent = Descent(learner, sgi, self.packings)  # type: ignore[arg-type]
         self.scalars = Scalars(["learning_rate", "turn"])
         self.step = compiled(self._traced_step, device, donate=True)
         self.measure = compiled(self._traced_measure, device)
