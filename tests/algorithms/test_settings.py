@@ -46,6 +46,14 @@ def test_a_resolved_config_builds_the_same_agent(kind):
     assert parse_algorithm(kind().to_data()).to_data() == kind().to_data()
 
 
+@pytest.mark.parametrize(("action", "weight"), [({"discrete": 2}, 0.01), ({"shape": [1]}, 0)])
+def test_the_default_entropy_weight_follows_the_actions_however_the_settings_come(action, weight):
+    ppo, spaces = tt.PPO(hidden=()), {"observation": {"shape": [1]}, "action": action}
+    for given, overrides in [(ppo, {}), (ppo.to_data(), {}), (ppo, {"algorithm.gamma": 0.9})]:
+        agent = tt.Agent.from_config({"algorithm": given} | spaces, overrides=overrides)
+        assert agent.config["algorithm"]["entropy_coef"] == weight
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "value", "beside"),
     [
@@ -57,6 +65,7 @@ def test_a_resolved_config_builds_the_same_agent(kind):
         (tt.SAC, "target_entropy", -3, {"temperature": 0.1}),
         (tt.SAC, "initial_temperature", 0.5, {"temperature": 0}),
         (tt.SAC, "layer_norm", True, {"critic": "mine.py:Critic"}),
+        (tt.SAC, "dropout", 0.1, {"critic": "mine.py:Critic"}),
         (tt.SAC, "dropout", 0.1, {"hidden": ()}),
         (tt.TD3, "noise_theta", 0.5, {}),
         (tt.DDPG, "target_noise_clip", 0.1, {}),

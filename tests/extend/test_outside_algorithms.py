@@ -235,6 +235,29 @@ def test_parts_move_at_their_own_rates():
     assert weights(agent).tolist() == [-2, -0.5]
 
 
+def test_defaults_that_are_annotated_again_take_effect():
+    class Slower(still()):
+        learning_rate: float = 0.25
+        train_every: int = 4
+
+    agent = tt.Agent(Slower(), Discrete(1), Discrete(1))
+    agent.add([0, 0], [0, 0], [0.0, 0.0], None, terminated=True)
+    assert agent.algorithm.train_every == 4 * 2
+    assert agent.algorithm.at(0) == {"learning_rate": 0.25}
+
+
+def test_a_final_observation_with_no_legal_action_is_worth_nothing():
+    kind = still(
+        masks=True,
+        value=lambda self, nets, obs: jnp.full(len(obs.legal), 7.0),
+        loss=lambda self, nets, batch, context: Loss(batch.discount),
+    )
+    agent = tt.Agent(kind(), MASKED, Discrete(2), mask="legal")
+    agent.add(seen(0), 0, 0.0, seen(1, [0, 0]), truncated=True)
+    assert agent.update(force=True)["loss"] == 0
+    assert [agent.value(seen(1, legal)) for legal in ([0, 1], [0, 0])] == [7, 0]
+
+
 def test_a_class_of_the_main_script_must_be_defined_again_even_under_a_name_of_ours():
     tt.Agent(still(name="dqn")(), Discrete(2), Discrete(2)).save("saved.tt")
     new_process()

@@ -38,7 +38,7 @@ class ContinuousControl(Replay):
     @model_validator(mode="after")
     def _check_layers(self) -> Self:
         if self.critic:
-            self._refuse_idle("on a `critic` of your own", "layer_norm")
+            self._refuse_idle("on a `critic` of your own", "layer_norm", "dropout")
         if not self.hidden:
             self._refuse_idle("without hidden layers", "layer_norm", "dropout")
         return self

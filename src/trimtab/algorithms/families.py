@@ -97,7 +97,7 @@ class Replay(Neural):
             "batch_size": max(self._least_batch(), min(bucket(8 * streams), 1024)),
             "buffer_size": max(self.buffer_size, 100 * streams),
             "learning_starts": max(self.learning_starts, 4 * streams),
-            "train_every": streams,
+            "train_every": self.train_every * streams,
         }
 
     @property
@@ -198,9 +198,16 @@ class OnPolicy(Rollouts):
             self._check_actions(problem.code)
         except ConfigError as error:
             raise error.under("algorithm") from None
-        if not problem.code.discrete and self.unset("entropy_coef"):
-            return self.replace(entropy_coef=0.0)
+        if self.unset("entropy_coef"):
+            return self.replace(entropy_coef=self.entropy_coef if problem.code.discrete else 0.0)
         return self
+
+    def to_data(self) -> dict[str, Any]:
+        """Without an `entropy_coef` that still waits for the actions."""
+        data = super().to_data()
+        if self.unset("entropy_coef"):
+            del data["entropy_coef"]
+        return data
 
     def _check_actions(self, code: ActionCode) -> None:
         if not code.bounded.any():

@@ -20,8 +20,11 @@ from trimtab.errors import ConfigError, ContractError, suggest
 from trimtab.extend.networks import Builder, Observation, Part
 from trimtab.extend.values import Context, Loss, Rollout, Transitions
 from trimtab.maths import choices
+from trimtab.maths.distributions import any_action
 from trimtab.maths.random import Random
-from trimtab.nets import inputs, network
+from trimtab.nets import network
+from trimtab.nets.inputs import Observation as Leaves
+from trimtab.nets.inputs import legal_actions
 
 
 class _Explained(dict[str, Any]):
@@ -76,8 +79,8 @@ class _Adapter(learner.Learner):
             )
         return jnp.asarray(value, jnp.float32)
 
-    def _observation(self, obs: inputs.Observation) -> Observation:
-        return Observation(obs, inputs.legal_actions(self._problem, obs))
+    def _observation(self, obs: Leaves) -> Observation:
+        return Observation(obs, legal_actions(self._problem, obs))
 
     def _context(self, context: learner.Context) -> Context:
         now = {name: context.now[name] for name in self._settings.at(0)}
@@ -88,27 +91,27 @@ class _Adapter(learner.Learner):
             self._problem.code.counts,
         )
 
-    def _choose(
-        self, nets: Nets, obs: inputs.Observation, mode: Mode, context: learner.Context
-    ) -> Any:
+    def _choose(self, nets: Nets, obs: Leaves, mode: Mode, context: learner.Context) -> Any:
         acting = {name: nets[name] for name in self._acting}
         acting = _Explained(acting, f"{self._name}: `act` gets the parts with acts=True")
         explore = mode != "greedy"
         return self._settings.act(acting, self._observation(obs), explore, self._context(context))
 
-    def value(self, nets: Nets, obs: inputs.Observation, carry: Array) -> tuple[Array, Array]:
+    def value(self, nets: Nets, obs: Leaves, carry: Array) -> tuple[Array, Array]:
         value = self._settings.value(nets, self._observation(obs))
-        return self._shaped(value, (len(carry),), "value"), carry
+        return self._unless_stuck(obs, self._shaped(value, (len(carry),), "value")), carry
 
-    def q_value(
-        self, nets: Nets, obs: inputs.Observation, carry: Array, action: Array
-    ) -> tuple[Array, Array]:
+    def _unless_stuck(self, obs: Leaves, values: Array) -> Array:
+        """0 where the mask leaves no action, as it may in a final observation."""
+        if (legal := legal_actions(self._problem, obs)) is None:
+            return values
+        return jnp.where(any_action(legal, self._problem.code.counts), values, 0.0)
+
+    def q_value(self, nets: Nets, obs: Leaves, carry: Array, action: Array) -> tuple[Array, Array]:
         value = self._settings.q_value(nets, self._observation(obs), action)
         return self._shaped(value, (len(carry),), "q_value"), carry
 
-    def action_values(
-        self, nets: Nets, obs: inputs.Observation, carry: Array
-    ) -> tuple[Array, Array]:
+    def action_values(self, nets: Nets, obs: Leaves, carry: Array) -> tuple[Array, Array]:
         values = self._settings.action_values(nets, self._observation(obs))
         shape = (len(carry), sum(self._problem.code.counts))
         return self._shaped(values, shape, "action_values"), carry
@@ -138,31 +141,27 @@ class OffPolicyLearner(_Adapter):
                 raise error.under("algorithm") from None
 
     def act(
-        self,
-        nets: Nets,
-        obs: inputs.Observation,
-        carry: Array,
-        mode: Mode,
-        context: learner.Context,
+        self, nets: Nets, obs: Leaves, carry: Array, mode: Mode, context: learner.Context
     ) -> Choice:
         shape = (len(carry), self._problem.code.size)
         code = self._shaped(self._choose(nets, obs, mode, context), shape, "act")
         if mode == "explore":
-            uniform = self._any_action(obs, len(carry), context.random)
+            uniform = self._random_action(obs, len(carry), context.random)
             code = jnp.where(context.now["warm_up"] > 0, uniform, code)
         return Choice(code, carry)
 
-    def _any_action(self, obs: inputs.Observation, size: int, random: Random) -> Array:
+    def _random_action(self, obs: Leaves, size: int, random: Random) -> Array:
         code = self._problem.code
         scores = random.uniform((size, sum(code.counts)))
-        scores = choices.only_legal(scores, inputs.legal_actions(self._problem, obs))
+        scores = choices.only_legal(scores, legal_actions(self._problem, obs))
         runs = jnp.split(scores, np.cumsum(code.counts, dtype=int), axis=-1)[:-1]
         picks = [run.argmax(axis=-1, keepdims=True).astype(jnp.float32) for run in runs]
         return jnp.concatenate([*picks, 2 * random.uniform((size, code.continuous)) - 1], axis=-1)
 
     def _batch(self, batch: learner.Transitions) -> Transitions:
         obs, next_obs = self._observation(batch.obs), self._observation(batch.next_obs)
-        return Transitions(obs, batch.action, batch.reward, batch.discount, next_obs, batch.weight)
+        discount = self._unless_stuck(batch.next_obs, batch.discount)
+        return Transitions(obs, batch.action, batch.reward, discount, next_obs, batch.weight)
 
 
 class OnPolicyLearner(_Adapter):
@@ -171,12 +170,7 @@ class OnPolicyLearner(_Adapter):
         self.notes_size = builder.problem.code.size + 1
 
     def act(
-        self,
-        nets: Nets,
-        obs: inputs.Observation,
-        carry: Array,
-        mode: Mode,
-        context: learner.Context,
+        self, nets: Nets, obs: Leaves, carry: Array, mode: Mode, context: learner.Context
     ) -> Choice:
         chosen = self._choose(nets, obs, mode, context)
         if not isinstance(chosen, tuple) or len(chosen) != 2:

@@ -2,14 +2,13 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, get_args
 
 from jax import Array
 
-from trimtab.algorithms.base import needs_bounded_reals
+from trimtab.algorithms.base import needs_bounded_reals, needs_one_choice
 from trimtab.algorithms.families import Neural, Replay, Rollouts
-from trimtab.algorithms.learner import Learner
+from trimtab.algorithms.learner import Learner, Nets
 from trimtab.algorithms.registry import register, source_of
 from trimtab.errors import ConfigError, ContractError
 from trimtab.extend.adapter import OffPolicyLearner, OnPolicyLearner
@@ -20,7 +19,6 @@ from trimtab.schedules import Scheduled, value_at
 from trimtab.settings import Count
 from trimtab.spaces.problem import Problem
 
-Nets = Mapping[str, Any]
 Actions = Literal["discrete", "bounded", "any"]
 
 _TO_DEFINE = frozenset(
@@ -81,12 +79,12 @@ class _Outside(Neural):
     def objection(cls, problem: Problem) -> str | None:
         if problem.mask is not None and not cls.masks:
             return "does not honour a `mask`"
-        if cls.actions == "discrete" and (problem.code.discrete, problem.code.size) != (1, 1):
-            return f"needs a single Discrete action, and got {problem.action.space}"
+        if cls.actions == "discrete":
+            return needs_one_choice(problem)
         return needs_bounded_reals(problem) if cls.actions == "bounded" else None
 
     def at(self, steps: int) -> dict[str, float]:
-        return {
+        return super().at(steps) | {
             name: value_at(getattr(self, name), steps)
             for name, field in type(self).model_fields.items()
             if _PARSES_A_SCHEDULE in field.metadata and name != "priority_beta"

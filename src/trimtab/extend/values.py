@@ -37,7 +37,8 @@ class Transitions:
 
     Attributes:
         reward: The discounted sum over up to `n_step` steps.
-        discount: γ to the power of those steps, or 0 if the episode terminated.
+        discount: γ to the power of those steps, or 0 if the episode terminated or
+            `next_obs` has no legal action.
         weight: Each sample's share in the mean loss, up to a common factor. Padding has 0.
     """
 
