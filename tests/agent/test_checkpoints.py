@@ -221,6 +221,6 @@ def test_code_that_a_file_names_runs_only_if_allowed(tmp_path):
 
 def test_a_file_that_another_run_replaces_during_loading_is_not_mixed_with_it(path, monkeypatch):
     other = tt.Agent(tt.QLearning(gamma=0.5), Discrete(9), Discrete(2), frame_stack=2)
-    build = checkpoint.build_core
-    monkeypatch.setattr(checkpoint, "build_core", lambda *given: other.save(path) or build(*given))
+    build = checkpoint.Core
+    monkeypatch.setattr(checkpoint, "Core", lambda *given: other.save(path) or build(*given))
     assert "was replaced while" in refusal(tt.CheckpointError, tt.Agent.load, path)

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from trimtab import ConfigError
-from trimtab.agent.config_file import ConfigFile, dump_config, merge, parse_value
+from trimtab.agent.config_file import ConfigFile, dump_config, parse_value
+from trimtab.agent.overrides import merge
 from trimtab.agent.run_settings import RunSettings
 
 TEXT = """\

@@ -146,7 +146,7 @@ class Twins:
 
     def __init__(self, build):
         self.quick, self.general = build(), build()
-        self.general._queries._open = False
+        self.general._queries._lane._open = False
         if isinstance(self.general._core.trainer, TableTrainer):
             self.general._core.trainer._by_single_rows = False
 

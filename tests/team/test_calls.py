@@ -143,7 +143,7 @@ def test_an_agent_in_only_some_copies():
     team.act({"a": [1, 1, 1], "b": [0, np.nan, np.nan]}, live={"b": [True, False, False]})
     team.observe({"a": [0, 0, 0], "b": [0, 0, 0]}, REWARD)
     assert team.steps == 6
-    assert [group.steps for group in team._groups.values()] == [6, 2]
+    assert [group.core.progress.steps for group in team._groups.values()] == [6, 2]
 
 
 def test_a_rival_with_no_legal_action_at_a_time_limit():

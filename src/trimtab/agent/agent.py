@@ -4,31 +4,24 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
 from gymnasium import Space
 
+from trimtab.agent import calls
 from trimtab.agent.checkpoint import load_agent, save_agent
 from trimtab.agent.config import Config, open_config
-from trimtab.agent.copying import core_from, core_state
 from trimtab.agent.core import Core
-from trimtab.agent.engine import Question
-from trimtab.agent.gate import check_leading
-from trimtab.agent.history import History
-from trimtab.agent.lane import Lane, QueryLane, open_lane
+from trimtab.agent.lane import Lane, open_lane
 from trimtab.agent.policy import Policy
+from trimtab.agent.queries import Queries
 from trimtab.agent.ranks import Ranks
-from trimtab.agent.recorder import Recorder
-from trimtab.agent.roster import Call, check_ids
 from trimtab.agent.seeding import add_store
 from trimtab.agent.tabular.lane import TableLane
 from trimtab.agent.weights import start_core
-from trimtab.algorithms.base import Algorithm, Mode
+from trimtab.algorithms.base import Algorithm
 from trimtab.data.archive import PathLike
-from trimtab.data.ring import Steps
 from trimtab.data.store import Store
-from trimtab.errors import ContractError, warn
-from trimtab.spaces.arguments import read_seed
-from trimtab.spaces.spec import Array, Leaves
+from trimtab.errors import warn
+from trimtab.spaces.spec import Array
 
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
@@ -110,7 +103,7 @@ class Agent:
         self._core, self.metadata = core, metadata
         self._store = Store(core.ring)
         self._lane: Lane | TableLane | None = None
-        self._queries = QueryLane(core.problem, core.gate, core.model)
+        self._queries = Queries(core)
         self._calls_since_update = 0
         return self
 
@@ -124,7 +117,7 @@ class Agent:
     ) -> Self:
         """Build from a YAML or JSON file, or from the same data as a dict."""
         ranks = Ranks(comm)
-        with ranks.together("construction"), open_config(path, overrides or {}) as config:
+        with ranks.together("construction"), open_config(path, overrides or {}, Config) as config:
             return cls.__new__(cls)._adopt(start_core(config, ranks), None)
 
     @classmethod
@@ -153,35 +146,13 @@ class Agent:
         """Choose an action for each stream, exploring. Its outcome must go to `observe`."""
         lane = self._lane
         if lane is None or ids is not None or (action := lane.act(obs)) is None:
-            return self._act(obs, ids)
-        if not lane.learns:
-            self._after_choice()
-        return action
-
-    def _act(self, obs: Any, ids: Any) -> Any:
-        core = self._core
-        recorder, streams = core.acting, core.acting.streams
-        leading, frames, _ = core.gate.observation(obs)
-        call = streams.call(leading, ids)
-        if not call.size:
-            return core.problem.action.present(core.problem.action.zeros(0), leading)
-        stacks = recorder.expect_act(call, frames)
-        plan = core.progress.plan(call.size, "act", ragged=ids is not None)
-        decision = core.model.act(
-            stacks,
-            streams.carry[call.slots],
-            "explore",
-            core.progress.now(plan),
-            core.rng,
-            steady=ids is None,
-        )
-        core.progress.adopt(plan)
-        recorder.acted(call, *decision, stacks)
-        core.trainer.acted(recorder.rows(call), decision.action)
-        if self._lane is None or not self._lane.fits():
-            self._lane = open_lane(core)
+            action = calls.act(self._core, obs, ids)
+            if lane is None or not lane.fits():
+                self._lane = open_lane(self._core)
+        elif lane.learns:
+            return action
         self._after_choice()
-        return core.problem.action.present(decision.action, leading)
+        return action
 
     def _after_choice(self) -> None:
         if self._core.trainer.waits_for_action and self._core.auto_update:
@@ -205,19 +176,12 @@ class Agent:
             truncated: The episode was cut off, so the value of `obs` still counts.
             action: What the actuator really did, if that is not what `act` returned.
         """
-        core, lane = self._core, self._lane if ids is None and action is None else None
-        if lane is not None and lane.observe(obs, reward, terminated, truncated):
-            if not lane.learns:
-                self._after_step()
+        lane = self._lane if ids is None and action is None else None
+        if lane is None or not lane.observe(obs, reward, terminated, truncated):
+            calls.observe(self._core, obs, reward, terminated, truncated, ids, action)
+        elif lane.learns:
             return
-        reading, steps = core.gate.outcome(obs, reward, terminated, truncated)
-        call = core.acting.streams.call(reading.leading, ids)
-        core.acting.expect_outcome(call)
-        if action is not None:
-            self._check_off_policy("observe(action=...)")
-            seen = core.acting.streams.newest(call)
-            steps = steps._replace(action=core.gate.action(action, call.leading, seen))
-        self._record(core.acting, call, steps, reading.lost)
+        self._after_step()
 
     def add(
         self,
@@ -235,45 +199,12 @@ class Agent:
         These streams are apart from those of `act`. Wherever `obs` is not the `next_obs` that
         came before it, or the leading axes change, a new episode starts.
         """
-        self._check_off_policy("add")
-        core, recorder = self._core, self._core.adding
-        leading, frames, _ = core.gate.observation(obs)
-        reading, steps = core.gate.outcome(next_obs, reward, terminated, truncated)
-        check_leading("next_obs", reading.leading, leading)
-        actions = core.gate.action(action, leading, frames)
-        if size := len(steps.reward):
-            check_ids(ids, leading)
-            core.progress.adopt(core.progress.plan(size, "add", ragged=True))
-            if not recorder.streams.roster.accepts(leading, ids is not None):
-                recorder.abandon()
-        call = recorder.streams.call(leading, ids)
-        if call.size:
-            recorder.resume(call, frames)
-            recorder.acted(call, actions, None, None)
-        self._record(recorder, call, steps, reading.lost)
+        calls.add(self._core, obs, action, (next_obs, reward, terminated, truncated), ids)
+        self._after_step()
 
     def add_store(self, store: Store) -> None:
         """Copy in recorded steps. They count towards `learning_starts`, and not as `steps`."""
-        self._check_off_policy("add_store")
         add_store(self._core, store)
-
-    def _check_off_policy(self, what: str) -> None:
-        if not self.algorithm.off_policy:
-            raise ContractError(
-                f"{what}: {type(self.algorithm).__name__} is on-policy, and learns only from the "
-                "actions that it chose. Use an off-policy algorithm, such as DQN or SAC."
-            )
-
-    def _record(self, recorder: Recorder, call: Call, steps: Steps, lost: Array | None) -> None:
-        core, normalizers = self._core, self._core.model.normalizers
-        if call.size:
-            normalizers.see(recorder.streams.newest(call))
-            if normalizers.returns is not None:
-                gamma = self.algorithm.discount
-                normalizers.returns.add(recorder.discounted_returns(call, steps.reward, gamma))
-            recorder.record(call, steps, lost)
-            core.progress.count(call.size)
-        self._after_step()
 
     def _after_step(self) -> None:
         core = self._core
@@ -292,10 +223,9 @@ class Agent:
 
         With no `ids` that is every stream, and the next call may have new leading axes.
         """
-        core = self._core
-        core.acting.abandon(ids)
+        self._core.acting.abandon(ids)
         if ids is None:
-            core.adding.abandon()
+            self._core.adding.abandon()
         self._after_choice()
 
     def update(self, *, force: bool = False) -> dict[str, float]:
@@ -303,17 +233,9 @@ class Agent:
 
         Returns the metrics of what ran, which are none if nothing did.
         """
-        core = self._core
         # A caller who has updated once knows that it must.
         self._calls_since_update = _CALLS_BEFORE_REMINDER
-        if core.ranks.size == 1:
-            metrics = core.trainer.update(core.progress.share(), force)
-        else:
-            with core.ranks.together("update(force=True)" if force else "update"):
-                metrics = core.trainer.update(core.progress.share(), force)
-        if metrics:
-            core.metrics.update(metrics)
-        return metrics
+        return calls.update(self._core, force)
 
     def predict(
         self, obs: Any, *, sample: bool = False, seed: int | None = None, history: bool = False
@@ -322,38 +244,19 @@ class Agent:
 
         With `history` the last leading axis is time, oldest first, and is consumed.
         """
-        core, now = self._core, self._core.progress.now()
-        rng = core.query_rng if seed is None else np.random.default_rng(read_seed(seed))
-        mode: Mode = "sample" if sample else "greedy"
-        if not history and (action := self._queries.act(obs, mode, now, rng)) is not None:
-            return action
-        reading = core.gate.observation(obs, actor_only=True, history=history)
-        past = History(reading, history, core.model, core.problem.frame_stack)
-        action = past.last(lambda stacks, carry: core.model.act(stacks, carry, mode, now, rng)[:2])
-        return core.problem.action.present(action, past.leading)
+        return self._queries.predict(obs, sample, seed, history)
 
     def value(self, obs: Any, action: Any = None, *, history: bool = False) -> Array:
         """V(s), or Q of the greedy action where there is no V; or with `action`, Q(s, a)."""
-        return self._ask("value" if action is None else "q_value", obs, action, history)
+        return self._queries.value(obs, action, history)
 
     def action_values(self, obs: Any, *, history: bool = False) -> Array:
         """Q of each discrete choice, on a last axis. A mask does not change these."""
-        return self._ask("action_values", obs, None, history)
-
-    def _ask(self, question: Question, obs: Any, action: Any, history: bool) -> Array:
-        core = self._core
-        reading = core.gate.observation(obs, live=False, history=history)
-        past = History(reading, history, core.model, core.problem.frame_stack)
-        actions: Leaves | None = None if action is None else core.gate.action(action, past.leading)
-        answer = past.last(lambda stacks, carry: core.model.ask(question, stacks, carry, actions))
-        return answer.reshape(past.leading + answer.shape[1:])
+        return self._queries.ask("action_values", obs, None, history)
 
     def policy(self) -> Policy:
         """A frozen copy for evaluation and deployment."""
-        core, seed = self._core, int(self._core.query_rng.integers(2**63))
-        config = core.config.replace(algorithm=self.algorithm)
-        metadata = copy.deepcopy(self.metadata)
-        return Policy(config, core.problem, core.model.frozen(), self.steps, metadata, seed)
+        return self._queries.policy(self.metadata)
 
     @property
     def steps(self) -> int:
@@ -378,7 +281,7 @@ class Agent:
     @property
     def config(self) -> dict[str, Any]:
         """All settings, as a config file holds them. A size is None until the first call."""
-        return self._core.config.replace(algorithm=self.algorithm).to_data()
+        return self._core.sized_config.to_data()
 
     @property
     def store(self) -> Store:
@@ -411,13 +314,11 @@ class Agent:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, or a pickle, goes on exactly as this agent would, and shares nothing with it."""
-        rebuilt = ("_store", "_lane", "_queries")
-        kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
-        return kept | {"_core": core_state(self._core)}
+        return vars(self) | {"_lane": None, "_store": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._adopt(core_from(state["_core"]), self.metadata)
+        self._store = Store(self._core.ring)
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)

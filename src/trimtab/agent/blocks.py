@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trimtab.agent.calls import record
 from trimtab.agent.core import Core
+from trimtab.agent.engine import NON_FINITE_OUTPUT
 from trimtab.agent.progress import Plan
 from trimtab.agent.roster import Call
 from trimtab.agent.streams import CLOSED
@@ -81,13 +83,7 @@ class BlockRecorder:
         if last < call.size:
             call = call._replace(slots=call.only(np.arange(call.size) < last), size=last)
         self._recorder.acted(call, steps.action, decision[:, self._carry], decision[:, self._notes])
-        normalizers = core.model.normalizers
-        normalizers.see(self._streams.newest(call))
-        if normalizers.returns is not None:
-            gamma = core.progress.algorithm.discount
-            normalizers.returns.add(self._recorder.discounted_returns(call, steps.reward, gamma))
-        self._recorder.record(call, steps, lost)
-        core.progress.count(last)
+        record(core, self._recorder, call, steps, lost)
 
     # Checks
 
@@ -95,10 +91,7 @@ class BlockRecorder:
         gate, spec, part = self._core.gate, self._core.problem.observation, (when, slice(width))
         decision = block.decision[part].reshape(-1, block.decision.shape[-1])
         if not np.isfinite(decision).all():
-            raise ContractError(
-                "observation: it makes the network's output non-finite. "
-                "If its values are huge, set normalize_observations=True."
-            )
+            raise ContractError(NON_FINITE_OUTPUT)
         reading, steps = gate.outcome(
             spec.nest([leaf[part] for leaf in block.next_obs]),
             block.reward[part],

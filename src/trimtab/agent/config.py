@@ -1,16 +1,17 @@
 """Everything that defines an agent, as one validated object."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from gymnasium import Space
 from gymnasium.spaces import Dict, MultiBinary
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
-from trimtab.agent.config_file import ConfigFile, merge
+from trimtab.agent.config_file import ConfigFile
+from trimtab.agent.overrides import is_set, merge
 from trimtab.agent.run_settings import RunSettings
 from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.registry import check_fit, parse_algorithm
@@ -126,6 +127,9 @@ class Config(Settings):
         return super().to_data() | {"order": "c"} | described
 
 
+AnyConfig = TypeVar("AnyConfig", bound=Config)
+
+
 def _in_c_order(encoder: Any) -> Any:
     """Encoder settings whose axes are Fortran's, counted from 1, in C's terms."""
     if not isinstance(encoder, Mapping):
@@ -154,8 +158,8 @@ def _in_c_order(encoder: Any) -> Any:
 
 @contextmanager
 def open_config(
-    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[Config] = Config
-) -> Iterator[Config]:
+    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[AnyConfig]
+) -> Iterator[AnyConfig]:
     """A `ConfigError` from inside gets its file and line, unless an override is at fault."""
     if isinstance(source, Mapping):
         yield kind.parse(merge(source, overrides))
@@ -165,15 +169,10 @@ def open_config(
     try:
         yield kind.parse(merge(data, overrides))
     except ConfigError as error:
-        with nullcontext() if _sets(given, error.path) else file.located():
+        if error.path and is_set(given, error.path):
             raise
-
-
-def _sets(data: Any, path: Sequence[str | int]) -> bool:
-    """Whether `data` gives the setting at `path`, or a whole value that holds it."""
-    if not isinstance(data, Mapping):
-        return True
-    return bool(path) and path[0] in data and _sets(data[path[0]], path[1:])
+        with file.located():
+            raise
 
 
 def with_code_beside(folder: Path, data: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Read, merge and write the plain data of config files."""
+"""Read and write the plain data of config files."""
 
 import io
 import json
@@ -16,8 +16,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
+from trimtab.agent.overrides import TOO_DEEP
+from trimtab.agent.overrides import merge as merge
 from trimtab.errors import ConfigError
-from trimtab.settings import MOST_DEPTH, too_deep
+from trimtab.settings import MOST_DEPTH
 
 KeyPath = tuple[str | int, ...]
 
@@ -31,7 +33,6 @@ _LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 # The largest real configs list a bound for each entry of a grid. These limits hold after aliases
 # are expanded, since those can blow a small file up without bound.
 _MOST_BYTES, _MOST_VALUES = 2**24, 1_000_000
-_TOO_DEEP = f"the settings nest too deeply (over {MOST_DEPTH} levels), or contain themselves."
 # ruamel leaves some faults, such as an unknown version, to Python's own errors.
 _PLAIN_FAULTS = (AssertionError, LookupError, TypeError, ValueError, OverflowError)
 _LINE_WIDTH = 100
@@ -146,7 +147,7 @@ class _Reader:
         except (YAMLError, *_PLAIN_FAULTS) as error:
             raise _Unreadable(1, f"not valid YAML: {error}.") from None
         except RecursionError:
-            raise _Unreadable(1, _TOO_DEEP) from None
+            raise _Unreadable(1, TOO_DEEP) from None
         except MemoryError:
             raise _Unreadable(1, "reading it needs more memory than there is.") from None
 
@@ -161,7 +162,7 @@ class _Reader:
             extent = _Extent(sum(values), sum(characters), 1 + max(depths))
             self._extents[id(node)] = extent
         if extent is None or level + extent.depth - 1 > MOST_DEPTH:
-            raise _Unreadable(_line(node), _TOO_DEEP)
+            raise _Unreadable(_line(node), TOO_DEEP)
         if extent.values > _MOST_VALUES:
             raise _Unreadable(_line(node), f"the file expands to over {_MOST_VALUES:,} values.")
         if extent.characters > _MOST_BYTES:
@@ -230,51 +231,6 @@ def _syntax_error(error: MarkedYAMLError, text: str) -> _Unreadable:
     if "mapping values" in str(error.problem):
         reason += ". Check the indentation, and that a space follows each key's colon"
     return _Unreadable(line + 1, f"{reason}.")
-
-
-def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `base` with `overrides` laid over it, section by section.
-
-    A key of `overrides` may be dotted, as in `"algorithm.learning_rate"`. Lists are replaced whole.
-    So is a space, or settings of another `type`, since their keys do not go with the old ones.
-    """
-    if too_deep(base) or too_deep(overrides):
-        raise ConfigError(_TOO_DEEP)
-    merged: dict[str, Any] = _copy(dict(base))
-    if isinstance(merged.get("algorithm"), str):
-        merged["algorithm"] = {"name": merged["algorithm"]}
-    for dotted, value in overrides.items():
-        key, *inner = str(dotted).split(".")
-        if not all((key, *inner)) or len(inner) > MOST_DEPTH:
-            raise ConfigError(f"{dotted!r:.200} is not a key such as algorithm.learning_rate.")
-        for name in reversed(inner):
-            value = {name: value}
-        if key == "algorithm" and isinstance(value, str):
-            value = {"name": value}
-        whole = key in ("observation", "action") and not inner
-        merged[key] = _laid_over(None if whole else merged.get(key), value, (key,))
-    return merged
-
-
-def _laid_over(old: Any, new: Any, path: KeyPath) -> Any:
-    if not isinstance(new, Mapping):
-        return _copy(new)
-    if hasattr(old, "to_data"):
-        old = old.to_data()
-    elif isinstance(old, str) and path[0] != "run":  # A bare name stands for its defaults.
-        old = {"type": old}
-    if not isinstance(old, Mapping):
-        return _copy(new)
-    if path[0] != "run" and "type" in old and new.get("type", old["type"]) != old["type"]:
-        return _copy(new)
-    laid = {key: _laid_over(old.get(key), value, (*path, key)) for key, value in new.items()}
-    return {**old, **laid}
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if isinstance(value, list) else value
 
 
 def dump_config(data: Mapping[str, Any]) -> str:

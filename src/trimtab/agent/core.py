@@ -15,7 +15,8 @@ from trimtab.agent.progress import Progress
 from trimtab.agent.ranks import Ranks
 from trimtab.agent.recorder import Recorder
 from trimtab.data.ring import Ring
-from trimtab.errors import ConfigError
+from trimtab.errors import CheckpointError, ConfigError
+from trimtab.settings import within_memory
 
 # Each use of randomness has a stream of its own, so that none disturbs another.
 _TRAINING, _QUERIES = 1, 2
@@ -24,6 +25,7 @@ _TRAINING, _QUERIES = 1, 2
 class Core:
     """Building one is collective, so do it inside `ranks.together`."""
 
+    @within_memory()
     def __init__(self, config: Config, ranks: Ranks) -> None:
         self.ranks = ranks
         self.problem = problem = config.problem()
@@ -42,6 +44,7 @@ class Core:
         fix_statistics(config, problem, model)
         self.ring = self._empty_ring()
         self.progress = Progress(algorithm, self.ring, problem.frame_stack, ranks)
+        self.progress.random_warm_up = config.weights is None
         self.rng = self._generator(_TRAINING)
         self.query_rng = self._generator(_QUERIES)
         self.trainer = build_trainer(
@@ -57,6 +60,11 @@ class Core:
             for _ in range(2)
         )
         self.metrics: dict[str, float] = {}
+
+    @property
+    def sized_config(self) -> Config:
+        """With the sizes that the first call decided."""
+        return self.config.replace(algorithm=self.progress.algorithm)
 
     def _empty_ring(self) -> Ring:
         problem, extras = self.problem, store_columns(self.config.algorithm, self.model)
@@ -138,3 +146,24 @@ class Core:
     def _add_counts(self, local: Mapping[str, Any]) -> None:
         self.progress.add_local(local["progress"])
         self.model.normalizers.add_local(local["normalizers"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled programs can be neither copied nor pickled, so a copy is built from state."""
+        if self.ranks.comm is not None:
+            raise CheckpointError(
+                "an agent with a `comm` is one rank's part of a whole, so it cannot be copied or "
+                "pickled. Call save() and Agent.load() on every rank, or copy its policy()."
+            )
+        return {
+            "config": self.config,
+            "shared": self.state(),
+            "local": self.local_state(True),
+            "queries": self.query_rng.bit_generator.state,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Core.__init__(self, state["config"], Ranks(None))
+        self.restore(state["shared"])
+        self.restore_local(state["shared"], state["local"])
+        self.trainer.restore_local(state["local"]["trainer"])
+        self.query_rng.bit_generator.state = state["queries"]

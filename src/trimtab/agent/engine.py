@@ -18,6 +18,11 @@ from trimtab.spaces.spec import Array, Leaves
 
 Question = Literal["value", "q_value", "action_values"]
 
+NON_FINITE_OUTPUT = (
+    "observation: it makes the network's output non-finite. "
+    "If its values are huge, set normalize_observations=True."
+)
+
 
 class Decision(NamedTuple):
     action: Leaves

@@ -159,6 +159,7 @@ class Normalizers:
     def frozen(self) -> Self:
         frozen = copy.copy(self)
         frozen.leaves = {position: copy.copy(running) for position, running in self.leaves.items()}
+        frozen.returns = copy.copy(self.returns)
         return frozen
 
     def state(self) -> dict[str, Any]:

@@ -10,16 +10,17 @@ import numpy as np
 from gymnasium import Space
 
 from trimtab.agent.assembly import build_model
-from trimtab.agent.checkpoint import header, must_fit, restore_model, saved_config
+from trimtab.agent.checkpoint import header, reopened, restore_model
 from trimtab.agent.config import Config
-from trimtab.agent.copying import frozen_model_from, model_state
 from trimtab.agent.engine import Model
 from trimtab.agent.gate import Gate
 from trimtab.agent.lane import QueryLane
 from trimtab.agent.roster import check_ids
+from trimtab.agent.saved_config import saved_config
 from trimtab.agent.streams import Streams
 from trimtab.algorithms.base import Mode
 from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.settings import within_memory
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.problem import Problem
 
@@ -95,9 +96,12 @@ class Policy:
             self._config, self._problem, self._model, self._steps, self.metadata, seed
         )
 
+    def _state(self) -> dict[str, Any]:
+        return {"model": self._model.state(), "normalizers": self._model.normalizers.state()}
+
     def __getstate__(self) -> dict[str, Any]:
         """A deep copy, or a pickle, keeps the history too, and goes on with the same draws."""
-        return model_state(self._model) | {
+        return self._state() | {
             "config": self._config,
             "steps": self._steps,
             "metadata": self.metadata,
@@ -107,7 +111,9 @@ class Policy:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         config, problem = state["config"], state["config"].problem()
-        model = frozen_model_from(config, problem, state)
+        model = build_model(config, problem).frozen()
+        model.restore(state["model"])
+        model.normalizers.restore(state["normalizers"])
         Policy.__init__(self, config, problem, model, state["steps"], state["metadata"], 0)
         self._streams.restore(state["streams"])
         self._rng = state["rng"]
@@ -115,7 +121,7 @@ class Policy:
     def save(self, path: PathLike) -> None:
         """Write the policy without its streams' history."""
         manifest = header(self.config, self.metadata)
-        state = {"progress": {"steps": self._steps, "sizes": {}}} | model_state(self._model)
+        state = {"progress": {"steps": self._steps, "sizes": {}}} | self._state()
         with closing(ArchiveWriter(path)) as writer:
             writer.finish("policy", manifest | {"state": writer.put("state", state)})
 
@@ -129,18 +135,19 @@ class Policy:
         allow_code: bool = False,
     ) -> Self:
         """Open a saved policy, or the policy of a saved agent. The options are `Agent.load`'s."""
-        with open_archive(path, "policy", "agent") as archive:
-            config, metadata = saved_config(archive, path, overrides, device, allow_code)
-            state, problem = archive.manifest["state"], config.problem()
+        with open_archive(path, "policy", "agent") as first:
+            config = saved_config(first, path, overrides, device, allow_code, Config)
+        with within_memory():
+            problem = config.problem()
             model = build_model(config, problem).frozen()
-            with must_fit(path):
-                restore_model(model, archive, state)
-            config = config.replace(
-                algorithm=config.algorithm.with_sizes(state["progress"]["sizes"])
-            )
-            unshared = sum(rank["progress"]["steps"] for rank in archive.manifest.get("ranks", ()))
-            steps = state["progress"]["steps"] + unshared
-            return cls(config, problem, model, steps, metadata, secrets.randbits(63))
+        with reopened(first, path) as archive:
+            manifest = archive.manifest
+            restore_model(model, archive, manifest["state"])
+            progress = manifest["state"]["progress"]
+            config = config.replace(algorithm=config.algorithm.with_sizes(progress["sizes"]))
+            unshared = sum(rank["progress"]["steps"] for rank in manifest.get("ranks", ()))
+            steps = progress["steps"] + unshared
+            return cls(config, problem, model, steps, manifest["metadata"], secrets.randbits(63))
 
 
 def model_of(policy: Policy) -> Model:

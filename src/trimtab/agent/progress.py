@@ -39,7 +39,7 @@ class Progress:
         self.seeded = 0
         """Transitions from `add_store`. They shorten the warm-up, and move no schedule."""
         self.random_warm_up = True
-        """False once weights are loaded: they act from the first step."""
+        """False for an agent that starts from `weights`: they act from the first step."""
         self.unshared = self._unshared_seeded = 0
         self._ring, self._ranks = ring, ranks
         self._sizer = Sizer(algorithm, ring, frame_stack, ranks)
@@ -99,6 +99,11 @@ class Progress:
             self.seeded += seeded - self._unshared_seeded
         self.unshared = self._unshared_seeded = 0
         return fresh
+
+    def gathered(self) -> int:
+        """Transitions seen or seeded on all ranks, shared or not. Collective."""
+        own = self.unshared + self._unshared_seeded
+        return self.steps + self.seeded - own + sum(self._ranks.each(own))
 
     # Sizes
 

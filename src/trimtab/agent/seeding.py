@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trimtab.agent.calls import check_off_policy
 from trimtab.agent.core import Core
 from trimtab.data.ring import Ring
 from trimtab.data.store import Store, inferred_in, ring_of
@@ -14,6 +15,7 @@ _BLOCK_BYTES = 2**24
 
 
 def add_store(core: Core, store: Store) -> None:
+    check_off_policy(core, "add_store")
     if not isinstance(store, Store):
         raise ContractError(f"add_store: expected a tt.Store, got {type(store).__name__}.")
     ours, theirs = core.ring, ring_of(store)

@@ -6,23 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.checkpoint import ADDED, FIXED, build_core, check_same_file, must_fit
+from trimtab.agent.checkpoint import check_same_file, must_fit
 from trimtab.agent.config import Config
 from trimtab.agent.core import Core
 from trimtab.agent.ranks import Ranks
+from trimtab.agent.saved_config import other_meanings
 from trimtab.agent.soundness import check_statistics
 from trimtab.data.archive import Archive, open_archive
 from trimtab.data.integrity import check_form
 from trimtab.errors import CheckpointError, ConfigError
-
-Keys = tuple[str, ...]
-
-# These change what the weights mean, and not their shapes, so no array would show a mismatch.
-_OF_THE_AGENT = (*FIXED, "normalize_observations", "encoder")
-_OF_THE_ALGORITHM = ("name", "activation", "squash", "multi_pass")
-_OF_A_TEAM = ("critic", "policies", "others_actions", "state", "agents", "critic_encoder")
-# Where a module's code or first weights lie, and whether it learns, is free to change.
-_FREE_IN_AN_ENCODER = ("source", "path", "frozen", "learning_rate")
 
 _RETURNS_KEPT = 100
 """The old reward's scale weighs as much as this many steps, so that the new one's takes over."""
@@ -30,7 +22,7 @@ _RETURNS_KEPT = 100
 
 def start_core(config: Config, ranks: Ranks) -> Core:
     """The core of an agent that is not being resumed. Collective."""
-    core = build_core(config, ranks)
+    core = Core(config, ranks)
     if (path := config.weights) is not None:
         with _source(path, core.config, "agent", "policy") as archive:
             check_same_file(archive, path, ranks)
@@ -51,32 +43,13 @@ def _source(path: str, config: Config, *kinds: str) -> Iterator[Archive]:
     """The config is the caller's own, so nothing that the file names is ever run."""
     try:
         with open_archive(path, *kinds) as archive, must_fit(path):
-            _check_meaning(config.to_data(), ADDED | archive.manifest["config"], path)
+            saved = archive.manifest["config"]
+            for keys, given, trained in other_meanings(config, saved, "normalize_observations"):
+                reason = f"were trained with {trained!r:.200}, not {given!r:.200}."
+                raise ConfigError(f"the weights in {path} {reason}", keys)
             yield archive
     except CheckpointError as error:
         raise CheckpointError(f"weights: {error}") from None
-
-
-def _check_meaning(ours: Mapping[str, Any], saved: Mapping[str, Any], path: str) -> None:
-    wanted: dict[str, Any] = {key: ours.get(key) for key in _OF_THE_AGENT}
-    for section, names in (("algorithm", _OF_THE_ALGORITHM), ("team", _OF_A_TEAM)):
-        if section in ours:
-            wanted[section] = {key: item for key, item in ours[section].items() if key in names}
-    for keys, given, trained in _differences(wanted, saved, ()):
-        raise ConfigError(
-            f"the weights in {path} were trained with {trained!r:.200}, not {given!r:.200}.", keys
-        )
-
-
-def _differences(ours: Any, saved: Any, keys: Keys) -> Iterator[tuple[Keys, Any, Any]]:
-    """A setting that is newer than the file is no difference."""
-    whole = keys in (("observation",), ("action",), ("team", "state"), ("team", "policies"))
-    if isinstance(ours, dict) and isinstance(saved, dict) and not whole:
-        for key, item in ours.items():
-            if key in saved and key not in _FREE_IN_AN_ENCODER:
-                yield from _differences(item, saved[key], (*keys, key))
-    elif ours != saved:
-        yield keys, ours, saved
 
 
 def _take(core: Core, archive: Archive, state: Mapping[str, Any]) -> None:
@@ -105,4 +78,3 @@ def _take(core: Core, archive: Archive, state: Mapping[str, Any]) -> None:
     for part, target in trainer.get("targets", {}).items():
         target["weights"] = weights[part]
     core.trainer.restore(trainer)
-    core.progress.random_warm_up = False

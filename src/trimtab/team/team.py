@@ -3,31 +3,28 @@
 import copy
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
 
-from trimtab.agent.checkpoint import (
-    check_not_replaced,
-    header,
-    must_fit,
-    restore_core,
-    saved_config,
-)
+from trimtab.agent import calls
+from trimtab.agent.checkpoint import header, reopened
 from trimtab.agent.config import open_config
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
+from trimtab.agent.saved_config import saved_config
 from trimtab.agent.weights import start_team
 from trimtab.algorithms.base import Algorithm
-from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.data.archive import PathLike, open_archive
 from trimtab.envs.adapters.parallel import open_parallel
-from trimtab.errors import ConfigError, ContractError
+from trimtab.errors import ContractError
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.spec import Array
+from trimtab.team.assembly import build_groups, connected, sees_actions
+from trimtab.team.checkpoint import restore_team, save_team
 from trimtab.team.config import Name, TeamConfig, members, with_env
-from trimtab.team.group import build_groups, connected, sees_actions
+from trimtab.team.group import choose_all
 from trimtab.team.reading import TeamGate, about, spread
 from trimtab.team.turns import Turns, any_agent
 
@@ -113,11 +110,12 @@ class Team:
         self._seed = secrets.randbits(32) if config.seed is None else config.seed
         self._config = config.replace(seed=self._seed)
         self._groups = groups = build_groups(config, self._seed)
+        central = config.team.critic == "central"
         self._gate = TeamGate(
-            groups, self.state_space, config.observation_limit, ignores_state=not self._central
+            groups, self.state_space, config.observation_limit, ignores_state=not central
         )
         self._turns = Turns({policy: group.agents for policy, group in groups.items()})
-        self._steps, self.metadata = 0, None
+        self.metadata = None
         return self
 
     @classmethod
@@ -144,7 +142,7 @@ class Team:
     ) -> Self:
         """Build from a YAML or JSON file with a `team` section, or from the same data as a dict."""
         with open_config(path, overrides or {}, TeamConfig) as config:
-            return cls.__new__(cls)._start(cast(TeamConfig, config))
+            return cls.__new__(cls)._start(config)
 
     @classmethod
     def load(
@@ -156,35 +154,18 @@ class Team:
         allow_code: bool = False,
     ) -> Self:
         """Resume exactly where `save` left off. The options are `Agent.load`'s."""
-        with open_archive(path, "team") as archive:
-            found, metadata = saved_config(archive, path, overrides, device, allow_code, TeamConfig)
-            config = cast(TeamConfig, found)
-            ours, saved = config.team.to_data(), archive.manifest["config"]
-        for key in ("critic", "policies", "others_actions", "state", "agents"):
-            if ours[key] != saved["team"][key]:
-                reason = "the stored weights depend on this, so it cannot change."
-                raise ConfigError(reason, ("team", key))
-        # With the file closed, so that a fault in a user's module is not taken for damage.
+        with open_archive(path, "team") as first:
+            config = saved_config(first, path, overrides, device, allow_code, TeamConfig)
         team = cls.__new__(cls)._build(config)
-        with open_archive(path, "team") as archive, must_fit(path):
-            check_not_replaced(archive, path, saved)
-            manifest = archive.manifest
-            for group, part in zip(team._groups.values(), manifest["policies"], strict=True):
-                restore_core(group.core, archive, manifest | part)
-            team._turns.restore(archive.get(manifest["turns"]))
-            team._steps, team.metadata = manifest["steps"], metadata
+        with reopened(first, path) as archive:
+            restore_team(team._groups, team._turns, archive)
+            team.metadata = archive.manifest["metadata"]
         return team
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state of every policy to one file, with the caller's JSON `metadata`."""
         manifest = header(self.config, self.metadata if metadata is None else metadata)
-        parts = [
-            {"state": group.core.state(), "ranks": [group.core.local_state(bool(store))]}
-            for group in self._groups.values()
-        ]
-        state = {"steps": self._steps, "turns": self._turns.state(), "policies": parts}
-        with closing(ArchiveWriter(path)) as writer:
-            writer.finish("team", manifest | writer.put("team", state))
+        save_team(self._groups, self._turns, path, bool(store), manifest)
 
     def act(
         self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None
@@ -199,15 +180,7 @@ class Team:
         flags = {policy: seats.live for policy, seats in everyone.items()}
         self._turns.expect_act(leading, flags)
         shown = self._gate.state(state, leading, any_agent(flags)) if obs else []
-        acting = {policy: group for policy, group in self._groups.items() if flags[policy].any()}
-        generators = [group.core.rng.bit_generator for group in acting.values()]
-        before = [generator.state for generator in generators]
-        try:
-            moves = {policy: group.choose(everyone[policy]) for policy, group in acting.items()}
-        except BaseException:
-            for generator, earlier in zip(generators, before, strict=True):
-                generator.state = earlier
-            raise
+        moves = choose_all(self._groups, everyone)
         actions = {}
         for policy, group in self._groups.items():
             tables = spread(group.blank_action, flags[policy].shape)
@@ -218,7 +191,7 @@ class Team:
             for seat, agent in enumerate(group.agents):
                 actions[agent] = group.problem.action.present([t[:, seat] for t in tables], leading)
         for policy, move in moves.items():
-            acting[policy].commit(move, flags[policy], everyone, shown)
+            self._groups[policy].commit(move, flags[policy], everyone, shown)
         if moves:
             self._turns.act(leading, flags)
             self._learn_from_actions()
@@ -252,7 +225,6 @@ class Team:
         for policy, (_, steps, lost) in outcomes.items():
             if acted[policy].any():
                 self._groups[policy].record(acted[policy], steps, lost, everyone, shown)
-        self._steps += int(any_agent(acted).sum())
         self._turns.observe({policy: s.live & ~s.truncated for policy, s in everyone.items()})
         if self._config.auto_update is not False:
             self.update()
@@ -260,7 +232,7 @@ class Team:
     def abandon(self) -> None:
         """The simulation was reset: drop pending actions, and end every episode as truncated."""
         for group in self._groups.values():
-            group.abandon()
+            group.core.acting.abandon()
         self._turns.clear()
         self._learn_from_actions()
 
@@ -271,7 +243,8 @@ class Team:
 
     def update(self, *, force: bool = False) -> dict[str, float]:
         """Run the learning that is due, as `Agent.update`. Metrics are named `policy/metric`."""
-        return _named({policy: group.update(force=force) for policy, group in self._groups.items()})
+        groups = self._groups.items()
+        return _named({policy: calls.update(group.core, force) for policy, group in groups})
 
     def predict(
         self, obs: ByAgent, *, sample: bool = False, seed: int | None = None, history: bool = False
@@ -283,9 +256,7 @@ class Team:
             group = self._groups[self._gate.place(agent)[0]]
             drawn = None if seeds is None else int(seeds.integers(2**31))
             with about(agent):
-                actions[agent] = group.predict(
-                    group.wrapped(own), sample=sample, seed=drawn, history=history
-                )
+                actions[agent] = group.predict(own, sample, drawn, history)
         return actions
 
     def value(
@@ -310,7 +281,7 @@ class Team:
 
     def policy(self, agent: Name) -> Policy:
         """A frozen copy of one agent's actor, which runs, saves and exports without the team."""
-        return self._groups[self._gate.place(agent)[0]].actor(copy.deepcopy(self.metadata))
+        return self._groups[self._gate.place(agent)[0]].actor(self.metadata)
 
     @property
     def policies(self) -> dict[Name, str]:
@@ -326,28 +297,25 @@ class Team:
         return {agent.name: agent.action for agent in self._config.team.agents}
 
     @property
-    def _central(self) -> bool:
-        return self._config.team.critic == "central"
-
-    @property
     def state_space(self) -> Space[Any] | None:
         """The space of the state that calls need, which is None unless the critic is central."""
-        return self._config.team.state if self._central else None
+        team = self._config.team
+        return team.state if team.critic == "central" else None
 
     @property
     def steps(self) -> int:
         """Steps of the environment, over all copies, however many agents acted in each."""
-        return self._steps
+        return self._turns.steps
 
     @property
     def updates(self) -> int:
         """Gradient steps, over all policies."""
-        return sum(group.updates for group in self._groups.values())
+        return sum(group.core.progress.updates for group in self._groups.values())
 
     @property
     def metrics(self) -> dict[str, float]:
         """The latest value of each metric, named `policy/metric`."""
-        return _named({policy: group.metrics for policy, group in self._groups.items()})
+        return _named({policy: group.core.metrics for policy, group in self._groups.items()})
 
     @property
     def algorithm(self) -> Algorithm:

@@ -22,6 +22,8 @@ class Turns:
 
     def __init__(self, agents: Mapping[str, Sequence[Name]]) -> None:
         self._agents = agents
+        self.steps = 0
+        """Of the environment, over all copies."""
         self.clear()
 
     def clear(self) -> None:
@@ -64,6 +66,7 @@ class Turns:
         return self.leading
 
     def observe(self, going_on: Mapping[str, Array]) -> None:
+        self.steps += int(any_agent(self.acted).sum())
         for policy, acted in self.acted.items():
             self._open[policy] = np.where(acted, going_on[policy], self._open.get(policy, False))
         self.acted = {}

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trimtab.agent.engine import Desk
-from trimtab.agent.neural.forward import KEY_SIZE, ActCall, draw_key, refuse_output
+from trimtab.agent.neural.forward import ActCall, refuse_output
+from trimtab.agent.neural.scalars import KEY_SIZE, draw_key
 from trimtab.agent.normalizers import Normalizers
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.plain import bytes_of, has_format

@@ -1,16 +1,14 @@
-"""The border between the host and compiled calls, where every array that crosses has a price."""
+"""The devices that programs run on, and the options that they are compiled with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
+from trimtab.agent.neural.scalars import Scalars as Scalars
 from trimtab.errors import ConfigError
-from trimtab.spaces.spec import Array
-
-_WORD = 2**24  # float32 holds every integer below this.
 
 Kind = Literal["small", "large", "large update"]
 """A program is small if each of its matrix products is over in microseconds."""
@@ -138,20 +136,3 @@ def _why_absent(name: str | None, platform: str) -> str:
     if platform in ("gpu", "cuda") and devices[0].platform != "gpu":
         reason += " A GPU needs its driver, and JAX's CUDA build: pip install 'jax[cuda]'."
     return reason
-
-
-class Scalars:
-    """A fresh random key and some named numbers, as one array."""
-
-    def __init__(self, names: Sequence[str], counters: Sequence[str] = ()) -> None:
-        self._names, self._counters = tuple(names), tuple(counters)
-
-    def pack(self, values: Mapping[str, float], rng: np.random.Generator, *counters: int) -> Array:
-        bits = rng.bit_generator.random_raw()
-        named = map(values.__getitem__, self._names)
-        return np.array((bits % _WORD, bits // _WORD % _WORD, *named, *counters), np.float32)
-
-    def unpack(self, packed: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
-        return packed[:2], {
-            name: packed[2 + i] for i, name in enumerate(self._names + self._counters)
-        }

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 import jax.numpy as jnp
 import numpy as np
 
-from trimtab.agent.engine import Question
+from trimtab.agent.engine import NON_FINITE_OUTPUT, Question
 from trimtab.agent.neural.blueprint import Blueprint
+from trimtab.agent.neural.scalars import KEY_SIZE, WORD, draw_key
 from trimtab.agent.neural.tiling import in_tiles
 from trimtab.algorithms.base import Mode
 from trimtab.algorithms.learner import Context
@@ -19,8 +20,6 @@ from trimtab.nets.packing import Packed
 from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array, Shape
 
-KEY_SIZE = 2
-_WORD = 2**24  # float32 holds every integer below this.
 # Up to this size, copying an array into the packet costs less than its own crossing would.
 _MOST_PACKED = 4096
 
@@ -61,21 +60,13 @@ class ActCall:
         return np.asarray(self.program(np.frombuffer(packet, np.float32), *rest))
 
 
-def draw_key(rng: np.random.Generator) -> tuple[int, int]:
-    bits: int = rng.bit_generator.random_raw()
-    return bits % _WORD, bits // _WORD % _WORD
-
-
 def refuse_output(rng: np.random.Generator, draws: int) -> NoReturn:
     """Put back the keys that were drawn, so that the refused call changes nothing."""
     bits: Any = rng.bit_generator
     state = bits.state
     # Moving the generator also drops the half of a word that it may be holding.
     bits.state = state | {"state": bits.advance(-draws).state["state"]}
-    raise ContractError(
-        "observation: it makes the network's output non-finite. "
-        "If its values are huge, set normalize_observations=True."
-    )
+    raise ContractError(NON_FINITE_OUTPUT)
 
 
 def _fits_packet(blueprint: Blueprint, values: Array | Shared) -> bool:
@@ -83,7 +74,7 @@ def _fits_packet(blueprint: Blueprint, values: Array | Shared) -> bool:
         return False
     leaves = blueprint.problem.observation.leaves
     exact = values.dtype != np.int32 or all(
-        leaf.counts.max(initial=0) <= _WORD for leaf in leaves if leaf.kind == "categorical"
+        leaf.counts.max(initial=0) <= WORD for leaf in leaves if leaf.kind == "categorical"
     )
     return exact and values.size <= _MOST_PACKED
 

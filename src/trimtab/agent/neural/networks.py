@@ -35,7 +35,7 @@ class Networks(Model):
         builder.review()
         self._chunks = Chunks(problem, [part.module for part in learner.parts.values()])
         self.blueprint, weights = draw_up(algorithm, problem, learner, self.device)
-        self.learner, self.packings = self.blueprint.learner, self.blueprint.packings
+        self.packings = self.blueprint.packings
         self.weights: dict[str, Packed] = self.place(weights)
         self.normalizers = Normalizers(
             problem, observations=config.normalize_observations, rewards=config.normalize_rewards

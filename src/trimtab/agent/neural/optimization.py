@@ -11,7 +11,7 @@ from trimtab.agent.engine import Workshop
 from trimtab.agent.neural.bundles import Rows
 from trimtab.agent.neural.compiled import options
 from trimtab.agent.neural.networks import Networks
-from trimtab.agent.neural.steps import METRICS, Held, Steps
+from trimtab.agent.neural.steps import METRICS, GradientSteps, Held
 from trimtab.algorithms.descent import State, state_from_names, state_to_names
 from trimtab.algorithms.families import Neural
 from trimtab.errors import DivergedError
@@ -27,9 +27,9 @@ class Optimization:
     def __init__(self, model: Networks, algorithm: Neural, shop: Workshop) -> None:
         self._model, self._shop = model, shop
         blueprint, errors = model.blueprint, "priority" in shop.ring.extras
-        self._steps: Steps = blueprint.keep(
-            (Steps, errors, *options(model.device, "small").items()),
-            lambda: Steps(blueprint, errors),
+        self._steps: GradientSteps = blueprint.keep(
+            (GradientSteps, errors, *options(model.device, "small").items()),
+            lambda: GradientSteps(blueprint, errors),
         )
         descent = self._steps.descent
         self._period = min(descent.period, 2**23)

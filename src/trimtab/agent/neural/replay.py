@@ -200,5 +200,4 @@ class ReplayTrainer(Trainer):
             self._priorities.highest = (state or {}).get("highest_priority", stored)
         if state is None and not any(ranks.each(self._ring.head)):
             # Learning from the first few new steps alone would undo the weights.
-            shared = progress.state()["steps"] + progress.state()["seeded"]
-            self._emptied_at = shared + sum(ranks.each(progress.steps + progress.seeded - shared))
+            self._emptied_at = progress.gathered()

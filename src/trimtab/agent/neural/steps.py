@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from trimtab.agent.neural.blueprint import Blueprint
 from trimtab.agent.neural.bundles import Bundling, Columns, Rows
-from trimtab.agent.neural.compiled import Scalars
+from trimtab.agent.neural.scalars import Scalars
 from trimtab.algorithms.descent import Descent, Gradients, State
 from trimtab.maths.random import Random
 from trimtab.nets.packing import Packed
@@ -27,14 +27,15 @@ class Held(NamedTuple):
     rest: list[Any]
 
 
-class Steps:
+class GradientSteps:
     """Equal agents share one of these, so it holds nothing of any agent."""
 
     def __init__(self, blueprint: Blueprint, errors: bool) -> None:
         """With `errors`, the programs also return each sample's TD error."""
         self.descent = Descent(blueprint.learner, blueprint.algorithm, blueprint.packings)
         scheduled = [*blueprint.algorithm.at(0), *self.descent.scheduled(0)]
-        self.scalars = Scalars(scheduled, ("turn", "count", "streak"))
+        # The counters have names that no setting can have.
+        self.scalars = Scalars(scheduled, ("#turn", "#count", "#streak"))
         self.metric_names: tuple[str, ...] = ()
         """In the order of the tally. Known once a program has been traced."""
         self._errors = errors
@@ -94,7 +95,7 @@ class Steps:
         key, now = self.scalars.unpack(scalars)
 
         def step(i: Any, state: State, counts: Any) -> Any:
-            turn = (now["turn"] - counts[SKIPPED]).astype(jnp.int32) + i
+            turn = (now["#turn"] - counts[SKIPPED]).astype(jnp.int32) + i
             batch = jax.tree.map(lambda x: x[i], batches)
             gradients, error = self.descent.gradients(state, batch, now, Random(key, i), turn)
             return *self._advance(state, counts, gradients, now, turn), error
@@ -115,20 +116,20 @@ class Steps:
             sums = jnp.zeros_like(traced_once.eval_shape(jnp.int32(0), state, counts)[2])
             start = (state, counts, sums, jnp.zeros_like(batches.weight) if self._errors else None)
             state, counts, sums, errors = jax.lax.fori_loop(
-                jnp.int32(0), now["count"].astype(jnp.int32), again, start
+                jnp.int32(0), now["#count"].astype(jnp.int32), again, start
             )
         return self._hold(state), jnp.concatenate([counts, sums]), errors
 
     def _gradients(self, held: Held, batch: Any, scalars: Any) -> Any:
         key, now = self.scalars.unpack(scalars)
-        turn = now["turn"].astype(jnp.int32)
+        turn = now["#turn"].astype(jnp.int32)
         gradients, errors = self.descent.gradients(self.state(held), batch, now, Random(key), turn)
         flat, self._unravel = ravel_pytree(gradients)
         return flat, errors
 
     def _apply(self, held: Held, flat: Any, scalars: Any) -> Any:
         _, now = self.scalars.unpack(scalars)
-        turn = now["turn"].astype(jnp.int32)
+        turn = now["#turn"].astype(jnp.int32)
         state, counts, metrics = self._advance(
             self.state(held), _first_counts(now), self._unravel(flat), now, turn
         )
@@ -144,4 +145,4 @@ class Steps:
 
 
 def _first_counts(now: Mapping[str, Any]) -> Any:
-    return jnp.stack([jnp.float32(0), jnp.float32(0), now["streak"]])
+    return jnp.stack([jnp.float32(0), jnp.float32(0), now["#streak"]])

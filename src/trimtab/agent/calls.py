@@ -1,0 +1,92 @@
+"""The general path of the step calls, which serves any valid one and makes every refusal."""
+
+from typing import Any
+
+from trimtab.agent.core import Core
+from trimtab.agent.gate import check_leading
+from trimtab.agent.recorder import Recorder
+from trimtab.agent.roster import Call, check_ids
+from trimtab.data.ring import Steps
+from trimtab.errors import ContractError
+from trimtab.spaces.spec import Array
+
+
+def act(core: Core, obs: Any, ids: Any) -> Any:
+    recorder, streams = core.acting, core.acting.streams
+    leading, frames, _ = core.gate.observation(obs)
+    call = streams.call(leading, ids)
+    if not call.size:
+        return core.problem.action.present(core.problem.action.zeros(0), leading)
+    stacks = recorder.expect_act(call, frames)
+    plan = core.progress.plan(call.size, "act", ragged=ids is not None)
+    carry, now = streams.carry[call.slots], core.progress.now(plan)
+    decision = core.model.act(stacks, carry, "explore", now, core.rng, steady=ids is None)
+    core.progress.adopt(plan)
+    recorder.acted(call, *decision, stacks)
+    core.trainer.acted(recorder.rows(call), decision.action)
+    return core.problem.action.present(decision.action, leading)
+
+
+def observe(
+    core: Core, obs: Any, reward: Any, terminated: Any, truncated: Any, ids: Any, action: Any
+) -> None:
+    reading, steps = core.gate.outcome(obs, reward, terminated, truncated)
+    call = core.acting.streams.call(reading.leading, ids)
+    core.acting.expect_outcome(call)
+    if action is not None:
+        check_off_policy(core, "observe(action=...)")
+        seen = core.acting.streams.newest(call)
+        steps = steps._replace(action=core.gate.action(action, call.leading, seen))
+    record(core, core.acting, call, steps, reading.lost)
+
+
+def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], ids: Any) -> None:
+    """`outcome` is what `observe` would be given."""
+    check_off_policy(core, "add")
+    recorder = core.adding
+    leading, frames, _ = core.gate.observation(obs)
+    reading, steps = core.gate.outcome(*outcome)
+    check_leading("next_obs", reading.leading, leading)
+    actions = core.gate.action(action, leading, frames)
+    if size := len(steps.reward):
+        check_ids(ids, leading)
+        core.progress.adopt(core.progress.plan(size, "add", ragged=True))
+        if not recorder.streams.roster.accepts(leading, ids is not None):
+            recorder.abandon()
+    call = recorder.streams.call(leading, ids)
+    if call.size:
+        recorder.resume(call, frames)
+        recorder.acted(call, actions, None, None)
+    record(core, recorder, call, steps, reading.lost)
+
+
+def record(core: Core, recorder: Recorder, call: Call, steps: Steps, lost: Array | None) -> None:
+    """Store and count steps that have passed their checks."""
+    if not call.size:
+        return
+    normalizers = core.model.normalizers
+    normalizers.see(recorder.streams.newest(call))
+    if normalizers.returns is not None:
+        gamma = core.progress.algorithm.discount
+        normalizers.returns.add(recorder.discounted_returns(call, steps.reward, gamma))
+    recorder.record(call, steps, lost)
+    core.progress.count(call.size)
+
+
+def update(core: Core, force: bool) -> dict[str, float]:
+    if core.ranks.size == 1:  # Most steps end here, and even an empty `with` takes time.
+        metrics = core.trainer.update(core.progress.share(), force)
+    else:
+        with core.ranks.together("update(force=True)" if force else "update"):
+            metrics = core.trainer.update(core.progress.share(), force)
+    if metrics:
+        core.metrics.update(metrics)
+    return metrics
+
+
+def check_off_policy(core: Core, what: str) -> None:
+    if not (algorithm := core.config.algorithm).off_policy:
+        raise ContractError(
+            f"{what}: {type(algorithm).__name__} is on-policy, and learns only from the "
+            "actions that it chose. Use an off-policy algorithm, such as DQN or SAC."
+        )

@@ -1,0 +1,88 @@
+"""What an agent answers without storing anything, and without moving training's random streams."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trimtab.agent.core import Core
+from trimtab.agent.engine import Model, Question
+from trimtab.agent.lane import QueryLane
+from trimtab.agent.policy import Policy
+from trimtab.algorithms.base import Mode
+from trimtab.errors import ContractError
+from trimtab.spaces.arguments import read_seed
+from trimtab.spaces.reader import Reading
+from trimtab.spaces.spec import Array, Leaves, Shape
+
+Answer = TypeVar("Answer")
+
+
+class Queries:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._lane = QueryLane(core.problem, core.gate, core.model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A lane is views of memory, which cannot be copied, so a copy opens its own."""
+        return Queries, (self._core,)
+
+    def predict(self, obs: Any, sample: bool, seed: int | None, history: bool) -> Any:
+        core, now = self._core, self._core.progress.now()
+        rng = core.query_rng if seed is None else np.random.default_rng(read_seed(seed))
+        mode: Mode = "sample" if sample else "greedy"
+        if not history and (action := self._lane.act(obs, mode, now, rng)) is not None:
+            return action
+        reading = core.gate.observation(obs, actor_only=True, history=history)
+        past = _History(reading, history, core.model, core.problem.frame_stack)
+        action = past.last(lambda stacks, carry: core.model.act(stacks, carry, mode, now, rng)[:2])
+        return core.problem.action.present(action, past.leading)
+
+    def value(self, obs: Any, action: Any, history: bool) -> Array:
+        return self.ask("value" if action is None else "q_value", obs, action, history)
+
+    def ask(self, question: Question, obs: Any, action: Any, history: bool) -> Array:
+        core = self._core
+        reading = core.gate.observation(obs, live=False, history=history)
+        past = _History(reading, history, core.model, core.problem.frame_stack)
+        actions = None if action is None else core.gate.action(action, past.leading)
+        answer = past.last(lambda stacks, carry: core.model.ask(question, stacks, carry, actions))
+        return answer.reshape(past.leading + answer.shape[1:])
+
+    def policy(self, metadata: Any) -> Policy:
+        core, seed = self._core, int(self._core.query_rng.integers(2**63))
+        model, metadata = core.model.frozen(), copy.deepcopy(metadata)
+        return Policy(core.sized_config, core.problem, model, core.progress.steps, metadata, seed)
+
+
+class _History:
+    """Observations whose last leading axis is time if `timed`, and otherwise single frames."""
+
+    def __init__(self, reading: Reading, timed: bool, model: Model, depth: int) -> None:
+        if not timed and (model.remembers or depth > 1):
+            has = "memory" if model.remembers else f"a stack of {depth} frames"
+            raise ContractError(
+                f"this agent has {has}, so one observation is not enough. Pass history=True, with "
+                "time as the last leading axis, oldest first. Or use agent.policy(), which keeps "
+                "the history for you."
+            )
+        if timed and not (reading.leading and reading.leading[-1]):
+            raise ContractError(
+                "history=True needs a leading axis for time, with at least one observation on it."
+            )
+        self.leading: Shape = reading.leading[:-1] if timed else reading.leading
+        self._length = reading.leading[-1] if timed else 1
+        self._size = math.prod(self.leading)
+        self._frames = [x.reshape(self._size, self._length, *x.shape[1:]) for x in reading.arrays]
+        self._model, self._depth = model, depth
+
+    def last(self, step: Callable[[Leaves, Array], tuple[Answer, Array | None]]) -> Answer:
+        """Run `step` from stacks and carry to answer and carry, and return its last answer."""
+        carry = np.zeros((self._size, self._model.carry_size), np.float32)
+        for time in range(0 if self._model.remembers else self._length - 1, self._length):
+            frames = np.maximum(np.arange(time - self._depth, time) + 1, 0)
+            answer, carried = step([leaf[:, frames] for leaf in self._frames], carry)
+            carry = carry if carried is None else carried
+        return answer
