@@ -37,6 +37,15 @@ def usual_compiler():
         yield
 
 
+@pytest.fixture
+def optimizing_compiler(monkeypatch):
+    """For a test whose time goes on thousands of updates, and not on compiling them."""
+    from trimtab.agent.neural import compiled
+
+    chosen, level = compiled._options, {"xla_backend_optimization_level": 3}
+    monkeypatch.setattr(compiled, "_options", lambda kind: chosen(kind) | level)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """With TRIMTAB_REQUIRE_NATIVE=1, a missing compiler or MPI is a failure and not a skip."""
