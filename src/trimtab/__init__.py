@@ -14,7 +14,7 @@ from trimtab.errors import (
 )
 
 if TYPE_CHECKING:
-    from trimtab import encoders, envs, extend, schedules, spaces
+    from trimtab import encoders, envs, export, extend, schedules, spaces
     from trimtab.agent.agent import Agent
     from trimtab.agent.policy import Policy
     from trimtab.algorithms.a2c import A2C, Reinforce
@@ -75,6 +75,7 @@ __all__ = [
     "encoders",
     "envs",
     "evaluate",
+    "export",
     "extend",
     "pretrain",
     "run",
@@ -111,7 +112,7 @@ _LAZY = {
 if not TYPE_CHECKING:  # A type checker should still catch a misspelt name.
 
     def __getattr__(name):
-        if name in ("encoders", "envs", "extend", "schedules", "spaces"):
+        if name in ("encoders", "envs", "export", "extend", "schedules", "spaces"):
             return import_module(f"trimtab.{name}")
         for module, names in _LAZY.items():
             if name in names:

@@ -25,7 +25,7 @@ from trimtab.team.config import Member, TeamSettings
 
 LISTING = Path(__file__).with_name("listing.txt")
 NATIVE = Path(tt.__file__).parent / "native"
-MODULES = ("spaces", "schedules", "encoders", "extend")
+MODULES = ("spaces", "schedules", "encoders", "extend", "export")
 # The methods of an algorithm that are promised are those which the manual names.
 _MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text()
 TO_EXTEND = {"replace", *re.findall(r"(?:`|def |self\.)(\w+)", _MANUAL)}
@@ -94,7 +94,7 @@ def of_class(name, kind):
 
 
 def python():
-    modules = {"tt": tt} | {f"tt.{n}": getattr(tt, n) for n in MODULES if n in tt.__all__}
+    modules = {"tt": tt} | {f"tt.{name}": getattr(tt, name) for name in MODULES}
     for prefix, module in modules.items():
         for key in sorted(module.__all__):
             name, value = f"{prefix}.{key}", getattr(module, key)
