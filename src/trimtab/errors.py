@@ -54,10 +54,17 @@ def warn(message: str) -> None:
     warnings.warn(message, TrimtabWarning, stacklevel=level)
 
 
+def nearest(name: object, valid: Iterable[object]) -> str | None:
+    """The valid name that `name` misspells, or gives the initials of, as `lr` does."""
+    given, names = str(name).lower(), {str(each).lower(): str(each) for each in valid}
+    initials = (key for key in names if "".join(word[:1] for word in key.split("_")) == given)
+    found = difflib.get_close_matches(given, names, n=1) or [key for key in initials if "_" in key]
+    return names[found[0]] if found else None
+
+
 def suggest(name: object, valid: Iterable[object]) -> str:
     """A sentence that gives the valid name nearest to `name`, or else all of them."""
     names = [str(candidate) for candidate in valid]
-    lowered = [candidate.lower() for candidate in names]
-    if nearest := difflib.get_close_matches(str(name).lower(), lowered, n=1):
-        return f"Did you mean {names[lowered.index(nearest[0])]!r}?"
+    if (near := nearest(name, names)) is not None:
+        return f"Did you mean {near!r}?"
     return f"Choose from: {', '.join(names)}."

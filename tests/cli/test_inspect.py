@@ -43,6 +43,13 @@ def test_an_agent_its_policy_and_its_store(trimtab):
     assert "a: float32 (2,)" in output
 
 
+def test_only_finite_bounds_are_shown(trimtab):
+    space = Dict(free=Box(-np.inf, np.inf, (2,)), half=Box(np.float32([0, -1]), np.inf))
+    tt.Agent(tt.DQN(hidden=[4]), space, Discrete(2)).policy().save("policy.tt")
+    lines = [line[13:] for line in trimtab("inspect policy.tt")[1].splitlines()]
+    assert {"free: float32 (2,)", "half: float32 (2,), low=[0, -1]"} <= {*lines}
+
+
 def test_a_team(trimtab):
     team = tt.Team.for_env(tt.QLearning(), "trimtab/TwoStep-v0", critic="independent")
     tt.train(team, "trimtab/TwoStep-v0", 6)

@@ -48,6 +48,10 @@ def test_seeds_are_averaged_where_each_has_come(tmp_path):
             ["DQN", "PPO"],
         ),
         ({"Task-v0-ppo-9": {}, "Task-v0-ppo-10": {"gamma": 1}}, ["PPO gamma=0.9", "PPO gamma=1"]),
+        (
+            {"Task-v0-q_learning-1": {"name": "q_learning"}, "Task-v0-mine-1": {"name": "mine"}},
+            ["mine", "Q-learning"],
+        ),
         ({"wide_s1": {}, "wide_s2": {"seed": 2}, "deep": {"gamma": 1}}, ["deep", "wide"]),
         ({"a/logs": {"name": None}, "b/logs": {"name": None}}, ["a/logs", "b/logs"]),
         ({"host/seed-1": {"name": None}, "host/seed-2": {"name": None}}, ["host"]),
@@ -57,6 +61,13 @@ def test_curves_are_named_by_what_tells_them_apart(tmp_path, runs, labels):
     for folder, options in runs.items():
         write_run(tmp_path / folder, [(1, 1)], **options)
     assert labels_for(find_groups([tmp_path])) == labels
+
+
+def test_each_log_that_a_host_left_in_one_folder_is_a_curve(tmp_path):
+    write_run(tmp_path / "logs", [(1, 1)], name=None)
+    for name in ("metrics-10.csv", "metrics-2.csv", "metrics-notes.csv"):
+        (tmp_path / "logs" / name).write_text("steps,return_mean\n1,2\n")
+    assert labels_for(find_groups([tmp_path / "logs"])) == ["logs", "metrics-2", "metrics-10"]
 
 
 def test_names_stay_text_in_the_picture_and_on_the_screen(trimtab):

@@ -33,6 +33,7 @@ def test_a_run_leaves_files_that_reproduce_it(trimtab):
 
     _, again, _ = trimtab(f"train {folder}/config.yaml")
     assert learning("runs/CartPole-v1-dqn-2") == learning(folder)
+    assert f"such as {folder}." in trimtab("eval runs")[2]
     assert line_of("evaluation", again) == line_of("evaluation", output)
     assert line_of("evaluation", trimtab(f"eval {folder}")[1]) == line_of("evaluation", output)
     sampled = trimtab(f"eval {folder}/agent.tt --episodes 2 --seed 5 --sample --max-steps 3")[1]
@@ -101,6 +102,9 @@ def test_an_environments_own_failure_is_told_plainly_and_the_work_is_kept(trimta
         ("train Counter-v0 --seed -1", "seed"),
         ("train Counter-v0 --set gamma", "--set takes KEY=VALUE"),
         ("train Counter-v0 --set gamma=0.9", "Did you mean 'algorithm.gamma'"),
+        ("train Counter-v0 --set gama=0.9", "Did you mean 'algorithm.gamma'"),
+        ("train Counter-v0 --set lr=0.1", "Did you mean 'algorithm.learning_rate'"),
+        ("train Counter-v0 --set frame_stak=2", "Did you mean 'frame_stack'"),
         ("train Counter-v0 --set num_envs=2", "Did you mean 'run.num_envs'"),
         ("train Counter-v0 --set algorithm.gama=0.9", "Did you mean 'gamma'"),
         ("train Counter-v0 --set algorithm.gamma=0,9", "decimal point"),

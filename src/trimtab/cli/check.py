@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab.cli import launch, screen
-from trimtab.cli.collect import EnvOptions, read_env_options
+from trimtab.cli.options import Convention, EnvOptions, read_env_options
 from trimtab.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -29,9 +29,7 @@ def check(
         Path | None,
         typer.Option(metavar="FILE", help="The log's columns, convention and spaces, in YAML."),
     ] = None,
-    convention: Annotated[
-        str | None, typer.Option(metavar="NAME", help="action_follows or action_precedes.")
-    ] = None,
+    convention: Convention = None,
     steps: Annotated[
         str | None,
         typer.Option(

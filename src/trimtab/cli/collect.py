@@ -1,21 +1,13 @@
 """`trimtab collect`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from trimtab.cli import launch, screen
+from trimtab.cli.options import AllowCode, EnvOptions, Sample, read_env_options
 from trimtab.errors import ConfigError
-
-EnvOptions = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--env-option",
-        metavar="KEY=VALUE",
-        help="An option of the environment, as in observation=pixels. Repeat it for more.",
-    ),
-]
 
 
 def collect(
@@ -31,19 +23,14 @@ def collect(
             help="A saved agent or policy, or a run's folder; random if unset.",
         ),
     ] = None,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Draw actions from the policy, not the best ones.")
-    ] = False,
+    sample: Sample = False,
     epsilon: Annotated[
         float, typer.Option(metavar="P", help="How often a random action replaces the policy's.")
     ] = 0.0,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the episodes and actions.")] = 0,
     env_options: EnvOptions = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
-    allow_code: Annotated[
-        bool,
-        typer.Option("--allow-code", help="Import the modules that the checkpoint names."),
-    ] = False,
+    allow_code: AllowCode = False,
 ) -> None:
     """Record a random or a trained policy, and save the steps as a store."""
     if out.expanduser().is_dir():
@@ -72,18 +59,3 @@ def collect(
     for label, text in Summary(ring_of(store)).lines:
         screen.show(label, text)
     screen.show("saved", out, "bold green")
-
-
-def read_env_options(pairs: list[str] | None) -> dict[str, Any]:
-    from trimtab.agent.config_file import parse_value
-
-    options = {}
-    for pair in pairs or ():
-        key, _, text = (part.strip() for part in pair.partition("="))
-        if not (key and text):
-            raise ConfigError(f"--env-option takes KEY=VALUE, as in size=8; got {pair!r}.")
-        try:
-            options[key] = parse_value(text)
-        except ConfigError as error:
-            raise ConfigError(f"--env-option {pair}: {error}") from None
-    return options

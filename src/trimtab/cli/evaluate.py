@@ -8,6 +8,7 @@ import typer
 
 from trimtab.cli import launch, screen
 from trimtab.cli.help import Command
+from trimtab.cli.options import AllowCode, Sample
 
 _VIDEO = "episode.gif"
 
@@ -49,16 +50,11 @@ def evaluate(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the episodes; the run's seed if unset.")
     ] = None,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Draw actions from the policy, not the best ones.")
-    ] = False,
+    sample: Sample = False,
     max_steps: Annotated[
         int | None, typer.Option(metavar="N", help="Cut an episode off after this many steps.")
     ] = None,
-    allow_code: Annotated[
-        bool,
-        typer.Option("--allow-code", help="Import the modules that the checkpoint names."),
-    ] = False,
+    allow_code: AllowCode = False,
 ) -> None:
     """Play episodes with a saved agent, and print their return."""
     launch.prepare()

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from trimtab.cli import launch, screen
+from trimtab.cli.options import AllowCode
 
 
 def export(
@@ -33,10 +34,7 @@ def export(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files that are not an earlier export's.")
     ] = False,
-    allow_code: Annotated[
-        bool,
-        typer.Option("--allow-code", help="Import the modules that the checkpoint names."),
-    ] = False,
+    allow_code: AllowCode = False,
 ) -> None:
     """Write the greedy policy as C with a Fortran module, or as ONNX, to run without Python."""
     launch.prepare()

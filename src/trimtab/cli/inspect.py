@@ -21,4 +21,4 @@ def inspect(
     from trimtab.runs.saved import checkpoint_in
 
     for label, items in describe_file(checkpoint_in(checkpoint)):
-        screen.show_wrapped(label, items)
+        screen.show_list(label, items)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab.cli import launch, screen
+from trimtab.cli.options import Convention, read_overrides, set_option
 from trimtab.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -39,17 +40,8 @@ def pretrain(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the weights and batches; 0 if unset.")
     ] = None,
-    convention: Annotated[
-        str | None, typer.Option(metavar="NAME", help="action_follows or action_precedes.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="Change a config key, as in sgi.goal_weight=0. Repeat it for more.",
-        ),
-    ] = None,
+    convention: Convention = None,
+    settings: Annotated[list[str] | None, set_option("sgi.goal_weight=0")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from FILE, or start if there is none.")
     ] = False,
@@ -59,11 +51,10 @@ def pretrain(
     if launch.launched_ranks() > 1:
         raise ConfigError("pretraining runs in one process. Start it without an MPI launcher.")
     launch.prepare()
-    from trimtab.cli.train import read_overrides
     from trimtab.runs.pretraining.config_file import open_run
 
     flags = {"updates": updates, "seed": seed, "convention": convention}
-    overrides = read_overrides(settings or [], flags)
+    overrides = read_overrides(settings, flags)
     with screen.busy("reading"):
         run = open_run(data, out, config, overrides, resume=resume, overwrite=overwrite)
     _introduce(run, data)

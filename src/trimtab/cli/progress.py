@@ -30,7 +30,9 @@ def show_progress(
 
 
 def duration_text(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+    if seconds >= 100:
+        return str(timedelta(seconds=round(seconds)))
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds:.2f} s"
 
 
 def _print_lines(reports: Iterable[Report], total: int, start: int) -> Report | None:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,6 +18,8 @@ _LABEL_WIDTH = 13
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters, those that reverse the direction of text, and bytes that were not text.
 _OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# With the spaces round it. What is in backticks is meant to be copied, and so is one word.
+_WORD = re.compile(r"\s*(?:`[^`]*`|\S)+\s*")
 _warned: set[str] = set()
 _shared: list["Console"] = []
 
@@ -53,22 +56,46 @@ def plain(text: object) -> str:
 
 
 def show(label: str, text: object, style: str = "") -> None:
-    """One line of a command's account of itself."""
-    label, text = (plain(part).replace("\n", "\\n") for part in (label, text))
-    _print(console(), (f"{label:<{_LABEL_WIDTH - 1}} ", "dim"), (text, style))
+    """One entry of a command's account of itself. A log gets it on one line."""
+    to = console()
+    _show_lines(to, label, _fitted(to, _one_line(text), _LABEL_WIDTH), style)
 
 
-def show_wrapped(label: str, items: Iterable[str]) -> None:
+def show_command(label: str, words: Iterable[str]) -> None:
+    """Never broken, so that it can be copied."""
+    _show_lines(console(), label, [_one_line(shlex.join(words))])
+
+
+def show_list(label: str, items: Iterable[str]) -> None:
     """A list that goes on in further lines, and breaks within an item only if it must."""
-    room, lines = console().width - _LABEL_WIDTH, [""]
-    parts = (whole.split(", ") if len(whole) >= room else [whole] for whole in items)
-    for item in itertools.chain(*parts):
-        if lines[-1] and len(f"{lines[-1]}{item},") > room:
+    room = (to := console()).width - _LABEL_WIDTH
+    parts = (item.split(", ") if len(item) >= room else [item] for item in map(_one_line, items))
+    *pieces, last = itertools.chain(*parts)
+    _show_lines(to, label, _filled([*(f"{piece}, " for piece in pieces), last], room))
+
+
+def _one_line(text: object) -> str:
+    return plain(text).replace("\n", "\\n")
+
+
+def _fitted(to: "Console", line: str, indent: int) -> list[str]:
+    """A terminal would break a long line in the middle of a word."""
+    return _filled(_WORD.findall(line), to.width - indent) if to.is_terminal else [line]
+
+
+def _filled(pieces: Iterable[str], room: int) -> list[str]:
+    lines = [""]
+    for piece in pieces:
+        if lines[-1] and len(lines[-1] + piece.rstrip()) > room:
             lines.append("")
-        lines[-1] += f"{item}, "
-    lines[-1] = lines[-1].removesuffix(", ")
+        lines[-1] += piece
+    return [line.rstrip() for line in lines]
+
+
+def _show_lines(to: "Console", label: str, lines: Iterable[str], style: str = "") -> None:
     for number, line in enumerate(lines):
-        show("" if number else label, line.rstrip())
+        heading = "" if number else _one_line(label)
+        _print(to, (f"{heading:<{_LABEL_WIDTH - 1}} ", "dim"), (line, style))
 
 
 def _print(to: "Console", *parts: tuple[str, str]) -> None:
@@ -93,7 +120,7 @@ def show_warning(message: Warning | str, *_: object, **__: object) -> None:
     text = plain(message).removeprefix("WARN: ")
     if text not in _warned:  # Gymnasium repeats itself for each copy of an environment.
         _warned.add(text)
-        _print(console(stderr=True), ("warning: ", "bold yellow"), (text, ""))
+        _complain("warning: ", "bold yellow", text)
 
 
 def show_error(error: Exception) -> None:
@@ -105,5 +132,11 @@ def show_error(error: Exception) -> None:
             f"Raised at {frame.filename}, line {frame.lineno}. "
             "Set TRIMTAB_TRACEBACK=1 to see the traceback.",
         ]
-    text = plain("\n".join([*lines, *getattr(error, "__notes__", ())]))
-    _print(console(stderr=True), ("error: ", "bold red"), (text, ""))
+    _complain("error: ", "bold red", plain("\n".join([*lines, *getattr(error, "__notes__", ())])))
+
+
+def _complain(heading: str, style: str, text: str) -> None:
+    to = console(stderr=True)
+    lines = [part for line in text.split("\n") for part in _fitted(to, line, len(heading))]
+    gap = "\n" + " " * len(heading) * to.is_terminal
+    _print(to, (heading, style), (gap.join(lines), ""))

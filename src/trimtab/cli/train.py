@@ -1,11 +1,12 @@
 """`trimtab train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from trimtab.cli import launch
+from trimtab.cli.options import read_overrides, set_option
 from trimtab.errors import ConfigError
 
 _FOLDER, _WATCH = "The run's folder", "Watching it learn"
@@ -35,14 +36,7 @@ def train(
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="Train N seeds in turn, from --seed up.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="Change a config key, as in algorithm.gamma=0.9. Repeat it for more.",
-        ),
-    ] = None,
+    settings: Annotated[list[str] | None, set_option("algorithm.gamma=0.9")] = None,
     weights: Annotated[
         Path | None,
         typer.Option(metavar="CHECKPOINT", help="Start from a saved agent's or policy's weights."),
@@ -97,7 +91,7 @@ def train(
         raise ConfigError("--resume keeps an earlier run and --overwrite replaces it. Choose one.")
     launch.prepare()
     source, out = _source_and_folder(source, out, resume)
-    from trimtab.cli.training import Command
+    from trimtab.cli.training import Training
     from trimtab.runs.saved import checkpoint_in
 
     flags = {
@@ -112,7 +106,7 @@ def train(
         "run.eval_every": eval_every,
         "run.tensorboard": tensorboard or None,
     }
-    Command(source, read_overrides(settings or [], flags), not no_preset, overwrite, comm).run()
+    Training(source, read_overrides(settings, flags), not no_preset, overwrite, comm).run()
 
 
 def _source_and_folder(
@@ -148,18 +142,3 @@ def _source_and_folder(
 
 def _same(first: Path, second: Path) -> bool:
     return first.expanduser().resolve() == second.expanduser().resolve()
-
-
-def read_overrides(settings: list[str], flags: dict[str, Any]) -> dict[str, Any]:
-    from trimtab.agent.config_file import merge, parse_value
-
-    overrides: dict[str, Any] = {}
-    for setting in settings:
-        key, equals, text = (part.strip() for part in setting.partition("="))
-        if not (key and equals and text):
-            raise ConfigError(f"--set takes KEY=VALUE, as in algorithm.gamma=0.9; got {setting!r}.")
-        try:
-            overrides = merge(overrides, {key: parse_value(text)})
-        except ConfigError as error:
-            raise ConfigError(f"--set {setting}: {error}") from None
-    return merge(overrides, {key: value for key, value in flags.items() if value is not None})

@@ -1,6 +1,5 @@
 """What `trimtab train` does and prints, once its arguments are read."""
 
-import shlex
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,7 +26,7 @@ _LISTED = (*files.FILES, files.BEST, files.EVALUATIONS, files.EVENTS)
 
 
 @dataclass
-class Command:
+class Training:
     source: str
     overrides: dict[str, Any]
     preset: bool
@@ -88,14 +87,10 @@ class Command:
             with self._stop.listening():
                 _train(experiment, self._stop)
         if stopped_by := max(experiment.ranks.each(self._stop.signal)):
-            steps, command = experiment.agent.steps, shlex.quote(str(to_resume))
-            _say(
-                experiment,
-                "stopped",
-                f"at step {steps:,}; the work so far is in {folder}",
-                "yellow",
-            )
-            _say(experiment, "to go on", f"trimtab train {command} --resume")
+            if experiment.leads:
+                text = f"at step {experiment.agent.steps:,}; the work so far is in {folder}"
+                screen.show("stopped", text, "yellow")
+                screen.show_command("to go on", ["trimtab", "train", str(to_resume), "--resume"])
             experiment.draw()
             experiment.ranks.each(None)  # The launcher kills every rank once the first has exited.
             raise typer.Exit(128 + stopped_by)
@@ -126,10 +121,7 @@ def _train(experiment: Experiment, stop: launch.StopRequest) -> None:
         totals = {"step": last.steps, "episode": last.episodes, "update": last.updates}
         counts = ", ".join(counted(total, noun) for noun, total in totals.items())
         speed = last.steps / max(last.seconds, 1e-9)
-        screen.show(
-            "trained",
-            f"{counts} in {duration_text(last.seconds)} ({speed:,.0f} steps/s)",
-        )
+        screen.show("trained", f"{counts} in {duration_text(last.seconds)} ({speed:,.0f} steps/s)")
 
 
 def _tell(event: Resumed | Evaluated) -> None:

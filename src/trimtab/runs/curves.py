@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.config_file import ConfigFile
+from trimtab.algorithms.registry import NAMES
 from trimtab.errors import ConfigError, TrimtabError, suggest, warn
 from trimtab.runs.jobs.folder import CONFIG, EVALUATIONS, METRICS, SEED, as_file_name
 from trimtab.runs.jobs.metrics_log import Row, read_metrics
@@ -20,7 +21,16 @@ from trimtab.spaces.spec import Array
 EVALUATION = "evaluation"
 
 _DEEPEST, _MOST_POINTS, _MOST_SETTINGS_IN_A_LABEL = 3, 2000, 3
-_LONGEST_ACRONYM = 5
+_ALGORITHM_TITLES = {
+    "epsilon_greedy": "ε-greedy",
+    "expected_sarsa": "Expected SARSA",
+    "gradient_bandit": "Gradient bandit",
+    "pdqn": "P-DQN",
+    "q_learning": "Q-learning",
+    "thompson": "Thompson sampling",
+}
+# A host that is started again in one folder numbers its log.
+_TABLE = re.compile(rf"{Path(METRICS).stem}(-\d+)?\.csv")
 _TASK = ("env", "env_options", "num_envs")
 _NOT_LEARNED_FROM = ("seed", "device", "auto_update")
 
@@ -84,14 +94,15 @@ def _tables(path: Path) -> list[Path]:
         path = path.parent
     if path.is_file():
         return [Path(os.path.abspath(path))]  # noqa: PTH100 (a link keeps its own name)
-    found = [t for depth in range(_DEEPEST + 1) for t in path.glob("*/" * depth + METRICS)]
+    tables = (t for depth in range(_DEEPEST + 1) for t in path.glob("*/" * depth + "*.csv"))
+    found = [table for table in tables if _TABLE.fullmatch(table.name)]
     if not found:
         raise ConfigError(f"{path} holds no run: there is no {METRICS} in or under it.")
     return sorted((Path(os.path.abspath(table)) for table in found), key=_natural)  # noqa: PTH100
 
 
 def _natural(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path.with_suffix("")))
 
 
 def _config_beside(table: Path) -> dict[str, Any]:
@@ -102,9 +113,9 @@ def _config_beside(table: Path) -> dict[str, Any]:
     return {}
 
 
-def in_capitals(algorithm: str) -> str:
-    """PPO and SARSA, but q_learning."""
-    return algorithm.upper() if len(algorithm) <= _LONGEST_ACRONYM else algorithm
+def algorithm_title(name: str) -> str:
+    """As a paper writes it. A user's own algorithm keeps its name."""
+    return _ALGORITHM_TITLES.get(name, name.upper() if name in NAMES else name)
 
 
 def title_for(groups: Sequence[Sequence[Run]]) -> str:
@@ -114,7 +125,7 @@ def title_for(groups: Sequence[Sequence[Run]]) -> str:
         {config.get(section, {}).get(key) for config in firsts}
         for section, key in (("run", "env"), ("algorithm", "name"))
     )
-    words = [in_capitals(str(algorithm.pop() or "")) if len(algorithm) == 1 else ""]
+    words = [algorithm_title(str(algorithm.pop() or "")) if len(algorithm) == 1 else ""]
     return " on ".join(filter(None, [*words, str(env.pop() or "") if len(env) == 1 else ""]))
 
 
@@ -159,7 +170,7 @@ def _settings_label(run: Run, others: Sequence[Run]) -> str | None:
         if other.config
     ]
     words = [
-        in_capitals(algorithm),
+        algorithm_title(algorithm),
         *(["on", env] if any("run.env" in keys for keys in apart) else []),
     ]
     alike = [keys for keys in apart if not keys.keys() & {"run.env", "algorithm.name"}]

@@ -14,7 +14,7 @@ from trimtab.agent.ranks import Ranks
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
 from trimtab.errors import ConfigError, TrimtabError
-from trimtab.runs.curves import in_capitals
+from trimtab.runs.curves import algorithm_title
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.jobs.events import require_tensorboard
 from trimtab.runs.jobs.folder import CHECKPOINT, CONFIG, CURVE, RunFolder, writing
@@ -68,7 +68,7 @@ class Experiment:
         self.env_id = plan.env_id
         self.steps = plan.steps
         self.algorithm = self.agent.algorithm.name
-        self.title = f"{in_capitals(self.algorithm)} on {self.env_id}"
+        self.title = f"{algorithm_title(self.algorithm)} on {self.env_id}"
         self.envs_per_rank = -(-plan.run.num_envs // self.ranks.size)
         self.path: Path | None = None
         self.folder: RunFolder | None = None

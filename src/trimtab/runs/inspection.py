@@ -20,16 +20,17 @@ from trimtab.spaces.spec import Leaf, Spec
 Line = tuple[str, list[str]]
 """A label, and the items that follow it."""
 
-_KINDS = ("agent", "policy", "team", "store", "encoder")
+_TRAINED = ("agent", "policy", "team")
 _SHOWN_APART = ("algorithm", "observation", "action", "order", "team", "run")
+_COUNTED = (Discrete, MultiDiscrete, MultiBinary)
 _LONGEST_VALUE = 300
 
 
 def describe_file(path: Path) -> list[Line]:
-    with open_archive(path, *_KINDS) as archive:
+    with open_archive(path, *_TRAINED, "store", "encoder") as archive:
         manifest = archive.manifest
         lines = [("file", _file(path, manifest))]
-        if manifest["kind"] in _KINDS[:3]:
+        if manifest["kind"] in _TRAINED:
             lines += [*_spaces_and_settings(manifest["config"]), *_progress(manifest)]
         elif manifest["kind"] == "encoder":
             lines += _encoder(manifest)
@@ -103,17 +104,21 @@ def _encoder(manifest: Mapping[str, Any]) -> Iterator[Line]:
 
 def _leaves(label: str, description: Any) -> Iterator[Line]:
     for number, leaf in enumerate(Spec(parse_space(description), label).leaves):
-        yield "" if number else label, [f"{leaf.name}: " * bool(leaf.path) + _leaf(leaf)]
+        name = f"{leaf.name}: " if leaf.path else ""
+        yield "" if number else label, [name + _form(leaf), *_bounds(leaf)]
 
 
-def _leaf(leaf: Leaf) -> str:
-    if isinstance(leaf.space, Discrete | MultiDiscrete | MultiBinary):
+def _form(leaf: Leaf) -> str:
+    if isinstance(leaf.space, _COUNTED):
         return " ".join(str(leaf.space).split())
-    text = f"{leaf.dtype} {leaf.shape}"
-    if leaf.kind == "complex" or not np.isfinite([leaf.low, leaf.high]).any():
-        return text
-    low, high = (_bound(np.asarray(bound, float)) for bound in (leaf.low, leaf.high))
-    return f"{text} from {low} to {high}"
+    return f"{leaf.dtype} {leaf.shape}"
+
+
+def _bounds(leaf: Leaf) -> list[str]:
+    if isinstance(leaf.space, _COUNTED) or leaf.kind == "complex":
+        return []
+    bounds = {"low": np.asarray(leaf.low, float), "high": np.asarray(leaf.high, float)}
+    return [f"{name}={_bound(ends)}" for name, ends in bounds.items() if np.isfinite(ends).any()]
 
 
 def _bound(values: Any) -> str:

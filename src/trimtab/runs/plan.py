@@ -15,7 +15,8 @@ from trimtab.agent.config_file import ConfigFile, merge
 from trimtab.agent.run_settings import RunSettings
 from trimtab.algorithms.registry import NAMES, find_algorithm
 from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_mask
-from trimtab.errors import ConfigError, suggest
+from trimtab.envs.adapters.parallel import is_parallel_id
+from trimtab.errors import ConfigError, nearest, suggest
 from trimtab.runs.presets import default_name, load_preset, preset_names
 
 DEFAULT_STEPS = 100_000
@@ -51,19 +52,29 @@ def plan_run(
     source: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, preset: bool = True
 ) -> Plan:
     """Plan a run from an environment id or a config file. `overrides` may have dotted keys."""
-    given = merge({}, overrides or {})
-    file = ConfigFile.read(source) if is_config_file(source) else None
+    data, file, given = read_source(source, overrides)
     with located(file, given):
         if file is None:
-            data, env, name = _from_id(merge({"run": {"env": source}}, given), preset)
+            data, env, name = _from_id(data, preset)
         else:
-            data = merge(with_code_beside(file.path.resolve().parent, file.data), given)
             env, name = _Survey.of(run_section(data)), None
             data["algorithm"] = data.get("algorithm") or default_name("", env.action_space)
         steps = run_section(data).steps or DEFAULT_STEPS
         data = _with_spaces(merge({"seed": 0} | data, {"run.env": env.id, "run.steps": steps}), env)
         run = Config.parse(data).run
         return Plan(data, run, env.id, env.observation_space, steps, name, file, given)
+
+
+def read_source(
+    source: str | PathLike[str], overrides: Mapping[str, Any] | None
+) -> tuple[dict[str, Any], ConfigFile | None, dict[str, Any]]:
+    """The config as it was given, its file if it has one, and the overrides in nested form."""
+    given = merge({}, overrides or {})
+    if is_parallel_id(source) or not is_config_file(source):
+        return merge({"run": {"env": source}}, given), None, given
+    file = ConfigFile.read(source)
+    with located(file, given):
+        return merge(with_code_beside(file.path.resolve().parent, file.data), given), file, given
 
 
 @contextmanager
@@ -104,10 +115,13 @@ def run_section(data: Mapping[str, Any]) -> RunSettings:
 
 def _suggestion(key: str) -> str:
     """A key that is unknown at the top often belongs in a section."""
-    if key in RunSettings.model_fields:
-        return f"Did you mean 'run.{key}'?"
-    if any(key in find_algorithm(name).model_fields for name in NAMES):
-        return f"Did you mean 'algorithm.{key}'?"
+    places = {
+        name: f"algorithm.{name}" for kind in NAMES for name in find_algorithm(kind).model_fields
+    }
+    places |= {name: f"run.{name}" for name in RunSettings.model_fields}
+    places |= {name: name for name in Config.model_fields}
+    if near := nearest(key, places):
+        return f"Did you mean {places[near]!r}?"
     return suggest(key, Config.model_fields)
 
 

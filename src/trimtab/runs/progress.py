@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from trimtab.agent.agent import Agent
     from trimtab.team.team import Team
 
+_DEFAULT_REPORTS = 100
 _FEWEST_AVERAGED = 10
+
+Episode = tuple[int, float, int]
+"""One that has ended: the stream, the return and the length."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +54,11 @@ class Report:
         )
 
 
+def report_interval(steps: int) -> int:
+    """Transitions between reports, where the caller does not say."""
+    return -(-steps // _DEFAULT_REPORTS)
+
+
 def return_text(value: float) -> str:
     """A return with the digits that matter: 475.2, -1,203.6, 0.987."""
     return f"{value:,.1f}" if abs(value) >= 10 or value == 0 else f"{value:#.3g}"
@@ -64,9 +73,7 @@ class Reporter:
         self._seconds = 0.0
         self._recent = np.zeros(0)
 
-    def report(
-        self, finished: Sequence[tuple[int, float, int]], steps: int, seconds: float
-    ) -> Report:
+    def report(self, finished: Sequence[Episode], steps: int, seconds: float) -> Report:
         returns = np.array([total for _, total, _ in finished], np.float64)
         kept = max(len(returns), _FEWEST_AVERAGED)
         self._recent = np.concatenate([self._recent, returns])[-kept:]

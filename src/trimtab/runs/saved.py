@@ -14,7 +14,7 @@ from trimtab.envs.adapters import make_env
 from trimtab.envs.adapters.parallel import is_parallel_id, is_published, make_parallel
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.runs.evaluation import Evaluation, evaluate
-from trimtab.runs.jobs.folder import BEST, CHECKPOINT, SEED
+from trimtab.runs.jobs.folder import BEST, CHECKPOINT
 from trimtab.team.team import Team
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ def checkpoint_in(path: Path, *, best: bool = False) -> Path:
     if (path / name).exists():
         return path / name
     cure = " A run keeps one if it is trained with --eval-every N." * best
-    if seeds := sorted(path.glob(f"{SEED.format('*')}/{name}")):
-        cure = f" Choose one of its seeds, such as {seeds[0].parent}."
+    if below := sorted(path.glob(f"*/{name}")):
+        cure = f" Choose one of the runs in it, such as {below[0].parent}."
     raise CheckpointError(f"{path} is a folder with no {name} in it.{cure}")
 
 

@@ -7,23 +7,16 @@ from typing import Any
 
 from gymnasium.spaces import Dict
 
-from trimtab.agent.config import with_code_beside
-from trimtab.agent.config_file import ConfigFile, merge
+from trimtab.agent.config_file import merge
 from trimtab.envs.adapters.parallel import is_parallel_id, make_parallel
 from trimtab.errors import ConfigError
-from trimtab.runs.plan import DEFAULT_STEPS, Plan, is_config_file, located, run_section
+from trimtab.runs.plan import DEFAULT_STEPS, Plan, located, read_source, run_section
 from trimtab.team.config import TeamConfig, with_env
 
 
 def plan_team(source: str | PathLike[str], overrides: Mapping[str, Any] | None) -> Plan | None:
     """The plan, or None if the environment is not a team's."""
-    given = merge({}, overrides or {})
-    named = is_parallel_id(source)
-    file = ConfigFile.read(source) if not named and is_config_file(source) else None
-    if file is None:
-        data = merge({"run": {"env": source}}, given)
-    else:
-        data = merge(with_code_beside(file.path.resolve().parent, file.data), given)
+    data, file, given = read_source(source, overrides)
     if not isinstance(data.get("run"), Mapping) or not is_parallel_id(data["run"].get("env")):
         return None
     with located(file, given):

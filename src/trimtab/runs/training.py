@@ -9,10 +9,8 @@ from trimtab.envs.adapters.parallel import Environment
 from trimtab.errors import ConfigError
 from trimtab.runs.arguments import whole_number
 from trimtab.runs.loop import Loop, open_loop
-from trimtab.runs.progress import Report, Reporter
+from trimtab.runs.progress import Report, Reporter, report_interval
 from trimtab.team.team import Team
-
-_DEFAULT_REPORTS = 100
 
 
 def run(
@@ -44,9 +42,7 @@ def run(
     if not isinstance(agent, Agent | Team):
         raise ConfigError(f"expected an Agent or a Team to train, got {agent!r}.")
     steps = whole_number("steps", steps, least=0)
-    every = (
-        -(-steps // _DEFAULT_REPORTS) if every is None else whole_number("every", every, least=1)
-    )
+    every = report_interval(steps) if every is None else whole_number("every", every, least=1)
     seed = None if seed is None else whole_number("seed", seed, least=0)
 
     def reports() -> Generator[Report | None, None, None]:

@@ -17,10 +17,8 @@ from trimtab import __version__
 from trimtab.data.archive import ArchiveWriter, open_archive
 from trimtab.runs.jobs.folder import BOOKMARK
 from trimtab.runs.loop import Loop
+from trimtab.runs.progress import Episode
 from trimtab.runs.snapshot import Snapshot, UnrestorableError, capture, restore
-
-Episode = tuple[int, float, int]
-"""The stream, the return and the length."""
 
 
 @dataclass

@@ -19,10 +19,9 @@ from trimtab.runs.jobs.interim import Scoreboard
 from trimtab.runs.jobs.logbook import Logbook
 from trimtab.runs.jobs.resuming import start_afresh
 from trimtab.runs.loop import Loop, open_loop
-from trimtab.runs.progress import Report
+from trimtab.runs.progress import Report, report_interval
 from trimtab.team.team import Team
 
-_DEFAULT_REPORTS = 100
 _DEFAULT_SECONDS = 300
 # Unless the user chose the interval, a large store is saved more rarely than that.
 _WORK_PER_SAVE = 20
@@ -122,7 +121,7 @@ class Job:
 
     def _reports(self, loop: Loop, stop: Callable[[], bool]) -> Iterator[Report]:
         run, agent = self._run, self._agent
-        rows = run.report_every or -(-loop.steps // _DEFAULT_REPORTS)
+        rows = run.report_every or report_interval(loop.steps)
         intervals = rows, run.eval_every, run.checkpoint_every
         stopping = False
         while loop.done < loop.steps and not stopping:

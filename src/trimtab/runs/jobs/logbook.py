@@ -9,7 +9,7 @@ from trimtab.agent.agent import Agent
 from trimtab.runs.jobs.events import EventLog
 from trimtab.runs.jobs.folder import writing
 from trimtab.runs.jobs.metrics_log import MetricsLog, Row, report_cells
-from trimtab.runs.progress import Report, Reporter
+from trimtab.runs.progress import Episode, Report, Reporter
 from trimtab.team.team import Team
 
 Guard = Callable[[Path], AbstractContextManager[None]]
@@ -33,9 +33,7 @@ class Logbook:
             with writing(self.table.path):
                 self._earlier = self.table.resume(steps)
 
-    def report(
-        self, finished: Sequence[tuple[int, float, int]], steps: int, seconds: float
-    ) -> Report:
+    def report(self, finished: Sequence[Episode], steps: int, seconds: float) -> Report:
         """Write a row for the latest `steps`, in which these episodes ended."""
         report = self._reporter.report(finished, steps, seconds)
         report = replace(
