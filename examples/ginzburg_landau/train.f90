@@ -15,17 +15,19 @@ program train
   call seed_disturbances(1)
   call agent%create(config)
 
+  total = 0
   do episode = 1, episodes
     call disturb(q)
-    total = 0
     do t = 1, periods
       call agent%act(q, u)
       call advance(q, u)
       call agent%observe(q, reward_for(q, u), truncated=(t == periods))
       total = total + cost(q, u)
     end do
-    if (mod(episode, 20) == 0) &
-      print "(a, i5, a, f9.3)", "episode", episode, "  cost", total / periods
+    if (mod(episode, 20) == 0) then
+      print "(a, i5, a, f9.3)", "episode", episode, "  mean cost", total / (20 * periods)
+      total = 0
+    end if
   end do
 
   call agent%save("agent.tt", store=.false.)

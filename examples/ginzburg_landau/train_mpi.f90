@@ -10,7 +10,7 @@ program train_mpi
   complex(real64) :: q(points)
   real(real64) :: u(actuators), total
   character(4096) :: config
-  integer :: rank, ranks, episodes, done, t
+  integer :: rank, ranks, episodes, done, counted, t
 
   call MPI_Init()
   call MPI_Comm_rank(MPI_COMM_WORLD, rank)
@@ -19,9 +19,10 @@ program train_mpi
   call seed_disturbances(1 + rank)
   call agent%create(config, comm=MPI_COMM_WORLD)
 
+  total = 0
+  counted = 0
   do done = 0, episodes - 1, ranks
     call disturb(q)
-    total = 0
     do t = 1, periods
       call agent%act(q, u)
       call advance(q, u)
@@ -29,8 +30,12 @@ program train_mpi
       call agent%update()                               ! collective, unlike act and observe
       total = total + cost(q, u)
     end do
-    if (rank == 0 .and. (done + ranks) / 20 > done / 20) &
-      print "(a, i5, a, f9.3)", "episode", done + ranks, "  cost", total / periods
+    counted = counted + periods
+    if (rank == 0 .and. (done + ranks) / 20 > done / 20) then
+      print "(a, i5, a, f9.3)", "episode", done + ranks, "  mean cost", total / counted
+      total = 0
+      counted = 0
+    end if
   end do
 
   call agent%save("agent.tt", store=.false.)
