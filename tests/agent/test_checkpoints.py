@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from support.archives import rewrite
 from support.nests import assert_same, read_checkpoint, refusal
 from support.spy import play, stored
@@ -118,6 +118,33 @@ def test_a_new_buffer_size_keeps_the_newest_rows(path):
 )
 def test_overrides_that_cannot_work(path, overrides, message):
     assert refusal(tt.ConfigError, tt.Agent.load, path, overrides=overrides).startswith(message)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("algorithm.activation", "relu"),
+        ("algorithm.squash", True),
+        ("encoder.path.activation", "tanh"),
+        ("order", "fortran"),
+    ],
+)
+def test_overrides_that_fit_the_weights_and_change_their_meaning(tmp_path, key, value):
+    encoder = {"path": tt.encoders.MLP(hidden=2, activation="relu")}
+    agent = tt.Agent(tt.PPO(hidden=2), Dict(path=REAL), Box(-1, 1, ()), encoder=encoder)
+    agent.save(path := tmp_path / "agent.tt")
+    for load in (tt.Agent.load, tt.Policy.load):
+        message = refusal(tt.ConfigError, load, path, overrides={key: value})
+        assert message.startswith(f"{key}: the stored weights depend on this")
+
+
+def test_a_policy_keeps_the_reward_scale_of_its_time(tmp_path):
+    agent = tt.Agent(tt.DQN(hidden=4), REAL, Discrete(2), normalize_rewards=True)
+    agent.add(0, 0, 3.0, 0, terminated=True)
+    policy = agent.policy()
+    agent.add(0, 0, 99.0, 0, terminated=True)
+    policy.save(path := tmp_path / "policy.tt")
+    assert read_checkpoint(path)["state"]["normalizers"]["return"]["mean"] == 3
 
 
 @pytest.mark.parametrize("overrides", [{"hidden": 5}, {"normalize_observations": True}])

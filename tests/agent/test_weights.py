@@ -11,6 +11,8 @@ from support.nests import assert_same, read_checkpoint, refusal
 from support.stored import FILES, play, seen
 
 import trimtab as tt
+from trimtab.agent.config import Config
+from trimtab.agent.stand_in import without_gone_files
 from trimtab.cli import main
 
 SAC = FILES / "agent-sac.tt"
@@ -151,3 +153,20 @@ def test_weights_that_would_mean_something_else_are_refused(overrides, error, me
 def test_load_resumes_and_so_takes_no_other_weights():
     message = refusal(tt.ConfigError, tt.Agent.load, SAC, overrides={"weights": "other.tt"})
     assert message.startswith("weights: this starts a new agent")
+
+
+def test_a_resuming_job_needs_no_file_that_its_checkpoint_holds(tmp_path):
+    source = shutil.copy(FILES / "agent-pretrained.tt", tmp_path / "old.tt")
+    encoder = shutil.copy(FILES / "encoder-sgi.tt", tmp_path / "encoder.tt")
+    data = read_checkpoint(source)["config"] | {"weights": source, "encoder": encoder}
+    agent = tt.Agent.from_config(data)
+    agent.save(path := tmp_path / "run.tt")
+
+    def overrides(**changes):
+        return without_gone_files(Config.parse(data | changes), path)
+
+    assert overrides() == {}
+    source.unlink(), encoder.unlink()
+    stand_in = tt.Agent.from_config(data, overrides=overrides())
+    assert stand_in.config == agent.config | {"weights": None}
+    assert overrides(weights="other.tt", encoder="other.tt") == {}

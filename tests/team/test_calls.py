@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from support.games import SMALL_PPO, state_of
 
 import trimtab as tt
+from trimtab.team import team as team_module
 
 SPACE, PUSH = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
 ONES = np.ones((3, 2), np.float32)
@@ -48,6 +49,10 @@ def test_a_role_with_different_spaces_does_not_share():
     ("build", "message"),
     [
         (lambda: table_team("ab", critic="central"), "no critic to make central"),
+        (
+            lambda: tt.Team(tt.DQN(), *[dict.fromkeys("ab", Discrete(2))] * 2),
+            "team.critic: DQN acts on its values",
+        ),
         (lambda: table_team("ab", policies="share"), "Did you mean 'shared'"),
         (lambda: table_team("ab", policies={"c": "x"}), "no agent 'c'"),
         (lambda: table_team([1, "1"]), "two agents are named"),
@@ -186,6 +191,18 @@ def test_what_a_checkpoint_refuses(tmp_path):
         tt.Team.load(path, overrides={"team.policies": "shared"})
     with pytest.raises(tt.CheckpointError, match="tt.Team.load"):
         tt.Agent.load(path)
+
+
+def test_metadata_goes_with_the_state_if_the_run_saves_again_during_loading(tmp_path, monkeypatch):
+    team, build = table_team("ab"), team_module.build_groups
+    team.save(path := tmp_path / "team.tt", metadata=0)
+    team.act({"a": 0, "b": 0})
+    team.observe({"a": 1, "b": 1}, 1.0)
+    monkeypatch.setattr(
+        team_module, "build_groups", lambda *given: team.save(path, metadata=1) or build(*given)
+    )
+    loaded = tt.Team.load(path)
+    assert (loaded.steps, loaded.metadata) == (1, 1)
 
 
 def test_limits_hold_for_observations_the_state_and_rewards():

@@ -1,5 +1,7 @@
 """What the critic is given, and what the actor is not."""
 
+from pathlib import Path
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from support.games import SAMPLES, SMALL_PPO, STRUCTURES, RecordingCritic, Relay
 
 import trimtab as tt
+from trimtab.algorithms import registry
 from trimtab.export.exporting import export_policy
 
 CLOCK, PUSH = Box(0, 99, (2,)), Box(-1, 1, (1,))
@@ -144,6 +147,21 @@ class OwnActor(eqx.Module):
 def test_an_actor_of_ones_own_gets_the_bare_observation():
     team = rivals(SMALL_PPO.replace(actor=OwnActor))
     assert team.policy("rival_1").act(at(1)["rival_1"]) == team.predict(at(1))["rival_1"]
+
+
+def test_an_algorithm_of_ones_own_gets_a_central_critic(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_outside", {})
+    file = Path(__file__).parents[2] / "examples/algorithms/simple_policy.py"
+    team = rivals({"name": f"{file}:SimplePolicy", "hidden": 4, "rollout_size": 4, "batch_size": 4})
+    for time in (1, 2):
+        team.act(at(time))
+        team.observe(at(time + 1), 1.0)
+    assert team.updates == 4
+    moved = at(1) | {"rival_1": np.float32([77, 1])}
+    assert team.value(at(1))["rival_0"] != team.value(moved)["rival_0"]
+    team.policy("rival_0").save(tmp_path / "alone.tt")
+    alone = tt.Policy.load(tmp_path / "alone.tt")
+    assert alone.act(moved["rival_0"]) == pytest.approx(team.predict(moved)["rival_0"])
 
 
 def test_an_actor_runs_saves_and_exports_alone(tmp_path):

@@ -17,7 +17,6 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from trimtab.agent.overrides import TOO_DEEP
-from trimtab.agent.overrides import merge as merge
 from trimtab.errors import ConfigError
 from trimtab.settings import MOST_DEPTH
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from trimtab.agent.config import Config
+from trimtab.agent.config import AnyConfig, Config
 from trimtab.agent.engine import Model
 from trimtab.data.archive import open_archive
 from trimtab.encoders import Custom, Opened, Pretrained, by_path
@@ -19,7 +20,6 @@ from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaf, Spec
 
 KIND = "encoder"
-_Config = TypeVar("_Config", bound=Config)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,9 @@ class Contents:
     weights: dict[str, Array]
 
 
-def with_pretrained(config: _Config, problem: Problem | None = None) -> _Config:
+def with_pretrained(config: AnyConfig, problem: Problem | None = None) -> AnyConfig:
     """The config with its pretrained encoders read, and checked against `problem` if given."""
-    opened: _Config = _changed(config, _open)
+    opened: AnyConfig = _changed(config, _open)
     if problem is None:
         return opened
     for name, encoder, positions in _uses(opened, problem):
@@ -43,10 +43,22 @@ def with_pretrained(config: _Config, problem: Problem | None = None) -> _Config:
     return opened
 
 
-def without_files(config: _Config) -> _Config:
+def without_files(config: AnyConfig) -> AnyConfig:
     """A checkpoint's config. The checkpoint holds the weights, so no other file is opened."""
-    embedded: _Config = _changed(config, _embed)
+    embedded: AnyConfig = _changed(config, _embed)
     return embedded
+
+
+def held_instead(encoder: Pretrained, saved: Any) -> Opened | None:
+    """With no weights yet, if its file is gone and a checkpoint's `saved` settings are its own."""
+    if not isinstance(saved, Mapping) or saved.get("type") != encoder.type:
+        return None
+    # A file that is gone cannot be found beside its config, so the folders may differ.
+    file = Path(encoder.path).expanduser()
+    if file.exists() or file.name != Path(saved["path"]).name:
+        return None
+    layers = _layers(encoder, saved["layers"])
+    return Opened.parse(dict(encoder) | {"path": saved["path"], "layers": layers})
 
 
 def fix_statistics(config: Config, problem: Problem, model: Model) -> None:

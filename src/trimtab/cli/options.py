@@ -33,7 +33,7 @@ def set_option(example: str) -> Any:
 
 def read_overrides(pairs: list[str] | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """The pairs of `--set`, and over them those `flags` that were given."""
-    from trimtab.agent.config_file import merge
+    from trimtab.agent.overrides import merge
 
     overrides: dict[str, Any] = {}
     for key, value in _read_pairs("--set", pairs):

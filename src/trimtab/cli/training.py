@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from trimtab.agent.config_file import merge
+from trimtab.agent.overrides import merge
 from trimtab.agent.sizing import counted
 from trimtab.cli import launch, screen
 from trimtab.cli.progress import duration_text, show_progress

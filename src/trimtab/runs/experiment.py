@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.agent.agent import Agent
-from trimtab.agent.config_file import ConfigFile, merge
+from trimtab.agent.config_file import ConfigFile
+from trimtab.agent.overrides import merge
 from trimtab.agent.ranks import Ranks
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel

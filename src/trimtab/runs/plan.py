@@ -11,7 +11,8 @@ from gymnasium import Space
 from gymnasium.spaces import Dict
 
 from trimtab.agent.config import Config, with_code_beside
-from trimtab.agent.config_file import ConfigFile, merge
+from trimtab.agent.config_file import ConfigFile
+from trimtab.agent.overrides import is_set, merge
 from trimtab.agent.run_settings import RunSettings
 from trimtab.algorithms.registry import NAMES, find_algorithm
 from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_mask
@@ -83,16 +84,10 @@ def located(file: ConfigFile | None, overrides: Mapping[str, Any]) -> Iterator[N
     try:
         yield
     except ConfigError as error:
-        if file is None or not error.path or _is_set(overrides, error.path):
+        if file is None or not error.path or is_set(overrides, error.path):
             raise
         with file.located():
             raise
-
-
-def _is_set(data: Any, path: tuple[str | int, ...]) -> bool:
-    if not path or not isinstance(data, Mapping):
-        return True
-    return path[0] in data and _is_set(data[path[0]], path[1:])
 
 
 def is_config_file(source: str | PathLike[str]) -> bool:

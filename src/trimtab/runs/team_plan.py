@@ -7,7 +7,7 @@ from typing import Any
 
 from gymnasium.spaces import Dict
 
-from trimtab.agent.config_file import merge
+from trimtab.agent.overrides import merge
 from trimtab.envs.adapters.parallel import is_parallel_id, make_parallel
 from trimtab.errors import ConfigError
 from trimtab.runs.plan import DEFAULT_STEPS, Plan, located, read_source, run_section

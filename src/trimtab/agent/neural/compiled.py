@@ -7,7 +7,6 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from trimtab.agent.neural.scalars import Scalars as Scalars
 from trimtab.errors import ConfigError
 
 Kind = Literal["small", "large", "large update"]

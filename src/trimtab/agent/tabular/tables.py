@@ -33,22 +33,23 @@ class Numbering:
         self.states, self.actions = math.prod(self.sizes), problem.code.counts[0]
         strides = self.states // np.cumprod(self.sizes, dtype=np.int64)
         strides = strides.reshape(problem.frame_stack, len(frame))
-        self._digits: list[tuple[int, Array, Array]] = []
+        self.digits: list[tuple[int, Array, Array]] = []
+        """For each leaf: its position, its lowest values, and what each value counts for."""
         for position, leaf in leaves.items():
             own, strides = strides[:, : leaf.size], strides[:, leaf.size :]
             low = np.tile(leaf.low.ravel(), problem.frame_stack)
-            self._digits.append((position, low.astype(np.int64), own.ravel()))
+            self.digits.append((position, low.astype(np.int64), own.ravel()))
         self._mask = problem.mask
         self._choice = next(i for i, leaf in enumerate(problem.action.leaves) if leaf.size)
         self._first_action = int(problem.action.leaves[self._choice].low.item())
         self._first_state: int = sum(
-            sum(map(mul, low.tolist(), strides.tolist())) for _, low, strides in self._digits
+            sum(map(mul, low.tolist(), strides.tolist())) for _, low, strides in self.digits
         )
-        self._strides = [(position, strides.tolist()) for position, _, strides in self._digits]
+        self._strides = [(position, strides.tolist()) for position, _, strides in self.digits]
 
     def state(self, stacks: Leaves) -> Array:
         state = np.zeros(len(stacks[0]), np.int64)
-        for position, low, strides in self._digits:
+        for position, low, strides in self.digits:
             digits = np.asarray(stacks[position], np.int64).reshape(len(state), len(low))
             state += (digits - low) @ strides
         return state
