@@ -1,5 +1,6 @@
 """Everything that Trimtab raises or warns."""
 
+import contextlib
 import difflib
 import inspect
 import os
@@ -7,7 +8,8 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-_PACKAGE = f"{Path(__file__).parent}{os.sep}"
+# The package's own context managers run under a frame of contextlib.
+_OUR_FILES = (f"{Path(__file__).parent}{os.sep}", contextlib.__file__)
 
 
 class TrimtabError(Exception):
@@ -49,9 +51,14 @@ class TrimtabWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the first caller outside the package."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_OUR_FILES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, TrimtabWarning, stacklevel=level)
+
+
+def reason_of(error: BaseException) -> str:
+    """Another library's error as the end of a sentence, without the number of an `OSError`."""
+    return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
 def nearest(name: object, valid: Iterable[object]) -> str | None:

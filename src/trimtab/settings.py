@@ -1,5 +1,6 @@
 """The base of every settings object, and the field types that they share."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -43,9 +44,14 @@ def as_number(value: Any) -> Any:
         try:
             return float(value.lower().replace("d", "e"))
         except ValueError:
-            cure = " Write a decimal point, and no separators." if "," in value else ""
-            raise ConfigError(f"expected a number, got {value!r}.{cure}") from None
+            raise ConfigError(f"expected a number, got {value!r}.{_number_cure(value)}") from None
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _number_cure(text: str) -> str:
+    if short := re.fullmatch(r"\s*(\d+\.?\d*) ?([kKmM])\s*", text):
+        return f" Write {float(short[1]) * (1e3 if short[2] in 'kK' else 1e6):.0f}."
+    return " Write a decimal point, and no separators." if "," in text else ""
 
 
 def _as_word(value: Any) -> Any:
@@ -53,6 +59,9 @@ def _as_word(value: Any) -> Any:
 
 
 def _as_sequence(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+(, ?\d+)+", value):
+        cure = "Put several values in [brackets], and no separators within a number."
+        raise ConfigError(f"expected a number or a list, got {value!r}. {cure}")
     return (value,) if isinstance(value, int | float | str | np.number) else value
 
 

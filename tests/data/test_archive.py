@@ -70,7 +70,9 @@ def test_paths_that_cannot_work(tmp_path):
     assert f"cannot write {file / 'a'}: " in refusal(CheckpointError, write, file / "a")
     assert f"cannot read {folder}: Is a directory" in refusal(CheckpointError, read, folder)
     assert "No such file or directory" in refusal(CheckpointError, read, folder / "a")
-    assert "not a Trimtab checkpoint" in refusal(CheckpointError, read, file)
+    assert "truncated, damaged or not a Trimtab checkpoint" in refusal(CheckpointError, read, file)
+    file.write_text("algorithm: ppo")
+    assert f"{file} is not a Trimtab checkpoint" in refusal(CheckpointError, read, file)
     assert sorted(tmp_path.iterdir()) == [file, folder]
 
 

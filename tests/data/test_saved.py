@@ -111,8 +111,9 @@ def test_messages_count_the_logs_rows_and_not_a_blocks(monkeypatch):
     rest = np.zeros(20, int), np.zeros(20), np.arange(20) == 8, False
     options = {"convention": "action_precedes", "observation_space": Box(0, 1, (1,), np.float64)}
     values[7], values[8] = 0.5, np.nan
-    with pytest.warns(tt.TrimtabWarning, match=r"5.0 at \[13, 0\] is outside"):
+    with pytest.warns(tt.TrimtabWarning, match=r"5.0 at \[13, 0\] is outside") as caught:
         store = tt.Store.from_arrays(values, *rest, **options)
+    assert caught[0].filename == __file__
     assert store.episodes()[0].observations[-2:].tolist() == [[0.5], [0.5]]
     values[13] = np.inf
     with pytest.raises(tt.ContractError, match=r"inf at \[13, 0\]"):

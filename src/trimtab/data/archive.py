@@ -22,7 +22,7 @@ import numpy as np
 from trimtab.data.large import npy_header
 from trimtab.data.limits import check_npy, check_zip
 from trimtab.data.replacing import Replacement
-from trimtab.errors import CheckpointError, TrimtabError
+from trimtab.errors import CheckpointError, TrimtabError, reason_of
 from trimtab.settings import MOST_DEPTH, too_deep
 
 FORMAT = 1
@@ -110,17 +110,13 @@ class ArchiveWriter:
 
     def _failure(self, error: Exception) -> CheckpointError:
         return CheckpointError(
-            f"cannot write {self._path}: {_reason(error)}. Any earlier file is intact."
+            f"cannot write {self._path}: {reason_of(error)}. Any earlier file is intact."
         )
 
 
 def _seal_of(manifest: bytes) -> bytes:
     """In the form that `sha256sum --check` reads."""
     return f"{hashlib.sha256(manifest).hexdigest()}  {_MANIFEST}\n".encode()
-
-
-def _reason(error: BaseException) -> str:
-    return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
 def _member(key: str) -> str:
@@ -242,12 +238,22 @@ def _references_in(tree: Any) -> Iterator[Any]:
 def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
     """Open a file of one of `kinds`. Whatever is missing or malformed is a `CheckpointError`."""
     file = Path(path)
-    with _reading(path), zipfile.ZipFile(file := file.expanduser()) as source:
+    with _reading(path), _open_zip(file := file.expanduser()) as source:
         archive = Archive(path, source, file.stat().st_size)
         if (kind := archive.manifest["kind"]) not in kinds:
             cure = _USES.get(kind, "")
             raise CheckpointError(f"{path} holds a saved {kind}, not a saved {kinds[0]}.{cure}")
         yield archive
+
+
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except zipfile.BadZipFile:
+        with path.open("rb") as file:
+            if b"PK".startswith(file.read(2)):
+                raise
+        raise CheckpointError(f"{path} is not a Trimtab checkpoint, which is a zip file.") from None
 
 
 _DAMAGE = (
@@ -263,12 +269,12 @@ def _reading(path: PathLike) -> Iterator[None]:
     except TrimtabError:
         raise
     except OSError as error:
-        raise CheckpointError(f"cannot read {path}: {_reason(error)}.") from None
+        raise CheckpointError(f"cannot read {path}: {reason_of(error)}.") from None
     except MemoryError as error:
-        detail = f": {_reason(error)}" if str(error) else ""
+        detail = f": {reason_of(error)}" if str(error) else ""
         raise CheckpointError(f"{path} needs more memory than there is{detail}.") from None
     except _DAMAGE as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else _reason(error)
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else reason_of(error)
         raise CheckpointError(
             f"{path} is truncated, damaged or not a Trimtab checkpoint: {cause:.500}."
         ) from None

@@ -51,7 +51,7 @@ def check_npy(
         raise ValueError(f"{name} has a broken header") from None
     if dtype.hasobject:
         raise ValueError(f"{name} holds pickled objects, which are never loaded")
-    claimed, held = _size_of(shape, dtype), size - file.tell()
+    claimed, held = math.prod(shape) * dtype.itemsize, size - file.tell()
     if min(shape, default=0) < 0 or claimed > held or (exact and claimed < held):
         bound = "" if exact else "at most "
         raise ValueError(f"{name} claims to be {dtype} {shape}, and has {bound}{held:,} bytes")
@@ -59,16 +59,12 @@ def check_npy(
     return shape, by_column, dtype
 
 
-def _size_of(shape: Shape, dtype: np.dtype[Any]) -> int:
-    return math.prod(shape) * dtype.itemsize
-
-
 def check_room(shape: Shape, dtype: np.dtype[Any]) -> None:
     """For an array that must be read whole. Allocating it would succeed, and filling it kill."""
     import psutil
 
     # Each row also gets an index, even one that takes no bytes.
-    size = _size_of(shape, dtype) + 8 * (shape[0] if shape else 1)
+    size = math.prod(shape) * dtype.itemsize + 8 * (shape[0] if shape else 1)
     if size > psutil.virtual_memory().total // 2:
         raise ValueError(
             f"an array of {dtype} {shape} must be read whole, and its {size / 2**30:,.1f} GiB "

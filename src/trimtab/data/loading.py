@@ -11,7 +11,7 @@ from trimtab.data.formats.options import LogOptions
 from trimtab.data.formats.text import read_text
 from trimtab.data.ring import Ring
 from trimtab.data.saved import load_ring
-from trimtab.errors import CheckpointError, ContractError
+from trimtab.errors import CheckpointError, ContractError, reason_of
 
 SAVED, _MINARI, _DQN_REPLAY = "a saved store", "a Minari data set", "DQN Replay shards"
 _NPZ, _HDF5, _TEXT = "a .npz file", "an HDF5 file", "a table of text"
@@ -56,8 +56,7 @@ def kind_of(path: Path) -> str:
     except ContractError:
         raise
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise CheckpointError(f"cannot read {path}: {reason}.") from None
+        raise CheckpointError(f"cannot read {path}: {reason_of(error)}.") from None
     if shards_at(path)[1]:
         return _DQN_REPLAY
     if start.startswith(b"PK\x03\x04") or path.suffix == ".tt":

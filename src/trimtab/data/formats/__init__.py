@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trimtab.errors import ContractError, TrimtabError
+from trimtab.errors import ContractError, TrimtabError, reason_of
 
 # A zip file with a password is a RuntimeError. An array of another dtype than its role has, or
 # with too few axes, is a TypeError.
@@ -39,6 +39,5 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except MemoryError:
         raise ContractError(f"{path}: reading it needs more memory than there is.") from None
     except _FAULTS as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        cause = getattr(error, "strerror", None) or cause
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else reason_of(error)
         raise ContractError(f"{path}: cannot read it as {kind}: {cause}.") from None
