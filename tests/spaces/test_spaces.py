@@ -48,6 +48,7 @@ OWNED = Tuple([Discrete(2), PAIR])
         (lambda: Complex((-1,)), "a shape holds whole sizes of 0 or more, got (-1,)."),
         (lambda: Complex(3), "a shape holds whole sizes of 0 or more, got 3."),
         (lambda: Parameterized([]), "takes a Box or None for each choice, got []."),
+        (lambda: Parameterized(PAIR), "for each choice, got Box("),
         (lambda: Parameterized([Discrete(2)]), "for each choice, got [Discrete(2)]."),
         (lambda: Parameterized.from_ownership(PAIR, [[1]]), "takes a Tuple(Discrete, Box), got"),
         (lambda: Parameterized.from_ownership(OWNED, [[1, 1]]), "parameters, (2, 2); got (1, 2)."),

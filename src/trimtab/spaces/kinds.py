@@ -1,6 +1,6 @@
 """Complex-valued arrays and parameterised actions, as Gymnasium spaces."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -66,10 +66,11 @@ class Parameterized(Tuple):  # type: ignore[type-arg]  # Not generic in Gymnasiu
     ownership: NDArray[np.bool_]
 
     def __init__(self, parameters: Sequence[Box | None], seed: int | None = None) -> None:
-        boxes = [Box(0.0, 0.0, (0,)) if box is None else box for box in parameters]
+        given = list(parameters) if isinstance(parameters, Iterable) else []
+        boxes = [Box(0.0, 0.0, (0,)) if box is None else box for box in given]
         if not boxes or not all(isinstance(box, Box) for box in boxes):
             raise ConfigError(
-                f"Parameterized takes a Box or None for each choice, got {list(parameters)}."
+                f"Parameterized takes a Box or None for each choice, got {given or parameters}."
             )
         super().__init__((Discrete(len(boxes)), Tuple(boxes)), seed)
         self.ownership = np.repeat(np.eye(len(boxes), dtype=bool), [b.low.size for b in boxes], 1)
