@@ -3,6 +3,7 @@ from functools import cache
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.spaces import Dict, Discrete, MultiBinary
 
 import trimtab as tt
 
@@ -131,6 +132,23 @@ def test_nests_of_any_kind_and_scale(shift):
     actions = np.roll(push, -shift), np.roll(turn, -shift)
     log = observations, actions, np.zeros(STEPS), False, False
     assert tt.audit(tt.Store.from_arrays(*log, convention="action_follows")).action_shift == shift
+
+
+def test_an_observation_that_holds_the_last_action_is_named_as_a_cause():
+    observations, actions, *flags = play(PENDULUM)
+    result = audit(np.hstack([observations, np.roll(actions, 1, 0)]), actions, *flags)
+    assert result.action_shift is None
+    assert "holds the last action" in result.reason
+
+
+def test_a_store_with_a_shared_leaf():
+    space = Dict(own=Discrete(21), switches=MultiBinary(2))
+    agent = tt.Agent(tt.QLearning(), space, Discrete(2), shared="switches")
+    obs = {"own": np.zeros(30), "switches": [0, 1]}
+    for t, push in enumerate(np.random.default_rng(0).integers(2, size=(20, 30))):
+        before, obs = obs, {"own": obs["own"] + push, "switches": [t % 2, 1]}
+        agent.add(before, push, np.zeros(30), obs)
+    assert tt.audit(agent.store).action_shift == 0
 
 
 def test_data_that_cannot_tell_says_why():

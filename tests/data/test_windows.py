@@ -82,6 +82,14 @@ def test_a_stack_pairs_with_the_action_of_its_newest_frame():
     assert window.obs[window.action[:, 0] == 3][0].tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]
 
 
+def test_a_shared_leaf_is_sampled_as_plain_arrays():
+    ring = Ring(Spec(NUMBER, "observation"), Spec(NUMBER, "action"), 8, shared=[0])
+    write(ring, [1, 2])
+    for stack, expected in [(None, [[1, 2]]), (2, [[[1, 1], [1, 2]]])]:
+        obs = Store(ring).sample(1, stack=stack).obs
+        assert (type(obs), obs.tolist()) == (np.ndarray, expected)
+
+
 def test_an_episode_that_wraps_keeps_whole_windows_and_no_lost_history():
     write(ring := new_ring(8), range(13))
     store = Store(ring)

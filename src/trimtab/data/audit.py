@@ -81,7 +81,8 @@ def audit(store: Store) -> Audit:
     if _follows_from_observation(fits, seen, done[_REACH]):
         return _undecided(
             "the actions hardly vary given the observation, as with a deterministic policy, so "
-            "cause and effect look alike. Add steps with random actions"
+            "cause and effect look alike. Add steps with random actions, and leave out any part "
+            "of the observation that holds the last action"
         )
     return _verdict({shift: _score(fits, seen, done, shift) for shift in _SHIFTS})
 

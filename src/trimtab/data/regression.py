@@ -16,7 +16,10 @@ def features(spec: Spec, columns: Leaves, slots: Array, width: int) -> Array:
     distinct, places = np.unique(slots, return_inverse=True)
 
     def numbers(rows: Array) -> list[Array]:
-        return [_numbers(leaf, c[rows]) for leaf, c in zip(spec.leaves, columns, strict=True)]
+        return [
+            _numbers(leaf, np.asarray(column[rows]))  # A shared leaf's rows are not yet an array.
+            for leaf, column in zip(spec.leaves, columns, strict=True)
+        ]
 
     row_bytes = sum(part.nbytes for part in numbers(distinct[:1]))
     small = row_bytes <= 8 * width

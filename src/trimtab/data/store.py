@@ -204,7 +204,7 @@ class Store:
         path = ring.future(starts.draw(batch_size, rng), length)
         valid = path[:, 1:] != path[:, :-1]
         steps = np.maximum.accumulate(np.where(valid, path[:, :-1], 0), axis=1)
-        obs = ring.gather(ring.observations, path) if stack is None else ring.stacks(path, depth)
+        obs = ring.gather(ring.observations, path if stack is None else ring.history(path, depth))
         reward, terminated, truncated = ring.gather(
             [ring.reward, ring.terminated, ring.truncated], steps
         )
