@@ -65,6 +65,9 @@ SAME = {
     "latin-1 title": ("Düse 3\n" + CLEAN).encode("cp1252"),
     "title rows": 'sep=;\nReward, 3" nozzle, run 2\n;;;;;\n' + SEMICOLONS,
     "blank and comment rows": CLEAN.replace("\n2,", "\n\n,,,,,\n# restart\n2,") + "\n\n",
+    "quotes in comments": CLEAN.replace("\n1,", '\n# jet, "wide\n1,').replace("\n3,", '\n# "\n3,'),
+    "a cell of several lines": CLEAN.replace("\n1,", '\n"one,\n\nand ""two""",'),
+    "very long lines": "".join(f"{('z' * 999 + ',') * 150}{row}\n" for row in CLEAN.splitlines()),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "capitals": CLEAN.upper(),
     "fortran": CLEAN.replace("0.001", "1.0D-3").replace("1500.5", ".15005+004"),
@@ -98,6 +101,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         (CLEAN.replace("3.0,2", "3.0,"), "line 4: actions: got a blank or nan"),
         (CLEAN.replace("2,0.5", "2,inf"), "line 4: reward: got inf, which is not finite"),
         (CLEAN.replace("1.25", "1,25"), "line 4: has 7 cells, and the header 6. A decimal comma"),
+        (CLEAN.replace(",1\n", ',1,"odd\n'), "line 3: .* Is a quote left open"),
+        (CLEAN.replace("\n1,", '\n"1,').replace("\n3,", '\n"3,'), "line 3: .* quote left open"),
         (CLEAN[:-7], "line 5: has 4 cells"),
         (SEMICOLONS.replace("1.25", "1,25"), "line 4: '1,25' .* the file's decimal mark, '.'"),
         (flags(0, 2), "line 3: '2' in column 'terminated' is neither true nor false"),
@@ -113,6 +118,25 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
 def test_a_fault_is_named_with_its_line(load, text, message):
     with pytest.raises(tt.ContractError, match=rf"log\.csv.*{message}"):
         load(text)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_names_beyond_ascii(load, encoding):
+    text = CLEAN.replace("wall speed", "Düse (°C)").encode(encoding)
+    store = load(text, columns={"observations": ["Düse (°C)"], "actions": "u"})
+    assert store.episodes()[1].observations.tolist() == [[3], [4]]
+
+
+def test_the_reward_may_be_observed_too(load):
+    store = load(CLEAN, columns={"observations": ["x", "reward"], "actions": "u"})
+    episode = store.episodes()[1]
+    assert (episode.observations[0].tolist(), episode.rewards.tolist()) == ([1.25, 0.5], [0.5])
+
+
+def test_streams_whose_rows_alternate_are_pointed_out(load):
+    rows = [f"{episode},{t},{t},0,1,{t == 9}" for t in range(10) for episode in "abc"]
+    with pytest.warns(tt.TrimtabWarning, match="27 of the log's 30 rows are left out.* by stream"):
+        load("\n".join(["episode,x,wall speed,u,reward,terminated", *rows]))
 
 
 def test_a_flag_column_with_nothing_in_it_is_pointed_out(load):

@@ -73,6 +73,14 @@ def test_next_observations_give_the_finals_and_show_unflagged_ends(tmp_path, lef
     assert_paired(tt.Store.load(hdf5(tmp_path / "log.h5", arrays)), finals=True)
 
 
+@pytest.mark.parametrize("name", ["log.npz", "log.h5"])
+def test_a_final_observation_for_each_episode(tmp_path, name):
+    ends = np.append((TERMINATED | TRUNCATED)[:-1], True)
+    arrays, path = D4RL | {"final_observations": frames(T[ends] + 1)}, tmp_path / name
+    np.savez(path, **arrays) if name == "log.npz" else hdf5(path, arrays)
+    assert_paired(tt.Store.load(path), finals=True)
+
+
 def test_shuffled_transitions_are_episodes_of_one_step(tmp_path):
     t = np.array([7, 3, 9, 1])
     arrays = {"obs": t, "next_obs": t + 1, "action": t, "reward": t, "terminated": t == 3}
@@ -94,6 +102,8 @@ def test_a_group_is_a_dict(tmp_path):
     window = store.sample(20, seed=0)
     assert (window.obs["arm"]["pos"][:, 0, 0, 0] == window.action[:, 0, 0]).all()
     assert (window.obs["t"][:, 0] == window.action[:, 0, 0]).all()
+    with pytest.raises(tt.ContractError, match="'observations/arm' is a group"):
+        tt.Store.load(tmp_path / "log.h5", columns={"observations": ["observations/arm"]})
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 In tidy form a dict or a tuple is nesting, and a list or an array is a sequence of rows.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -84,12 +84,19 @@ def columns_in(nest: Any) -> list[Any]:
     return [column for _, item in _members(nest) for column in columns_in(item)]
 
 
-def take_rows(nest: Any, rows: Array) -> Any:
+def map_columns(function: Callable[[Any], Any], nest: Any) -> Any:
     if isinstance(nest, dict):
-        return {key: take_rows(item, rows) for key, item in nest.items()}
+        return {key: map_columns(function, item) for key, item in nest.items()}
     if isinstance(nest, tuple):
-        return tuple(take_rows(item, rows) for item in nest)
-    return [nest[row] for row in rows.tolist()] if isinstance(nest, list) else nest[rows]
+        return tuple(map_columns(function, item) for item in nest)
+    return function(nest)
+
+
+def take_rows(nest: Any, rows: Array) -> Any:
+    def take(column: Any) -> Any:
+        return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+
+    return map_columns(take, nest)
 
 
 def widest_space(nest: Any, where: str) -> Space[Any]:

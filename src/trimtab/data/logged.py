@@ -74,14 +74,11 @@ def ring_from_log(
     if finals is not None:
         finals, supplied = _match_finals(finals, observation_space, flags)
     layout = _lay_out_following(flags, supplied) if follows else _lay_out_preceding(flags)
-    if not layout.steps.any():
-        raise ContractError(
-            "the log holds no whole step, since each episode has one row and no final observation."
-            + (" Pass final_observations=." if follows else "")
-        )
+    used = layout.steps | ~(flags.first & flags.last)
+    _check_used(used, follows)
 
     # Each used row of the log gets one in the ring, and each extended row the next one too.
-    widths = (layout.steps | ~(flags.first & flags.last)).astype(np.int64)
+    widths = used.astype(np.int64)
     widths[layout.extended] += 1
     places = np.cumsum(widths) - widths
     blown_up = None if follows else flags.terminated
@@ -166,7 +163,7 @@ def _match_finals(finals: Any, space: Space[Any] | None, flags: _Flags) -> tuple
             f"{len(ended):,} episodes that end, terminated ones too (those may be None), or one "
             f"for each of the {flags.size:,} rows."
         )
-    return finals, episodes[:count]
+    return take_rows(finals, np.arange(count)), episodes[:count]
 
 
 def _lay_out_following(flags: _Flags, supplied: Array) -> _Layout:
@@ -187,6 +184,23 @@ def _lay_out_preceding(flags: _Flags) -> _Layout:
             "starts with a row for the reset, and has one more row than steps."
         )
     return _Layout(~flags.first, _NO_ROWS, flags.truncated)
+
+
+def _check_used(used: Array, follows: bool) -> None:
+    """An episode of one row and no final observation has no step. Many are a sign of a mistake."""
+    cure = "If the rows of several streams alternate, sort them by stream."
+    if follows:
+        cure += " If each row is a transition of its own, give its final observation."
+    if not used.any():
+        raise ContractError(
+            "the log holds no whole step, since each episode has one row and no final "
+            f"observation. {cure}"
+        )
+    if (unused := np.count_nonzero(~used)) > len(used) / 2:
+        warn(
+            f"{unused:,} of the log's {len(used):,} rows are left out, since each is an episode "
+            f"with no whole step. {cure}"
+        )
 
 
 def _stand_ins(used: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Tuple
 
-from trimtab.data.columns import columns_in, take_rows
+from trimtab.data.columns import columns_in, map_columns, take_rows
 from trimtab.data.formats.options import NESTED, LogOptions
 from trimtab.data.large import FileColumn, blocks, npy_column
 from trimtab.data.limits import check_npy, check_room
@@ -58,12 +58,9 @@ def ring_from_table(roles: Mapping[str, Any], fetch: Fetch, options: LogOptions)
         finals = take_rows(log["next_observations"], np.flatnonzero(ends))
         # With one for each row, they would be taken for a column that is read only where flagged.
         breaks[-1] = ends.all()
-    for column in columns_in(log["actions"]):
-        check_room(column.shape, column.dtype)
-    actions = take_rows(log["actions"], np.arange(size))
     return ring_from_log(
         log["observations"],
-        actions,
+        map_columns(whole, log["actions"]),
         log["rewards"],
         terminated,
         truncated | (breaks & ~terminated),
@@ -116,10 +113,13 @@ def _nest(role: str, names: Any, fetch: Fetch, space: Space[Any] | None) -> Any:
 
 def _jumps(observations: Any, successors: Any, size: int) -> Array:
     """For each row but the last, whether the next row starts anywhere but where it led."""
-    if _outline(observations) != _outline(successors):
+    expected, got = (
+        map_columns(lambda column: list(column.shape[1:]), nest)
+        for nest in (observations, successors)
+    )
+    if expected != got:
         raise ContractError(
-            f"next_observations: expected the shapes of observations, {_outline(observations)}; "
-            f"got {_outline(successors)}."
+            f"next_observations: expected the shapes of observations, {expected}; got {got}."
         )
     if isinstance(observations, dict | tuple):
         keys = observations if isinstance(observations, dict) else range(len(observations))
@@ -134,9 +134,3 @@ def _jumps(observations: Any, successors: Any, size: int) -> Array:
             start, end = start.astype(coarser), end.astype(coarser)
         found[run] = (start != end).reshape(len(rows), -1).any(axis=1)
     return found
-
-
-def _outline(nest: Any) -> Any:
-    if isinstance(nest, dict):
-        return {key: _outline(item) for key, item in nest.items()}
-    return [_outline(item) for item in nest] if isinstance(nest, tuple) else nest.shape[1:]

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from gymnasium import Space
 
-from trimtab.data.columns import columns_in
+from trimtab.data.columns import columns_in, map_columns
 from trimtab.data.formats import require
 from trimtab.data.recording import Recording
 from trimtab.data.ring import Ring
-from trimtab.errors import CheckpointError, ConfigError, ContractError, warn
+from trimtab.errors import CheckpointError, ConfigError, ContractError, reason_of, warn
 from trimtab.spaces.spec import Spec
 
 if TYPE_CHECKING:
@@ -37,9 +37,8 @@ def _storage_module() -> Any:
 def read_minari(path: Path) -> Ring:
     module, folder = _storage_module(), data_folder(path)
     # Minari would make the environment to learn them, and so run code that the file names.
-    if {"observation_space", "action_space"} - module.MinariStorage.read_raw_metadata(
-        folder
-    ).keys():
+    stated = module.MinariStorage.read_raw_metadata(folder)
+    if not {"observation_space", "action_space"} <= stated.keys():
         raise ContractError("its metadata.json does not state the observation and action spaces.")
     try:
         storage = module.MinariStorage.read(folder)
@@ -55,20 +54,16 @@ def read_minari(path: Path) -> Ring:
         warn(f"{path} keeps its images as JPEG, so they differ a little from what was observed.")
     for episode in storage.get_episodes(range(count)):
         frames = episode["observations"]
-        outcome = (episode[key] for key in ("actions", "rewards", "terminations", "truncations"))
-        action, reward, terminated, truncated = outcome
+        action, reward, terminated, truncated = (
+            episode[key] for key in ("actions", "rewards", "terminations", "truncations")
+        )
         try:
-            recording.start(_part(frames, 0))
-            recording.add(action, reward, terminated, truncated, _part(frames, slice(1, None)))
+            recording.start(map_columns(lambda column: column[0], frames))
+            later = map_columns(lambda column: column[1:], frames)
+            recording.add(action, reward, terminated, truncated, later)
         except ContractError as error:
             raise ContractError(f"episode {episode['id']}: {error}") from None
     return ring
-
-
-def _part(nest: Any, index: int | slice) -> Any:
-    if isinstance(nest, dict):
-        return {key: _part(item, index) for key, item in nest.items()}
-    return tuple(_part(item, index) for item in nest) if isinstance(nest, tuple) else nest[index]
 
 
 def write_minari(
@@ -94,8 +89,7 @@ def write_minari(
             storage.update_episodes(_buffer(minari, episode, folder) for episode in episodes)
             folder.rename(path)
     except (OSError, RuntimeError) as error:  # The second is HDF5's.
-        reason = getattr(error, "strerror", None) or error
-        raise CheckpointError(f"cannot write {path}: {reason}.") from None
+        raise CheckpointError(f"cannot write {path}: {reason_of(error)}.") from None
 
 
 def _check_room(folder: Path, size: int) -> None:

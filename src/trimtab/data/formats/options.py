@@ -68,7 +68,9 @@ class LogOptions(Settings):
             if role in given:
                 found = None if given[role] is None else _resolve(given[role], present, role)
             else:
-                matches = (_find(name, present) for name in usual if name not in taken)
+                # A reward or an action may be a part of the observation as well.
+                free = [name for name in usual if role in _REQUIRED or name not in taken]
+                matches = (_find(name, present) for name in free)
                 found = next(filter(None, matches), None)
             if found is not None:
                 roles[role] = found
@@ -110,7 +112,13 @@ def _resolve(names: Any, present: Collection[str], role: str) -> Any:
     if isinstance(names, Mapping):
         return {key: _resolve(item, present, role) for key, item in names.items()}
     if not isinstance(names, str):
-        return [_resolve(name, present, role) for name in names]
+        columns = [_resolve(name, present, role) for name in names]
+        if groups := [name for name, x in zip(names, columns, strict=True) if isinstance(x, dict)]:
+            raise ContractError(
+                f"{groups[0]!r} is a group, and cannot be a part of a vector of {role}. "
+                "List its members, or give a mapping."
+            )
+        return columns
     if (found := _find(names, present)) is None:
         raise ContractError(f"found no {names!r} for the {role}. {suggest(names, present)}")
     return found

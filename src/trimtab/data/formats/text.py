@@ -5,7 +5,8 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -18,45 +19,56 @@ from trimtab.errors import ContractError, warn
 from trimtab.spaces.spec import Array
 
 _SEPARATORS = ",;\t| "
-_ROWS_ABOVE_HEADER = 200
+# How far into the file the header may start.
+_LINES_SEARCHED, _CHARACTERS_SEARCHED = 200, 100_000
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
 
 def read_text(path: Path, options: LogOptions) -> Ring:
-    content = path.read_bytes()
-    text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()
+    text = _decoded(path.read_bytes())
     if "\0" in text:
         raise ContractError("this is not a table of text, nor any other format that Trimtab reads.")
-    table = _Table(path, text, options)
+    table = _Table(path, io.StringIO(text, newline=None).readlines(), options)
     try:
         return ring_from_table(table.roles, table.fetch, options)
     except ContractError as error:
         raise table.placed(error) from None
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    if separator == " ":
-        lines = (
-            re.sub(r"^[#%!]\s+", "#", line.strip().expandtabs(1)) for line in io.StringIO(text)
-        )
-        reader = csv.reader(lines, delimiter=" ", skipinitialspace=True)
-    else:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _decoded(content: bytes) -> str:
+    if (encoding := json.detect_encoding(content)) != "utf-8":
+        return content.decode(encoding, "replace")
     try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise ContractError(f"line {reader.line_num}: {error}. Is a quote left open?") from None
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")  # What Excel writes on a Western Windows.
 
 
-def _find_header(text: str, wanted: set[str]) -> tuple[str, Row]:
+def _rows(lines: list[str], separator: str, *, strict: bool = False) -> Iterator[Row]:
+    """Blank rows too. A row has the number of its last line, if a quoted cell gives it several."""
+    if separator == " ":
+        lines = [re.sub(r"^[#%!]\s+", "#", line.strip().expandtabs(1)) for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return ((reader.line_num, cells) for cells in reader)
+
+
+def _is_blank(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _find_header(lines: list[str], wanted: set[str]) -> tuple[str, Row]:
     """The separator and the row that show the most of the wanted names, or else the most cells."""
-    start = "".join(islice(io.StringIO(text), _ROWS_ABOVE_HEADER))[:100_000]
-    candidates = [(separator, row) for separator in _SEPARATORS for row in _rows(start, separator)]
+    lengths = accumulate(map(len, lines[:_LINES_SEARCHED]))
+    start = lines[: 1 + sum(length < _CHARACTERS_SEARCHED for length in lengths)]
+    candidates = []
+    for separator in _SEPARATORS:
+        with suppress(csv.Error):  # Under the wrong separator, a long line is too large a cell.
+            for line, cells in _rows(start, separator):
+                if not _is_blank(cells):
+                    candidates.append((separator, (line, cells)))
     if not candidates:
-        raise ContractError("the file is empty.")
+        raise ContractError("the file is empty, or starts with no table.")
 
     def merit(candidate: tuple[str, Row]) -> tuple[int, bool, int]:
         separator, (_, cells) = candidate
@@ -69,29 +81,42 @@ def _find_header(text: str, wanted: set[str]) -> tuple[str, Row]:
 
 
 class _Table:
-    def __init__(self, path: Path, text: str, options: LogOptions) -> None:
+    def __init__(self, path: Path, lines: list[str], options: LogOptions) -> None:
         self._path = path
-        separator, (header_line, header) = _find_header(text, options.wanted())
+        separator, (header_line, header) = _find_header(lines, options.wanted())
         self._names = [cell.strip() for cell in header]
         try:
             self.roles = options.roles([name for name in self._names if name])
         except ContractError as error:
             raise self._error(header_line, str(error)) from None
-        self._rows = [
-            (line, cells)
-            for line, cells in _rows(text, separator)
-            if line > header_line and not _is_comment(cells[0])
-        ]
+        self._rows = list(self._read_below(header_line, lines, separator))
         if not self._rows:
             raise self._error(header_line, "no rows follow the header.")
         self._check_widths(separator)
         self._mark = options.decimal or self._find_mark(separator)
 
+    def _read_below(self, header_line: int, lines: list[str], separator: str) -> Iterator[Row]:
+        """A stray quote would swallow the rows after it, so a row of several lines is checked."""
+        body = [
+            line.replace('"', "") if line.lstrip().startswith("#") else line
+            for line in lines[header_line:]
+        ]
+        done = 0
+        try:
+            for last, cells in _rows(body, separator):
+                if last > done + 1:
+                    list(_rows(body[done:last], separator, strict=True))
+                if not _is_blank(cells) and not _is_comment(cells[0]):
+                    yield header_line + last, cells
+                done = last
+        except csv.Error as error:
+            raise self._error(header_line + done + 1, f"{error}. Is a quote left open?") from None
+
     def _check_widths(self, separator: str) -> None:
         width = max(place for place, name in enumerate(self._names, 1) if name)
         needed = 1 + max(map(self._names.index, names_in(self.roles)))
         for line, cells in self._rows:
-            too_many = len(cells) > len(self._names) and any(map(str.strip, cells[width:]))
+            too_many = len(cells) > len(self._names) and not _is_blank(cells[width:])
             if too_many or len(cells) < (width if separator == " " else needed):
                 comma = too_many and separator == ","
                 cure = " A decimal comma needs quotes, or another separator." if comma else ""
@@ -108,7 +133,7 @@ class _Table:
         for name in names:
             for line, cell in self._cells(name):
                 doubtful = "," in cell or ("." in cell and separator == ";")
-                if doubtful and None is not number(cell, ".") != number(cell, ","):
+                if doubtful and number(cell, ".") not in (None, number(cell, ",")):
                     raise self._error(
                         line,
                         f"{cell!r} in column {name!r} may hold a decimal mark or a thousands "
@@ -168,9 +193,9 @@ class _Table:
     def placed(self, error: ContractError) -> ContractError:
         """An error about a row of the log, as one about a line of the file."""
         message = str(error)
-        # Those are counted by episode, unless the message names a row as well.
         pattern = r",? (?:at )?row (\d+)"
-        if not message.startswith(("final_observations", str(self._path))):
+        # Final observations are counted by episode, so their positions are not rows.
+        if not message.startswith("final_observations"):
             pattern += r"| at \[(\d+)[^]]*\]"
         if message.startswith(str(self._path)) or not (found := re.search(pattern, message)):
             return error
