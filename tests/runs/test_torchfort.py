@@ -1,6 +1,7 @@
 import copy
-import json
 import math
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -130,13 +131,15 @@ def path(tmp_path):
     return tmp_path / "torchfort.yaml"
 
 
-@pytest.fixture
-def converted(path):
-    def converted(name, changes=None, **loop):
-        path.write_text(dump_config(edited(name, changes or {})))
-        return convert(path, Loop(**loop))
+def convert_data(data, **loop):
+    """As if read from a file. Parsing YAML would take most of these tests' time."""
+    file = ConfigFile(Path("torchfort.yaml"), data, {(): 1})
+    with patch.object(ConfigFile, "read", return_value=file):
+        return convert(file.path, Loop(**loop))
 
-    return converted
+
+def converted(name, changes=None, **loop):
+    return convert_data(edited(name, changes or {}), **loop)
 
 
 def said(conversion, topic, key):
@@ -165,7 +168,7 @@ def test_what_the_command_prints_builds_an_agent(name, path, capsys):
     assert (agent.action_space.low[0], agent.action_space.high[0]) == (-1, 3)
 
 
-def test_td3_in_full(converted):
+def test_td3_in_full():
     assert converted("td3").config == {
         "algorithm": {
             "name": "td3",
@@ -297,12 +300,12 @@ def test_td3_in_full(converted):
         ("td3", {"critic_model.type": "mlp"}, {}, {"hidden": [16, 8]}),
     ],
 )
-def test_settings(converted, name, changes, loop, expected):
+def test_settings(name, changes, loop, expected):
     settings = converted(name, changes, **loop).config["algorithm"]
     assert {key: settings.get(key) for key in expected} == expected
 
 
-def test_correlated_noise_keeps_its_size_and_its_memory(converted):
+def test_correlated_noise_keeps_its_size_and_its_memory():
     settings = converted("ddpg").config["algorithm"]
     rng, xi, dt, sigma = np.random.default_rng(0), 2.0, 0.1, 0.4
     noise = np.zeros(50_000)
@@ -331,17 +334,15 @@ def another(value):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_no_key_is_passed_over_in_silence(name, path):
+def test_no_key_is_passed_over_in_silence(name):
     """Change any one value: either the config changes, or a note names the key."""
-    path.write_text(json.dumps(FILES[name]))
-    plain = convert(path, Loop()).config
+    plain = convert_data(FILES[name]).config
     for (*outer, key), value in keys_of(FILES[name]):
-        data = section = json.loads(json.dumps(FILES[name]))
+        data = section = copy.deepcopy(FILES[name])
         for step in outer:
             section = section[step]
         section[key] = another(value)
-        path.write_text(json.dumps(data))
-        conversion = convert(path, Loop())
+        conversion = convert_data(data)
         named = [f"{note.key} {note.text}" for note in conversion.notes]
         is_named = any(text.startswith(outer[0]) and key in text for text in named)
         assert conversion.config != plain or is_named, (outer, key)
@@ -374,12 +375,13 @@ def test_no_key_is_passed_over_in_silence(name, path):
         ),
     ],
 )
-def test_what_is_not_carried_over_is_named(converted, name, changes, key, words):
+def test_what_is_not_carried_over_is_named(name, changes, key, words):
     assert words in said(converted(name, changes), Topic.DROPPED, key)
 
 
-def test_an_integer_that_torchfort_misreads_is_pointed_out(converted):
-    conversion = converted("td3", {"replay_buffer.max_size": 1e6})
+def test_an_integer_that_torchfort_misreads_is_pointed_out(path):
+    path.write_text(dump_config(FILES["td3"]).replace("max_size: 5000", "max_size: 1e6"))
+    conversion = convert(path, Loop())
     assert conversion.config["algorithm"]["buffer_size"] == 1_000_000
     assert "1e6 is 1 there" in said(conversion, Topic.DIFFERENT, "replay_buffer.max_size")
 
@@ -403,12 +405,12 @@ VALUE, ENCODER = "actor_critic_model.value_layer_sizes", "actor_critic_model.enc
         ("ppo", {}, {"observation_size": 9}, ENCODER, "starts with 5, but the state has 9"),
     ],
 )
-def test_layer_sizes_that_disagree_are_explained(converted, name, changes, loop, key, words):
+def test_layer_sizes_that_disagree_are_explained(name, changes, loop, key, words):
     assert words in said(converted(name, changes, **loop), Topic.SIZES, key)
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_layer_sizes_that_agree_need_no_word(converted, name):
+def test_layer_sizes_that_agree_need_no_word(name):
     assert Topic.SIZES not in {note.topic for note in converted(name).notes}
 
 
@@ -417,7 +419,7 @@ def test_layer_sizes_that_agree_need_no_word(converted, name):
     [({}, [1, 1], 2), ({"action_size": 2}, [5, 2], 0), ({"observation_size": 4}, [4, 3], 0)],
 )
 def test_a_scripted_policy_takes_its_sizes_from_the_caller_and_the_critic(
-    converted, loop, sizes, placeholders
+    loop, sizes, placeholders
 ):
     conversion = converted("td3", {"policy_model": block("torchscript", filename="p.pt")}, **loop)
     assert [conversion.config[key]["shape"][0] for key in ("observation", "action")] == sizes
@@ -425,8 +427,9 @@ def test_a_scripted_policy_takes_its_sizes_from_the_caller_and_the_critic(
     assert "does not run TorchScript" in said(conversion, Topic.DROPPED, "policy_model.filename")
 
 
-def test_notes_have_their_lines_and_stay_comments(converted, path):
-    conversion = converted("td3", {"odd\nseed: 3": 1})
+def test_notes_have_their_lines_and_stay_comments(path):
+    path.write_text(dump_config(edited("td3", {"odd\nseed: 3": 1})))
+    conversion = convert(path, Loop())
     [note] = [note for note in conversion.notes if note.key == "general.verbose"]
     assert "verbose" in path.read_text().splitlines()[note.line - 1]
     path.write_text(conversion.text(), encoding="utf-8")

@@ -1,14 +1,15 @@
 """Reads a TorchFort file block by block, and collects what must be said about its keys."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from trimtab.agent.config_file import ConfigFile, KeyPath
+from trimtab.agent.config_file import ConfigFile
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import Settings
+from trimtab.spaces.spec import KeyPath
 
 Keys = TypeVar("Keys", bound=Settings, covariant=True)
 
@@ -70,7 +71,7 @@ class Source:
         name: str,
         kinds: Mapping[str, type[Keys]] | type[Keys],
         *,
-        also: Iterable[str] = (),
+        also: Collection[str] = (),
     ) -> Block[Keys]:
         """A block of `type` and `parameters`. With one class for `kinds`, any type will do."""
         if not self.has(name):
@@ -82,7 +83,7 @@ class Source:
                 problem = f"unknown type {kind!r}" if kind else "a type is required"
                 raise ConfigError(f"{problem}. {suggest(kind, kinds)}", (name, "type"))
             kinds = kinds[kind]
-        for key in data.keys() - {"type", "parameters", *also}:
+        for key in [key for key in data if key not in ("type", "parameters", *also)]:
             self.note(Topic.DROPPED, (name, key), "TorchFort reads keys only under `parameters`.")
         return self.flat((name, "parameters"), kinds, kind)
 
