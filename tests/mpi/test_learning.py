@@ -232,7 +232,7 @@ def test_a_rank_without_streams_can_hold_a_recording(sized_store):
     assert sized_store == [20, 4]
 
 
-@scenario(2, 4)
+@scenario(2, 4, first=True)
 def threads(comm, folder):
     import jax
     from threadpoolctl import threadpool_info

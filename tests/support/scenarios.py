@@ -1,10 +1,11 @@
 """Run functions on real MPI ranks, and hand what they return to ordinary tests.
 
 `@scenario(2, 4)` turns a function of `(comm, folder)` into a fixture that holds each rank's result.
-A module's scenarios share one launch for each rank count. Ranks assert nothing, so a failed check
-cannot strand the others.
+Every rank must import JAX and compile, so all scenarios share one launch for each rank count. Ranks
+assert nothing, so a failed check cannot strand the others.
 """
 
+import fcntl
 import importlib.util
 import os
 import pickle
@@ -15,8 +16,8 @@ import sys
 import time
 import traceback
 import warnings
-from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -32,11 +33,23 @@ MPI_SETTINGS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "^tcp,openib,ofi,uct",
 }
-_SECONDS_FOR_A_LAUNCH = 400
+_SECONDS_FOR_A_LAUNCH = 600
 _SECONDS_FOR_ALL_TO_FAIL = 30
 
-_scenarios = defaultdict(dict)
-_folders = {}
+_scenarios = {}
+
+
+class _Run(NamedTuple):
+    """These sort in the order that they run."""
+
+    later: bool
+    file: str
+    name: str
+    case: str
+    ranks: int
+
+    def __str__(self):
+        return f"{Path(self.file).stem}-{self.name}-{self.case}"
 
 
 def mpiexec(ranks, *arguments):
@@ -56,50 +69,64 @@ def mpiexec(ranks, *arguments):
     return subprocess.CompletedProcess(command, process.returncode, output)
 
 
-def scenario(*rank_counts, cases=(None,)):
-    """With `cases`, the function takes one of them as a third argument."""
+def scenario(*rank_counts, cases=("",), first=False):
+    """With `cases`, the function takes one as a third argument. `first` is for fresh processes."""
 
     def declare(function):
         file, name = function.__code__.co_filename, function.__name__
-        _scenarios[file][name] = function
-        runs = [(ranks, case) for ranks in rank_counts for case in cases]
-        ids = [f"{ranks} ranks" + (f", {case}" if case else "") for ranks, case in runs]
+        _scenarios[file, name] = function
+        runs = [_Run(not first, file, name, case, n) for n in rank_counts for case in cases]
+        ids = [f"{run.ranks} ranks" + (f", {run.case}" if run.case else "") for run in runs]
 
         @pytest.fixture(name=name, params=runs, ids=ids)
         def results(request, tmp_path_factory):
-            ranks, case = request.param
-            if (file, ranks) not in _folders:
-                folder = tmp_path_factory.mktemp("ranks")
-                jobs = _jobs(request.session, file, ranks)
-                done = mpiexec(
-                    ranks, "-c", f"import {__name__} as s; s.main()", file, folder, *jobs
-                )
-                _folders[file, ranks] = folder, done.stdout
-            return _results(*_folders[file, ranks], f"{name}-{case or ''}", ranks)
+            root, run = tmp_path_factory.getbasetemp(), request.param
+            if hasattr(request.config, "workerinput"):  # pytest-xdist's workers share the launch.
+                root = root.parent
+            folder = root / f"{run.ranks}-ranks"
+            _launch_once(request.session, folder, run.ranks)
+            return _results(folder, run)
 
         return results
 
     return declare
 
 
-def _jobs(session, file, ranks):
-    """The scenarios that the selected tests need."""
-    return dict.fromkeys(
-        f"{name}-{run[1] or ''}"
-        for item in session.items
-        if item.path == Path(file) and hasattr(item, "callspec")
-        for name, run in item.callspec.params.items()
-        if name in _scenarios[file] and run[0] == ranks
-    )
+def _launch_once(session, folder, ranks):
+    """Run the scenarios that the selected tests need."""
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (folder / "output").exists():
+            return
+        runs = {
+            run
+            for item in session.items
+            if hasattr(item, "callspec")
+            for run in item.callspec.params.values()
+            if isinstance(run, _Run) and run.ranks == ranks
+        }
+        folder.mkdir(exist_ok=True)
+        (folder / "runs").write_bytes(pickle.dumps(sorted(runs)))
+        done = mpiexec(ranks, "-c", f"import {__name__} as s; s.main()", folder)
+        (folder / "output").write_text(done.stdout)
 
 
-def _results(folder, output, job, ranks):
-    if failures := sorted(folder.glob(f"{job}.*.failure")):
+def _results(folder, run):
+    if failures := sorted(folder.glob(f"{run}.*.failure")):
         pytest.fail(f"{failures[0].name}:\n{failures[0].read_text()}", pytrace=False)
-    files = [folder / f"{job}.{rank}.result" for rank in range(ranks)]
+    files = [folder / f"{run}.{rank}.result" for rank in range(run.ranks)]
     if not all(file.exists() for file in files):
-        pytest.fail(f"the launch ended before {job} did:\n{output}", pytrace=False)
+        output = (folder / "output").read_text()
+        pytest.fail(f"the launch ended before {run} did:\n{output}", pytrace=False)
     return [pickle.loads(file.read_bytes()) for file in files]
+
+
+def _all_arrive(comm, seconds=float("inf")):
+    """Wait asleep. MPI would spin, on a core that the rank which is compiling needs."""
+    arrival, deadline = comm.Ibarrier(), time.monotonic() + seconds
+    while not (arrived := arrival.Test()) and time.monotonic() < deadline:
+        time.sleep(0.0005)
+    return arrived
 
 
 def main():
@@ -107,23 +134,24 @@ def main():
 
     from trimtab import TrimtabWarning
 
-    file, folder, *jobs = sys.argv[1:]
-    runpy.run_path(file, run_name="on_ranks")
+    class Patient(MPI.Intracomm):
+        def Allreduce(self, *arguments):
+            _all_arrive(self)
+            super().Allreduce(*arguments)
+
     warnings.simplefilter("error", TrimtabWarning)
-    control, rank = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Get_rank()
-    for job in jobs:
-        name, _, case = job.partition("-")
-        place, deadline = Path(folder, job), float("inf")
+    folder, world, control = Path(sys.argv[1]), Patient(MPI.COMM_WORLD), MPI.COMM_WORLD.Dup()
+    for run in pickle.loads((folder / "runs").read_bytes()):
+        if (run.file, run.name) not in _scenarios:
+            runpy.run_path(run.file, run_name="on_ranks")
+        place, seconds = folder / str(run), float("inf")
         place.mkdir(exist_ok=True)
         try:
-            result = _scenarios[file][name](MPI.COMM_WORLD, place, *[case] * bool(case))
-            Path(f"{place}.{rank}.result").write_bytes(pickle.dumps(result))
+            result = _scenarios[run.file, run.name](world, place, *[run.case] * bool(run.case))
+            Path(f"{place}.{world.rank}.result").write_bytes(pickle.dumps(result))
         except Exception:
-            Path(f"{place}.{rank}.failure").write_text(traceback.format_exc())
-            deadline = time.monotonic() + _SECONDS_FOR_ALL_TO_FAIL
-        arrival = control.Ibarrier()
-        while not arrival.Test():
-            if time.monotonic() > deadline:
-                print(f"Rank {rank} failed in {job}, and the others went on.", flush=True)
-                control.Abort(1)
-            time.sleep(0.005)
+            Path(f"{place}.{world.rank}.failure").write_text(traceback.format_exc())
+            seconds = _SECONDS_FOR_ALL_TO_FAIL
+        if not _all_arrive(control, seconds):
+            print(f"Rank {world.rank} failed in {run}, and the others went on.", flush=True)
+            control.Abort(1)
