@@ -103,6 +103,24 @@ def test_a_finished_run_is_left_as_it_is_or_made_longer(trimtab):
     assert "240 steps already" in trimtab("train run --resume")[1]
 
 
+def test_a_run_resumes_without_the_file_of_its_first_weights(trimtab):
+    trimtab(f"{WALK} --out old")
+    line = f"{WALK} --weights old/agent.tt --out"
+    for folder in ("run", "kept"):
+        trimtab(f"{line} {folder}")
+    trimtab("train kept --resume --steps 240")
+    shutil.rmtree("old")
+    assert trimtab(f"{line} run --resume --steps 220")[0] == 0
+    assert trimtab("train run --resume --steps 240")[0] == 0
+    assert column("run", "steps")[-1] == 240
+    assert Path("run/config.yaml").read_text() == Path("kept/config.yaml").read_text()
+    before = contents("run")
+    for afresh in ("run --overwrite --set run.resume=true", "new --resume"):
+        status, _, errors = trimtab(f"{line} {afresh}")
+        assert (status, "old/agent.tt" in errors) == (1, True)
+    assert contents("run") == before
+
+
 def test_a_presets_schedule_stretches_with_a_longer_run(trimtab):
     line = "train trimtab/GridWorld-v0 --algo q_learning --set run.eval_episodes=0 --resume --out"
     for folder, steps in [("run", 50), ("run", 100), ("run", 100), ("long", 100)]:

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.agent.agent import Agent
+from trimtab.agent.config import Config
 from trimtab.agent.config_file import ConfigFile
 from trimtab.agent.overrides import merge
 from trimtab.agent.ranks import Ranks
+from trimtab.agent.stand_in import without_gone_files
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
 from trimtab.errors import ConfigError, TrimtabError
@@ -25,6 +27,7 @@ from trimtab.runs.plan import Plan, located, plan_run
 from trimtab.runs.plot import plot_curve
 from trimtab.runs.progress import Report
 from trimtab.runs.team_plan import plan_team
+from trimtab.team.config import TeamConfig
 from trimtab.team.team import Team
 
 # These say where and how a run is launched. Left out, its config repeats it in a new folder.
@@ -61,11 +64,9 @@ class Experiment:
             self.plan = plan = for_team or plan_run(source, overrides, preset=preset)
             if plan.run.tensorboard:
                 require_tensorboard()
-        with located(plan.file, plan.overrides):
-            data = merge(plan.data, _LAUNCH)
-            self.agent: Agent | Team = (
-                Team.from_config(data) if for_team else Agent.from_config(data, comm=comm)
-            )
+            stand_in = _stand_in(plan)
+        self._is_stand_in = any(self.ranks.each(bool(stand_in)))
+        self.agent = self._build(stand_in)
         self.env_id = plan.env_id
         self.steps = plan.steps
         self.algorithm = self.agent.algorithm.name
@@ -76,6 +77,13 @@ class Experiment:
         """On the rank that leads."""
         self.changes: list[Change] = []
         """How a resumed run's settings differ from those it was saved with."""
+
+    def _build(self, changes: Mapping[str, Any]) -> Agent | Team:
+        with located(self.plan.file, self.plan.overrides):
+            data = merge(self.plan.data, {**_LAUNCH, **changes})
+            if "team" in data:
+                return Team.from_config(data)
+            return Agent.from_config(data, comm=self.ranks.comm)
 
     @contextmanager
     def recorded(
@@ -92,6 +100,8 @@ class Experiment:
             self.path = path
             if saved:
                 self.agent = load_in_place_of(self.agent, saved, self.changes)
+            elif self._is_stand_in:
+                self.agent = self._build({})
             with self.ranks.together():
                 if self.folder:
                     config = merge(self.agent.config, {"run.seeds": self.plan.run.seeds})
@@ -199,6 +209,16 @@ class Experiment:
         )
         env = make_vector_env(self.env_id, options, width, masked=masked)
         return opened.enter_context(closing(env))
+
+
+def _stand_in(plan: Plan) -> dict[str, Any]:
+    """Overrides for an agent that a checkpoint is about to replace. A new seed has none."""
+    run = plan.run
+    checkpoint = Path(run.out or "").expanduser() / CHECKPOINT
+    if not (run.resume and run.out and run.seeds == 1 and checkpoint.is_file()):
+        return {}
+    config = (TeamConfig if "team" in plan.data else Config).parse(plan.data)
+    return without_gone_files(config, checkpoint)
 
 
 def _is_own_config(plan: Plan, folder: RunFolder) -> bool:

@@ -68,6 +68,8 @@ def changes_for(
     found = list(differences(saved, json.loads(json.dumps(new.config, default=str))))
     keys, changes = {change.key for change in found}, []
     for change in sorted(found, key=lambda c: c.key not in ("run.env", "algorithm.name")):
+        if change.key == "weights" and change.after is None:  # They mattered only at the start.
+            continue
         section, _, name = change.key.partition(".")
         # The first call fills in a size, so one side may hold it and the other not.
         is_size = section == "algorithm" and name in new.algorithm.sized
