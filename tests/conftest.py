@@ -10,6 +10,8 @@ from hypothesis import settings
 _CACHE = Path(__file__).parent.parent / ".cache" / "jax"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Its idle threads spin, on cores that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # No test may write to the real home folder.
 os.environ["TRIMTAB_CACHE"] = "off"
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trimtab.cli import screen
-from trimtab.errors import ConfigError, TrimtabError, suggest
+from trimtab.errors import ConfigError, TrimtabError, reason_of, suggest
 
 
 def plot(
@@ -62,7 +62,7 @@ def plot(
         (file := out.expanduser()).parent.mkdir(parents=True, exist_ok=True)
         plot_curves(file, curves, heading, x, metric, band, (ymin, ymax))
     except OSError as error:
-        raise TrimtabError(f"cannot write {out}: {error.strerror or error}.") from None
+        raise TrimtabError(f"cannot write {out}: {reason_of(error)}.") from None
     for curve in curves:
         mean, low, high = (return_text(part[-1]) for part in (curve.mean, curve.low, curve.high))
         spread = f" ({low} to {high})" if low != high else ""

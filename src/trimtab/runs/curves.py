@@ -12,7 +12,7 @@ import numpy as np
 
 from trimtab.agent.config_file import ConfigFile
 from trimtab.algorithms.registry import NAMES
-from trimtab.errors import ConfigError, TrimtabError, suggest, warn
+from trimtab.errors import ConfigError, TrimtabError, reason_of, suggest, warn
 from trimtab.runs.jobs.folder import CONFIG, EVALUATIONS, METRICS, SEED, as_file_name
 from trimtab.runs.jobs.metrics_log import Row, read_metrics
 from trimtab.runs.jobs.resuming import differences, value_text
@@ -224,7 +224,7 @@ def _read(table: Path) -> list[Row]:
     try:
         return read_metrics(table)
     except OSError as error:
-        raise TrimtabError(f"cannot read {table}: {error.strerror}.") from None
+        raise TrimtabError(f"cannot read {table}: {reason_of(error)}.") from None
 
 
 def _line(run: Run, rows: Sequence[Row], x: str, metric: str) -> Array:

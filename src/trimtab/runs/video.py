@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from trimtab.errors import ConfigError, TrimtabError
+from trimtab.errors import ConfigError, TrimtabError, reason_of
 from trimtab.runs.jobs.files import replace_bytes
 
 _PICTURES, _FILMS = (".gif", ".webp"), (".mp4", ".webm")
@@ -82,7 +82,7 @@ class Recording:
                     first.save(draft, save_all=True, append_images=rest, duration=duration, loop=0)
                 replace_bytes(self.path, draft.read_bytes())
         except OSError as error:
-            raise TrimtabError(f"cannot write {self.path}: {error.strerror or error}.") from None
+            raise TrimtabError(f"cannot write {self.path}: {reason_of(error)}.") from None
 
 
 def _find_ffmpeg(suffix: str) -> str:

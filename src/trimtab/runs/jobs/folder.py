@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trimtab.agent.config_file import dump_config
-from trimtab.errors import ConfigError, TrimtabError
+from trimtab.errors import ConfigError, TrimtabError, reason_of
 from trimtab.runs.jobs.events import EVENT_FILES
 from trimtab.runs.jobs.files import InUseError, Lock, replace_bytes
 
@@ -140,7 +140,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror or error
+        reason = "it is a file" if isinstance(error, FileExistsError) else reason_of(error)
         if path.name in _OURS:
             raise TrimtabError(f"cannot write {path}: {reason}. What it held is intact.") from None
         raise TrimtabError(f"cannot write to the folder {path}: {reason}.") from None
