@@ -134,6 +134,13 @@ def test_nests_of_any_kind_and_scale(shift):
     assert tt.audit(tt.Store.from_arrays(*log, convention="action_follows")).action_shift == shift
 
 
+def test_a_faint_shift_is_named_and_not_claimed():
+    push, noise = np.random.default_rng(0).normal(size=(2, STEPS))
+    result = audit(np.cumsum(np.roll(0.4 * push, 1) + noise), push, shift=1)
+    assert result.action_shift is None
+    assert "only a shift of +1 explains" in result.reason
+
+
 def test_an_observation_that_holds_the_last_action_is_named_as_a_cause():
     observations, actions, *flags = play(PENDULUM)
     result = audit(np.hstack([observations, np.roll(actions, 1, 0)]), actions, *flags)

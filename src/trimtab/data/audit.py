@@ -129,7 +129,7 @@ def _verdict(results: dict[int, tuple[float, bool]]) -> Audit:
     scores = {shift: score for shift, (score, _) in results.items()}
     best, second, *_ = sorted(scores, key=scores.__getitem__, reverse=True)
     bar = _TO_ACCUSE if best else _TO_PASS
-    if scores[best] < bar.least or not results[best][1]:
+    if scores[best] < _TO_PASS.least or not results[best][1]:
         return _undecided("no shift of the actions clearly explains the change", scores)
     # Any sure effect of the row's own action speaks for the log, however small it is.
     vouched = best != 0 and results[0][1]
@@ -140,6 +140,9 @@ def _verdict(results: dict[int, tuple[float, bool]]) -> Audit:
             "when the observation leaves out part of the state or the policy has memory",
             scores,
         )
+    if scores[best] < bar.least:
+        faint = f"only a shift of {best:+} explains any of the change, but too little to be sure"
+        return _undecided(f"{faint}. Check the log's convention", scores)
     if best == 0:
         return Audit(0, "aligned: each action explains the change that follows it.", scores)
     steps = "1 step" if abs(best) == 1 else f"{abs(best)} steps"
