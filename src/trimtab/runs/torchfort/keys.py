@@ -24,6 +24,7 @@ def _as_flag(value: Any) -> Any:
 
 Flag = Annotated[bool, BeforeValidator(_as_flag)]
 BelowOne = Annotated[NonNegative, Field(lt=1)]
+LogSigma = Annotated[Real, Field(ge=-50, le=50)]
 Layers = Annotated[Widths, Field(min_length=1)]
 Reduction = Literal[
     "sum", "mean", "weighted_mean", "sum_no_skip", "mean_no_skip", "weighted_mean_no_skip"
@@ -121,7 +122,7 @@ class MLP(Layered):
 
 class SACMLP(Layered):
     state_dependent_sigma: Flag = True
-    log_sigma_init: Annotated[Real, Field(ge=-50, le=50)] = 0.0
+    log_sigma_init: LogSigma = 0.0
 
 
 class ActorCriticMLP(Settings):
@@ -130,7 +131,7 @@ class ActorCriticMLP(Settings):
     value_layer_sizes: Layers
     dropout: BelowOne = 0.0
     state_dependent_sigma: Flag = True
-    log_sigma_init: Annotated[Real, Field(ge=-50, le=50)] = 0.0
+    log_sigma_init: LogSigma = 0.0
 
 
 class TorchScript(Settings):
