@@ -31,8 +31,7 @@ def open_run(
     check_out(out, data, resume=resume, overwrite=overwrite)
     resumed = resume and out.exists()
     saved = without_code(saved_settings(out)) | {"device": None} if resumed and not file else {}
-    kind: Any = _File
-    with open_config(file or saved, overrides, kind) as found:
+    with open_config(file or saved, overrides, _File) as found:
         given = dict(found)
         config = PretrainConfig.parse({key: given[key] for key in PretrainConfig.model_fields})
         options = LogOptions.parse({key: given[key] for key in LogOptions.model_fields})

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trimtab.agent.neural.compiled import Scalars, compiled, find_device
+from trimtab.agent.neural.compiled import compiled, find_device
+from trimtab.agent.neural.scalars import Scalars
 from trimtab.algorithms.descent import Descent, State, state_from_names, state_to_names
 from trimtab.algorithms.learner import Context
 from trimtab.algorithms.sgi import SGI, Pretrainer, Windows
