@@ -70,6 +70,7 @@ def test_the_target_takes_the_lower_critic_and_adds_entropy():
     assert np.sqrt(2 * metrics["critic_loss"]) == pytest.approx(target, abs=0.05)
 
 
+@pytest.mark.usefixtures("optimizing_compiler")
 def test_float64_actions_with_bounds_of_their_own_and_droq_critics():
     low, high = np.array([-1, 0, 10, -1e3, 1e-3, 5]), np.array([1, 10, 11, -9e2, 2e-3, 5])
     best, span = low + (high - low) * [0.2, 0.8, 0.4, 0.6, 0.3, 0], np.maximum(high - low, 1e-9)
@@ -87,6 +88,7 @@ def test_float64_actions_with_bounds_of_their_own_and_droq_critics():
     assert_array_equal(agent.value(0), agent.value(0), "dropout is for training only")
 
 
+@pytest.mark.usefixtures("optimizing_compiler")
 def test_a_mixture_keeps_both_right_answers():
     agent = tt.Agent(tt.SAC(components=2, hidden=32, gradient_steps=16), Discrete(1), LEVER, seed=0)
 

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 import trimtab as tt
 from trimtab.maths.latents import unit
@@ -10,6 +11,7 @@ from trimtab.runs.pretraining.run import Run
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 
 
+@pytest.mark.usefixtures("optimizing_compiler")
 def test_the_goal_objective_learns_the_way_from_any_cell_to_any_other(tmp_path):
     data = collect("trimtab/GridWorld-v0", 1500, env_options={"size": 3, "goals": []})
     small = {"batch_size": 32, "head_size": 48, "learning_rate": 5e-3, "spr_tau": 0.1, "gamma": 0.7}
