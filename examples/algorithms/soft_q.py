@@ -1,6 +1,8 @@
 """Soft Q-learning (Haarnoja et al., 2017) for one Discrete action: an off-policy algorithm.
 
-trimtab train CartPole-v1 --algo soft_q.py:SoftQ
+Where DQN takes the best next value, this takes a soft maximum, and it explores by the same softmax.
+
+    trimtab train CartPole-v1 --algo soft_q.py:SoftQ
 """
 
 import jax
