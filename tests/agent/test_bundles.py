@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 import trimtab as tt
 from trimtab.agent.neural.bundles import Bundling
 from trimtab.agent.neural.optimization import Optimization
+from trimtab.algorithms import registry
+from trimtab.extend import Loss, OffPolicy, Part, Scheduled
 
 NEST = Dict(x=Box(-9, 9, (2,)), k=Discrete(5, start=2), b=MultiBinary(2), p=Box(0, 255, (), "u1"))
 
@@ -32,6 +34,26 @@ def test_a_bundle_holds_the_small_arrays_of_one_dtype():
     arrays = bundling.join(tree)
     assert sorted(array.size for array in arrays) == [1, 2, 7, 2**15]
     assert_same_trees(bundling.split(arrays), tree)
+
+
+def test_a_setting_may_be_named_like_a_counter_that_crosses_with_it(monkeypatch):
+    monkeypatch.setattr(registry, "_outside", {})
+
+    class Counting(OffPolicy):
+        count: Scheduled = 7.0
+
+        def parts(self, build):
+            return {"w": Part(np.zeros(1, "f4"), acts=True)}
+
+        def act(self, nets, obs, explore, context):
+            raise NotImplementedError
+
+        def loss(self, nets, batch, context):
+            return Loss(batch.reward * nets["w"] + context.now["count"])
+
+    agent = tt.Agent(Counting(), Discrete(2), Discrete(2))
+    agent.add(0, 0, 0.0, 0)
+    assert agent.update(force=True)["loss"] == 7
 
 
 @pytest.fixture

@@ -180,9 +180,11 @@ def test_files_that_cannot_be_loaded(path, load, change, message):
 
 def test_truncated_files_and_other_files(path):
     whole = path.read_bytes()
-    for content in (b"", whole[: len(whole) // 2], whole[:-1], b"algorithm: dqn\n"):
+    for content in (b"", whole[: len(whole) // 2], whole[:-1]):
         path.write_bytes(content)
         assert "truncated, damaged or not a" in refusal(tt.CheckpointError, tt.Agent.load, path)
+    path.write_text("algorithm: dqn\n")
+    assert "is not a Trimtab checkpoint" in refusal(tt.CheckpointError, tt.Agent.load, path)
 
 
 def test_a_policy_file_is_not_an_agent(path):

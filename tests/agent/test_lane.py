@@ -17,7 +17,6 @@ from trimtab.agent.neural.chooser import QuickChooser
 from trimtab.agent.recorder import Recorder
 from trimtab.agent.tabular.trainer import TableTrainer
 from trimtab.algorithms.table_steps import MANY, ONE
-from trimtab.spaces.spec import Spec
 
 VECTOR = Box(-1, 1, (3,))
 MASKED = Dict(cell=Discrete(3, start=-1), legal=MultiBinary(3))
@@ -57,12 +56,11 @@ AGENTS = {kind.name: table(kind, MASKED, mask="legal") for kind in TABLES} | {
 }
 
 
-def draw(space, leading, rng):
-    if isinstance(space, Dict):
-        return {key: draw(member, leading, rng) for key, member in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(draw(member, leading, rng) for member in space)
-    leaf = Spec(space, "observation").leaves[0]
+def draw(spec, leading, rng):
+    return spec.nest([_draw_leaf(leaf, leading, rng) for leaf in spec.leaves])
+
+
+def _draw_leaf(leaf, leading, rng):
     shape = leading + leaf.shape
     if leaf.dtype.kind in "fc":
         return rng.uniform(-1, 1, shape).astype(leaf.dtype)
@@ -161,20 +159,20 @@ class Twins:
         return not expected[0]
 
     def play(self, leading, steps, oddity, rng):
-        space = self.quick.observation_space
+        spec = self.quick._core.problem.observation
 
         def given(*values):
             return [spoil(value, rng) if rng.random() < oddity else value for value in values]
 
-        obs = draw(space, leading, rng)
+        obs = draw(spec, leading, rng)
         for _ in range(steps):
             self.call("predict", *given(obs), sample=rng.random() < 0.5)
             if rng.random() < oddity:
-                self.call("act", draw(space, leading, rng))
+                self.call("act", draw(spec, leading, rng))
             if not self.call("act", *given(obs)) and not self.call("act", obs):
                 self.call("abandon")
-                self.call("act", obs := draw(space, leading, rng))
-            obs, reward = draw(space, leading, rng), rng.normal(size=leading or None)
+                self.call("act", obs := draw(spec, leading, rng))
+            obs, reward = draw(spec, leading, rng), rng.normal(size=leading or None)
             # One flag for all, or one each.
             flags = [
                 rng.random(leading if leading and rng.random() < 0.5 else None) < 0.1
@@ -183,13 +181,13 @@ class Twins:
             if not self.call("observe", *given(obs, reward, *flags)):
                 self.call("observe", obs, reward, *flags)
             if np.all(flags[0] | flags[1]):
-                obs = draw(space, leading, rng)
+                obs = draw(spec, leading, rng)
             if rng.random() < oddity:
                 self._interrupt(leading, obs, reward, rng)
         assert plain(self.quick._core.state()) == plain(self.general._core.state())
 
     def _interrupt(self, leading, obs, reward, rng):
-        action = draw(self.quick.action_space, leading, rng)
+        action = draw(self.quick._core.problem.action, leading, rng)
         calls = [
             ("abandon",),
             ("abandon", 0),
@@ -217,7 +215,7 @@ def test_the_lane_and_the_general_path_agree(name, leading, size, oddity, seed):
 @pytest.mark.parametrize("whole_store", [False, True])
 def test_they_agree_however_far_other_data_pushes_a_streams_rows(name, whole_store):
     twins, rng = Twins(lambda: AGENTS[name](8)), np.random.default_rng(0)
-    obs = draw(twins.quick.observation_space, (), rng)
+    obs = draw(twins.quick._core.problem.observation, (), rng)
     other = AGENTS[name](8)
     step = obs, other.act(obs), 1.0, obs
     other.observe(obs, 1.0, True)
@@ -282,10 +280,10 @@ def test_ordinary_calls_take_the_lane(name, leading):
         return patch.object(owner, method, lambda *args: calls.update([method]) or original(*args))
 
     with counted(Recorder, "acted"), counted(Recorder, "record"), counted(TableTrainer, "_read"):
-        obs = draw(agent.observation_space, leading, rng)
+        obs = draw(agent._core.problem.observation, leading, rng)
         for step in range(30):
             agent.act(obs)
-            obs = draw(agent.observation_space, leading, rng)
+            obs = draw(agent._core.problem.observation, leading, rng)
             agent.observe(obs, rng.random(leading or None), truncated=step % 10 == 9)
     # The very first call opens the lane.
     assert (calls["acted"], calls["record"]) == (1, 0)
@@ -323,7 +321,7 @@ def test_a_policy_agrees_with_its_general_path(name):
     quick, general = agent.policy(), agent.policy()
     general._lane._open = False
     for seed in range(150):
-        obs = draw(agent.observation_space, (), rng)
+        obs = draw(agent._core.problem.observation, (), rng)
         obs, options = spoil(obs, rng) if seed % 2 else obs, {"sample": True, "seed": seed}
         assert result(quick.act, obs, **options) == result(general.act, obs, **options)
 

@@ -1,5 +1,6 @@
 """What an agent takes of a real process's memory, and how much it may count on."""
 
+import os
 import subprocess
 import sys
 
@@ -45,7 +46,9 @@ except tt.ConfigError as error:
 
 
 def output_of(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    # A long run is worth the compiler's optimisation, which the tests otherwise leave out.
+    env = os.environ | {"XLA_FLAGS": os.environ["XLA_FLAGS"].replace("level=0", "level=3")}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -39,6 +39,7 @@ def test_the_two_step_game_passes_pettingzoos_own_test():
     parallel_api_test(TwoStep(), num_cycles=10)
 
 
+@pytest.mark.usefixtures("optimizing_compiler")
 def test_the_two_step_game_reaches_8():
     ppo = tt.PPO(rollout_size=512, batch_size=512, epochs=4, entropy_coef=0.2, learning_rate=3e-3)
     scores = []

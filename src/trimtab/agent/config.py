@@ -18,7 +18,7 @@ from trimtab.algorithms.registry import check_fit, parse_algorithm
 from trimtab.data.archive import PathLike
 from trimtab.encoders import Encoders, with_files_beside
 from trimtab.errors import ConfigError
-from trimtab.settings import ANY_CASE, Count, Natural, Positive, Settings, as_number
+from trimtab.settings import ANY_CASE, Count, Kind, Natural, Positive, Settings, as_number
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.problem import Problem
@@ -158,8 +158,8 @@ def _in_c_order(encoder: Any) -> Any:
 
 @contextmanager
 def open_config(
-    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[AnyConfig]
-) -> Iterator[AnyConfig]:
+    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[Kind]
+) -> Iterator[Kind]:
     """A `ConfigError` from inside gets its file and line, unless an override is at fault."""
     if isinstance(source, Mapping):
         yield kind.parse(merge(source, overrides))
