@@ -86,3 +86,20 @@ def test_an_observation_that_overflows_the_network_is_refused_and_changes_nothin
     with pytest.raises(tt.ContractError, match="non-finite.*normalize_observations"):
         agent.act([1e30])
     assert agent.act([0]) == twin.act([0])
+
+
+@pytest.mark.parametrize("call", ["act", "predict"])
+@pytest.mark.parametrize(
+    ("algorithm", "actions"),
+    [
+        (tt.DQN(critic=affine([[1, 1e10]]), hidden=(), epsilon=0), Discrete(2)),
+        (tt.PPO(actor=affine([[1, 1e10]]), hidden=()), Discrete(2)),
+        (tt.PDQN(critic=affine([[1e10], [0]]), hidden=()), tt.spaces.Parameterized([Box(-1, 1)])),
+    ],
+    ids=["dqn", "ppo", "pdqn"],
+)
+def test_no_discrete_choice_is_made_from_scores_that_overflowed(algorithm, actions, call):
+    agent = tt.Agent(algorithm, NUMBER, actions, seed=0)
+    with pytest.raises(tt.ContractError, match="non-finite"):
+        getattr(agent, call)([1e30])
+    getattr(agent, call)([1e20])

@@ -195,7 +195,7 @@ class _Learner(Learner):
         else:
             q, carry = self.action_values({"q": self._noisy(nets, context.random)}, obs, carry)
             choice = choices.epsilon_greedy(q, legal, context.now["epsilon"], context.random)
-        return Choice(choice[..., None], carry)
+        return Choice(choices.as_code(choice, q)[..., None], carry)
 
     def _loss(self, nets: Nets, batch: Transitions | Sequences, context: Context) -> Loss:
         if isinstance(batch, Sequences):

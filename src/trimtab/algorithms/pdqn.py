@@ -156,7 +156,8 @@ class _Learner(Learner):
             choice = choices.epsilon_greedy(q, legal, explore.astype(jnp.float32), random)
             noisy = parameters + context.now["noise_sigma"] * random.normal(shape)
             parameters = jnp.where(explore, 2 * random.uniform(shape) - 1, noisy)
-        return Choice(jnp.concatenate([choice[..., None], parameters], axis=-1), carry)
+        code = choices.as_code(choice, q)[..., None]
+        return Choice(jnp.concatenate([code, parameters], axis=-1), carry)
 
     def _critic_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         parameters, scores = jax.lax.stop_gradient(self._propose(nets, batch.next_obs))

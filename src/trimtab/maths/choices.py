@@ -35,6 +35,12 @@ def greedy(scores: Array, legal: Array | None) -> Array:
     return jnp.argmax(only_legal(scores, legal), axis=-1)
 
 
+def as_code(choice: Array, scores: Array) -> Array:
+    """`choice` as a float, or NaN where the scores overflowed: an argmax would hide that."""
+    same_shape(choice=choice, scores=scores[..., 0])
+    return jnp.where((scores < jnp.inf).all(axis=-1), choice.astype(scores.dtype), jnp.nan)
+
+
 def greedy_value(values: Array, scores: Array, legal: Array | None) -> Array:
     """The value of the legal choice with the best score, or 0 where none is legal."""
     value = pick(values, greedy(scores, legal))

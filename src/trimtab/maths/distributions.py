@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from trimtab.maths.choices import only_legal, pick
+from trimtab.maths.choices import as_code, greedy, only_legal, pick
 from trimtab.maths.random import Random
 from trimtab.spaces.actions import ActionCode
 
@@ -128,4 +128,4 @@ def _by_entry(logits: Array, counts: tuple[int, ...]) -> Array:
 
 
 def _join(scores: Array, reals: Array) -> Array:
-    return jnp.concatenate([jnp.argmax(scores, axis=-1).astype(reals.dtype), reals], axis=-1)
+    return jnp.concatenate([as_code(greedy(scores, None), scores), reals], axis=-1)
