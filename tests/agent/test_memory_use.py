@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from trimtab.agent.machine import total_memory
+from trimtab.machine import total_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these limits are Linux's")
 

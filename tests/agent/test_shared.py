@@ -227,7 +227,7 @@ def test_a_default_store_counts_the_field_once_for_each_call():
     space = Dict(cell=NUMBER, field=Box(0, 1, (2**14,)))
 
     def rows(width, **options):
-        with patch("trimtab.agent.machine.total_memory", return_value=2**26):
+        with patch("trimtab.machine.total_memory", return_value=2**26):
             agent = spy_agent(space, shared="field", **options)
         agent.act({"cell": np.zeros(width), "field": np.zeros(2**14)})
         return ring_of(agent.store).capacity
@@ -239,7 +239,7 @@ def test_a_default_store_counts_the_field_once_for_each_call():
 
 def test_narrow_calls_that_fill_the_memory_with_fields_earn_one_warning():
     space = Dict(cell=NUMBER, field=Box(0, 99, (2**14,)))
-    with patch("trimtab.agent.machine.total_memory", return_value=2**22):
+    with patch("trimtab.machine.total_memory", return_value=2**22):
         agent = spy_agent(space, shared="field")
     agent.act({"cell": np.zeros(99), "field": np.zeros(2**14)}, ids=range(99))
     with pytest.warns(tt.TrimtabWarning, match="'field' take . MiB, over half") as caught:

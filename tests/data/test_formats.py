@@ -54,6 +54,14 @@ def test_npz_where_the_action_follows(tmp_path, save, order):
         tt.Store.load(path)
 
 
+def test_an_array_that_is_read_whole_must_fit_in_a_containers_memory(tmp_path, monkeypatch):
+    np.savez(path := tmp_path / "log.npz", **D4RL)
+    tt.Store.load(path, convention="action_follows")
+    monkeypatch.setattr("trimtab.machine.total_memory", lambda: 64)
+    with pytest.raises(tt.ContractError, match="over half of the memory"):
+        tt.Store.load(path, convention="action_follows")
+
+
 def test_npz_where_the_action_precedes_under_names_of_its_own(tmp_path):
     t, died, cut = stamped([(length + 1, end) for length, end in EPISODES])
     np.savez(tmp_path / "log.npz", x=frames(t), u=t - 1, r=(t - 1) / 2, died=died, timeout=cut)

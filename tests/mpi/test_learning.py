@@ -21,7 +21,7 @@ from support.toy_solver import (
 )
 
 import trimtab as tt
-from trimtab.agent.machine import fair_threads
+from trimtab.machine import fair_threads
 
 pytestmark = pytest.mark.mpi
 

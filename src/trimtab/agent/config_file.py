@@ -19,8 +19,7 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 from trimtab.agent.overrides import TOO_DEEP
 from trimtab.errors import ConfigError
 from trimtab.settings import MOST_DEPTH
-
-KeyPath = tuple[str | int, ...]
+from trimtab.spaces.spec import KeyPath
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}

@@ -8,9 +8,10 @@ import numpy as np
 from trimtab.data.ring import Steps
 from trimtab.errors import ContractError
 from trimtab.spaces.arguments import FLOAT32_MAX, as_array, flatten_flag, read_flag, read_reward
+from trimtab.spaces.leaf_reader import Sharing
 from trimtab.spaces.notation import at_text, first_index, shape_text
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.reader import Reader, Reading, Sharing
+from trimtab.spaces.reader import Reader, Reading
 from trimtab.spaces.spec import Array, Leaves, Shape
 
 

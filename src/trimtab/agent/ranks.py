@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trimtab.agent import machine
+from trimtab import machine
 from trimtab.errors import ConfigError, ContractError, TrimtabError
 from trimtab.spaces.spec import Array
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trimtab.agent import machine
+from trimtab import machine
 from trimtab.agent.ranks import Ranks
 from trimtab.algorithms.base import Algorithm
 from trimtab.data.ring import Ring

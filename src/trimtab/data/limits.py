@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from trimtab import machine
 from trimtab.data.large import npy_header
 from trimtab.spaces.spec import Shape
 
@@ -61,11 +62,9 @@ def check_npy(
 
 def check_room(shape: Shape, dtype: np.dtype[Any]) -> None:
     """For an array that must be read whole. Allocating it would succeed, and filling it kill."""
-    import psutil
-
     # Each row also gets an index, even one that takes no bytes.
     size = math.prod(shape) * dtype.itemsize + 8 * (shape[0] if shape else 1)
-    if size > psutil.virtual_memory().total // 2:
+    if size > machine.total_memory() // 2:
         raise ValueError(
             f"an array of {dtype} {shape} must be read whole, and its {size / 2**30:,.1f} GiB "
             "are over half of the memory"

@@ -7,6 +7,7 @@ import numpy as np
 from trimtab.agent.agent import Agent, core_of
 from trimtab.agent.blocks import Block, BlockRecorder, Opening
 from trimtab.agent.neural.networks import Networks
+from trimtab.agent.neural.scalars import WORD
 from trimtab.agent.normalizers import Running
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.errors import ConfigError
@@ -14,7 +15,6 @@ from trimtab.maths.shapes import bucket
 from trimtab.runs.block_program import block_bundle, run_block, scheduled_names
 from trimtab.spaces.spec import Array
 
-_WORD = 2**24  # float32 holds every integer below this.
 # Checking and storing a block has the fixed cost of about this many step calls.
 _FEWEST_STEPS = 8
 # A warm-up that is the only use for blocks must be this long to repay their compilation.
@@ -115,7 +115,7 @@ class Collector:
         scalars = np.empty((self._room, 3 + len(self._names)), np.float32)
         scalars[:] = [0, 0, *[now[name] for name in self._names], steps]
         bits = self._core.rng.bit_generator.random_raw(steps)
-        scalars[:steps, 0], scalars[:steps, 1] = bits % _WORD, bits // _WORD % _WORD
+        scalars[:steps, 0], scalars[:steps, 1] = bits % WORD, bits // WORD % WORD
         if steps == 1:
             return scalars
         counts = progress.steps + self._streams * np.arange(steps)

@@ -8,8 +8,7 @@ import numpy as np
 
 from trimtab.errors import ContractError
 from trimtab.spaces.arguments import check_flag_shape
-from trimtab.spaces.leaf_reader import LeafReader, SharedReader
-from trimtab.spaces.leaf_reader import Sharing as Sharing
+from trimtab.spaces.leaf_reader import LeafReader, SharedReader, Sharing
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.spec import Array, Leaves, Shape, Spec
 from trimtab.spaces.structure import Structure

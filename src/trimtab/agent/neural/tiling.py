@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from trimtab.agent.machine import has_one_thread
 from trimtab.agent.neural.blueprint import Blueprint
+from trimtab.machine import has_one_thread
 
 _ROWS, _LEAST_BLOCKS = 512, 4
 # A larger network's products gain more from several threads than from the cache.
