@@ -10,7 +10,7 @@ from support.host_arrays import Struct, describe, group
 from trimtab import ContractError
 from trimtab.native.memory import array_at
 from trimtab.native.values import Port, write_result
-from trimtab.spaces import Parameterized
+from trimtab.spaces import Complex, Parameterized
 
 
 def test_any_strides_are_followed_and_none_mean_c_order():
@@ -74,6 +74,7 @@ def test_a_group_must_name_each_leaf_once_and_not_nest():
         (Box(-1, 1, (2,), np.float64), np.float32, np.int64),
         (Box(0, 1e5, (2,)), np.complex64, np.float16),
         (Box(-np.inf, np.inf, (2,), np.float64), np.float32, np.bool_),
+        (Complex((2,)), np.complex64, np.float64),
     ],
 )
 def test_an_output_must_hold_every_value_of_the_space(space, fits, does_not):

@@ -68,6 +68,20 @@ def test_an_abandoned_episode_is_not_logged():
     assert logged("metrics.csv", "return_min", "return_max") == [(2, 30)]
 
 
+def test_a_step_whose_update_diverges_is_stored_and_so_is_logged(monkeypatch):
+    def diverge(*_, **__):
+        raise tt.DivergedError("10 updates in a row were not finite.")
+
+    agent = create(b"{algorithm: {name: dqn, hidden: []}}")
+    with monkeypatch.context() as patch:
+        patch.setattr(tt.Agent, "update", diverge)
+        with pytest.raises(AssertionError, match="not finite"):
+            step(agent, [1.0], True)
+    step(agent, [2.0], True)
+    call("agent_destroy", agent)
+    assert logged("metrics.csv", "steps", "episodes", "return_mean") == [(2, 2, 1.5)]
+
+
 @pytest.mark.parametrize("ids", [None, [5]])
 def test_a_resumed_run_keeps_the_old_log_and_skips_the_episode_it_saw_only_part_of(ids):
     agent = create()
@@ -126,6 +140,11 @@ def test_no_exception_gets_through(monkeypatch, error):
     status, _, message = bridge.serve("agent_abandon", agent, 0)
     assert (status, message.startswith(type(error).__name__)) == (6, True)
     assert b"\0" not in message.encode()
+
+
+def test_metadata_that_nests_without_end_is_refused():
+    status, _, message = bridge.serve("agent_save", create(), b"agent.tt", b"[" * 100_000, 0)
+    assert (status, message.startswith("metadata: expected JSON")) == (1, True)
 
 
 def test_a_communicator_without_mpi4py_says_what_to_install(monkeypatch):

@@ -12,7 +12,6 @@ from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
 from trimtab.native import bridge
-from trimtab.native.build import library_flags
 from trimtab.runs.jobs.files import Lock
 
 CONFIG = """
@@ -57,11 +56,7 @@ def refusal(overrides):
 def test_a_killed_host_is_simply_started_again(library, tmp_path, ranks):
     if ranks > 1:
         need_mpi()
-    flags = [
-        *(f for part in library_flags(library.folder) for f in part),
-        *["-DWITH_MPI"] * (ranks - 1),
-    ]
-    job = [library.compile("job.c", tmp_path, mpi=ranks > 1, flags=flags)]
+    job = [library.compile("job.c", tmp_path, mpi=ranks > 1)]
     job = ["mpiexec", "-n", ranks, *job] if ranks > 1 else job
     variables = os.environ | MPI_SETTINGS
     killed = 128 + signal.SIGKILL if ranks > 1 else -signal.SIGKILL
@@ -93,6 +88,14 @@ def test_a_new_agent_leaves_an_earlier_ones_files_alone_and_resume_takes_the_lat
     assert logged("metrics-2.csv", "steps", "episodes")[-2:] == [(3, 3), (4, 4)]
     assert "gamma from" in refusal(b"algorithm.gamma: 0.1")
     assert "seed from" in refusal(b"seed: 5")
+
+
+def test_resuming_does_not_need_the_first_weights_again():
+    tt.Agent.from_config("agent.yaml").save("first.tt")
+    call("agent_destroy", steps(create(b"weights: first.tt"), 2))
+    Path("first.tt").unlink()
+    call("agent_destroy", steps(create(b"weights: first.tt"), 1))
+    assert saved() == 3
 
 
 def test_the_first_checkpoint_comes_at_once_and_the_clock_can_ask_for_more():

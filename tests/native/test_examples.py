@@ -8,7 +8,11 @@ pytestmark = pytest.mark.native
 
 EXAMPLES = ROOT / "examples"
 FLOW = EXAMPLES / "ginzburg_landau"
-SHORT_RUN = 40  # episodes
+SHORT_RUN = FLOW / "agent.yaml", 30  # episodes
+# Spare threads only spin on networks this small.
+ONE_THREAD = {"PJRT_NPROC": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Code that is compiled hastily is four times as slow, which a long run does not make up for.
+FOR_MANY_UPDATES = ONE_THREAD | {"XLA_FLAGS": ""}
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +30,7 @@ def figure(label, output):
 
 
 def test_a_short_run_halves_the_cost_of_the_flow(built, tmp_path):
-    done = run_bare(
-        built / "ginzburg_landau", FLOW / "agent.yaml", SHORT_RUN, cwd=tmp_path, hasty=False
-    )
+    done = run_bare(built / "ginzburg_landau", *SHORT_RUN, cwd=tmp_path, settings=FOR_MANY_UPDATES)
     assert figure("controlled cost", done.stdout) < figure("uncontrolled cost", done.stdout) / 2
     run(sys.executable, FLOW / "plot.py", "flow.png", cwd=tmp_path)
     assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
@@ -37,13 +39,13 @@ def test_a_short_run_halves_the_cost_of_the_flow(built, tmp_path):
 @pytest.mark.mpi
 def test_so_does_a_short_run_on_two_ranks(built, tmp_path):
     need_mpi()
-    done = run_mpi(
-        2, built / "ginzburg_landau_mpi", FLOW / "agent.yaml", SHORT_RUN, cwd=tmp_path, hasty=False
-    )
+    program = built / "ginzburg_landau_mpi"
+    done = run_mpi(2, program, *SHORT_RUN, cwd=tmp_path, settings=FOR_MANY_UPDATES)
     assert figure("controlled cost", done.stdout) < figure("uncontrolled cost", done.stdout) / 2
 
 
 def test_the_cart_learns_to_balance_its_pole(built, tmp_path):
-    done = run_bare(built / "cartpole", EXAMPLES / "cartpole/agent.yaml", 10_000, cwd=tmp_path)
+    config = EXAMPLES / "cartpole/agent.yaml"
+    done = run_bare(built / "cartpole", config, 10_000, cwd=tmp_path, settings=ONE_THREAD)
     # Pushing at random keeps it up for about 22 steps.
     assert figure("mean steps upright, of 500:", done.stdout) > 100

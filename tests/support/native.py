@@ -46,18 +46,14 @@ def run(*command, cwd, env=None, status=0):
     return subprocess.CompletedProcess(words, process.returncode, out, err)
 
 
-def run_bare(*command, cwd, status=0, hasty=True):
-    """Run a linked program with no variables set but those of the tests' compiler.
-
-    Code that is compiled hastily is four times as slow, which a long run does not make up for.
-    """
-    prefixes = ("JAX_", "XLA_") if hasty else "JAX_"
-    kept = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
-    return run(*command, cwd=cwd, env=kept, status=status)
+def run_bare(*command, cwd, status=0, settings=None):
+    """Run a linked program with no variables set but `settings` and the tests' compiler's."""
+    kept = {name: value for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_"))}
+    return run(*command, cwd=cwd, env=kept | (settings or {}), status=status)
 
 
-def run_mpi(ranks, *command, cwd, hasty=True):
-    env = os.environ | MPI_SETTINGS | ({} if hasty else {"XLA_FLAGS": ""})
+def run_mpi(ranks, *command, cwd, settings=None):
+    env = os.environ | MPI_SETTINGS | (settings or {})
     return run("mpiexec", "-n", ranks, *command, cwd=cwd, env=env)
 
 
@@ -69,7 +65,8 @@ class Library:
         """Build the test program `name` in the folder `into`."""
         source, program = PROGRAMS / name, into / Path(name).stem
         if source.suffix == ".c":
-            command = ["mpicc" if mpi else "cc", *C_OPTIONS, source, "-pthread", "-lm"]
+            compiler = ["mpicc", "-DWITH_MPI"] if mpi else ["cc"]
+            command = [*compiler, *C_OPTIONS, source, "-pthread", "-lm"]
         else:
             compiler = "mpifort" if mpi else "gfortran"
             command = [compiler, *FORTRAN_OPTIONS, PROGRAMS / "checks.f90", source]

@@ -54,7 +54,7 @@ def read_overrides(text: bytes | None) -> dict[str, Any]:
 def read_metadata(text: bytes | None) -> Any:
     try:
         return json.loads(text) if text else None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ContractError(f'metadata: expected JSON such as {{"step": 3}}. {error}.') from None
 
 

@@ -13,7 +13,6 @@ from trimtab.agent.agent import Agent
 from trimtab.agent.config_file import ConfigFile
 from trimtab.agent.policy import Policy
 from trimtab.agent.ranks import Ranks
-from trimtab.errors import ConfigError
 from trimtab.native.arguments import (
     Flag,
     mpi_has_ended,
@@ -24,15 +23,12 @@ from trimtab.native.arguments import (
     read_path,
     require,
 )
+from trimtab.native.creating import create_agent
 from trimtab.native.hosted import Hosted
-from trimtab.native.journal import Journal, resumed
+from trimtab.native.journal import Journal
 from trimtab.native.memory import array_at
-from trimtab.native.shortcuts import (
-    Reader,
-    Usual,
-)
+from trimtab.native.shortcuts import Reader, Usual
 from trimtab.native.values import write_result
-from trimtab.spaces.spec import Spec
 
 
 class HostPolicy(Hosted):
@@ -73,6 +69,8 @@ class HostAgent(Hosted):
         self._agent = agent
         self._ranks = ranks
         self._journal = Journal.open(agent, ranks, origin)
+        self._stepper = self._journal or agent
+        """What the calls that a log must hear of go through."""
 
     @classmethod
     def create(
@@ -83,12 +81,7 @@ class HostAgent(Hosted):
                 require(result, "agent")
                 [fortran] = read_flags(flags, Flag.COLUMN_MAJOR)
                 file, changes = ConfigFile.read(read_path(path)), read_overrides(overrides)
-            agent = Agent.from_config(file.path, overrides=changes, comm=ranks.comm)
-            with ranks.together():
-                if fortran and "order" not in file.data | changes:
-                    _refuse_unstated_order(agent, file)
-            drew_seed = (file.data | changes).get("seed") is None
-            agent, origin = resumed(agent, ranks, drew_seed=drew_seed)
+            agent, origin = create_agent(file, changes, ranks, fortran=fortran)
             return cls(agent, ranks, origin)
 
     @classmethod
@@ -119,25 +112,19 @@ class HostAgent(Hosted):
     ) -> None:
         outcome, streams = _outcome(reward, terminated, truncated), array_at(ids, "ids")
         observation, done = self._observations.read(obs), self._actions.read(action)
-        self._agent.observe(observation, *outcome, ids=streams, action=done)
-        if self._journal:
-            self._journal.observed(*outcome, streams)
+        self._stepper.observe(observation, *outcome, ids=streams, action=done)
         if not (ids or action) and (given := self._plain(obs, reward, terminated, truncated)):
+            # An absent flag reads as `bool()`, which is false.
             readers = (argument.reader() if argument else bool for argument in given)
             self._keep(Usual.AGENT_OBSERVE, partial(self._observe_again, *readers), given)
 
     def _observe_again(
         self, obs: Reader, reward: Reader, terminated: Reader, truncated: Reader
     ) -> None:
-        outcome = reward(), terminated(), truncated()
-        self._agent.observe(obs(), *outcome)
-        if self._journal:
-            self._journal.observed(*outcome, None)
+        self._stepper.observe(obs(), reward(), terminated(), truncated())
 
     def abandon(self, ids: int) -> None:
-        self._agent.abandon(streams := array_at(ids, "ids"))
-        if self._journal:
-            self._journal.abandoned(streams)
+        self._stepper.abandon(array_at(ids, "ids"))
 
     def add(
         self,
@@ -152,18 +139,13 @@ class HostAgent(Hosted):
         rewards, *flags = _outcome(reward, terminated, truncated)
         before, after = self._observations.read(obs), self._observations.read(next_obs)
         actions = self._actions.read(action)
-        self._agent.add(before, actions, rewards, after, *flags, ids=array_at(ids, "ids"))
-        if self._journal:
-            self._journal.stepped()
+        self._stepper.add(before, actions, rewards, after, *flags, ids=array_at(ids, "ids"))
 
     def add_store(self, source: Self) -> None:
         self._agent.add_store(source._agent.store)
 
     def update(self, force: int) -> int:
-        learned = bool(self._agent.update(force=bool(force)))
-        if self._journal:
-            self._journal.updated()
-        return learned
+        return bool(self._stepper.update(force=bool(force)))
 
     def predict(self, obs: int, action: int, seed: int, flags: int) -> None:
         sample, history = read_flags(flags, Flag.SAMPLE, Flag.HISTORY)
@@ -221,14 +203,3 @@ def _outcome(reward: int, terminated: int, truncated: int) -> tuple[Any, Any, An
         array_at(terminated, "terminated", False),
         array_at(truncated, "truncated", False),
     )
-
-
-def _refuse_unstated_order(agent: Agent, file: ConfigFile) -> None:
-    for key, space in (("observation", agent.observation_space), ("action", agent.action_space)):
-        if any(len(leaf.shape) > 1 for leaf in Spec(space, key).leaves):
-            with file.located():
-                raise ConfigError(
-                    "a shape of rank 2 or more needs its axis order. Add `order: fortran` if "
-                    "shapes are written as Fortran declares them, or else `order: c`.",
-                    (key,),
-                )

@@ -12,18 +12,9 @@ import numpy as np
 from trimtab.agent.agent import Agent
 from trimtab.agent.policy import Policy
 from trimtab.errors import ContractError, suggest
-from trimtab.native.arguments import (
-    require,
-)
+from trimtab.native.arguments import require
 from trimtab.native.memory import array_at
-from trimtab.native.shortcuts import (
-    SHORTCUTS,
-    Argument,
-    Shortcut,
-    Usual,
-    arguments_like,
-    key_of,
-)
+from trimtab.native.shortcuts import SHORTCUTS, Argument, Shortcut, Usual, arguments_like, key_of
 from trimtab.native.values import Port, write_result
 
 

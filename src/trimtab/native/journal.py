@@ -13,57 +13,21 @@ import numpy as np
 from trimtab.agent.agent import Agent
 from trimtab.agent.ranks import Ranks
 from trimtab.agent.run_settings import RunSettings
-from trimtab.errors import CheckpointError, ConfigError, TrimtabError, warn
+from trimtab.errors import CheckpointError, ConfigError, DivergedError, TrimtabError, warn
 from trimtab.native.slots import Slot, free_slot, saved_slots
 from trimtab.native.tally import Tally, unfinished
-from trimtab.runs.jobs.bookmark import Episode
 from trimtab.runs.jobs.events import require_tensorboard
 from trimtab.runs.jobs.files import InUseError, Lock
 from trimtab.runs.jobs.logbook import Logbook
-from trimtab.runs.jobs.resuming import changes_for, load_in_place_of, saved_config, start_afresh
+from trimtab.runs.progress import Episode
 
 _DEFAULT_ROWS, _DEFAULT_INTERVAL = 100, 1000
-_NEED_A_FOLDER = ("resume", "tensorboard", "checkpoint_every", "checkpoint_seconds")
 
 _owners: WeakValueDictionary[Slot, "Journal"] = WeakValueDictionary()
 
 
-def resumed(agent: Agent, ranks: Ranks, *, drew_seed: bool) -> tuple[Agent, Path | None]:
-    """A new agent, or with `run.resume` the latest checkpoint and its path. Collective."""
-    run, folder = _settings(agent, ranks)
-    if folder is None:
-        for key in _NEED_A_FOLDER:
-            if getattr(run, key):
-                raise ConfigError("this needs a folder. Add `out: DIR` to `run`.", ("run", key))
-        return agent, None
-    slots = ranks.from_root(saved_slots(folder) if run.resume else [])
-    if not slots:
-        return agent, None
-    path = slots[-1].checkpoint
-    with ranks.together():
-        changes = changes_for(
-            saved_config(path, agent),
-            agent,
-            any_seed=drew_seed,
-            deliberate=False,
-            refuse=lambda change, _: (
-                f"run.resume: {path} is another run's: this config would change {change}. "
-                "Choose another `run.out`, or load that file with overrides."
-            ),
-        )
-    agent = load_in_place_of(agent, path, changes)
-    start_afresh(agent, ranks)  # The host cannot know at which step the checkpoint was written.
-    return agent, path
-
-
-def _settings(agent: Agent, ranks: Ranks) -> tuple[RunSettings, Path | None]:
-    """Rank 0's config decides."""
-    run = RunSettings.parse(ranks.from_root(agent.config["run"]))
-    return run, ranks.from_root(run.out and Path(run.out).expanduser().absolute())
-
-
 class Journal:
-    """Adds up the host's episodes, and writes rows and checkpoints as they fall due.
+    """Passes the host's steps on to the agent, and writes rows and checkpoints as they fall due.
 
     The step is stored by then, and the call must not fail. So a write that fails is a warning.
     """
@@ -87,7 +51,8 @@ class Journal:
     @classmethod
     def open(cls, agent: Agent, ranks: Ranks, origin: Path | None) -> Self | None:
         """A journal if the config has `run.out`. `origin` is the file loaded. Collective."""
-        run, folder = _settings(agent, ranks)
+        run = RunSettings.parse(ranks.from_root(agent.config["run"]))  # Rank 0's config decides.
+        folder = ranks.from_root(run.out and Path(run.out).expanduser().absolute())
         if folder is None:
             return None
         continues = origin and (run.resume or run.checkpoint_every or run.checkpoint_seconds)
@@ -114,21 +79,31 @@ class Journal:
                 raise
         return journal
 
-    def observed(self, reward: Any, terminated: Any, truncated: Any, ids: Any) -> None:
-        if type(reward) is float and type(terminated) is type(truncated) is bool and ids is None:
-            self._tally.add_one(reward, terminated or truncated)
-        else:
-            self._tally.add(np.ravel(reward), np.ravel(np.logical_or(terminated, truncated)), ids)
-        self.stepped()
+    def observe(self, obs: Any, *outcome: Any, ids: Any = None, action: Any = None) -> None:
+        try:
+            self._agent.observe(obs, *outcome, ids=ids, action=action)
+        except DivergedError:  # The step is stored, and the host may go on.
+            self._tally.add(ids, *outcome)
+            raise
+        self._tally.add(ids, *outcome)
+        if self._ranks.size == 1:
+            self._write_what_is_due()
 
-    def abandoned(self, ids: Any) -> None:
+    def abandon(self, ids: Any) -> None:
+        self._agent.abandon(ids)
         self._tally.drop(ids)
 
-    def stepped(self) -> None:
+    def add(self, *transition: Any, ids: Any) -> None:
+        self._agent.add(*transition, ids=ids)
         if self._ranks.size == 1:
-            self.updated()
+            self._write_what_is_due()
 
-    def updated(self) -> None:
+    def update(self, *, force: bool) -> dict[str, float]:
+        metrics = self._agent.update(force=force)
+        self._write_what_is_due()
+        return metrics
+
+    def _write_what_is_due(self) -> None:
         """Collective. Only after an update do all ranks agree on what is due."""
         steps = self._agent.steps
         if self._closed:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.agent import Agent
+from trimtab.agent.agent import Agent, core_of
 from trimtab.agent.streams import CLOSED
-from trimtab.runs.jobs.bookmark import Episode
+from trimtab.runs.progress import Episode
 from trimtab.spaces.spec import Array
 
 
@@ -19,17 +19,20 @@ class Tally:
         self._by_id: dict[int, tuple[float, int]] = {}
         self._finished: list[Episode] = []
 
-    def add(self, rewards: Array, ended: Array, ids: Any) -> None:
+    def add(self, ids: Any, reward: Any, terminated: Any, truncated: Any) -> None:
+        """A step, as the agent has accepted it."""
+        if type(reward) is float and type(terminated) is type(truncated) is bool and ids is None:
+            self._add_one(0, reward, terminated or truncated)  # without the cost of arrays
+        else:
+            self._add_many(ids, np.ravel(reward), np.ravel(np.logical_or(terminated, truncated)))
+
+    def _add_many(self, ids: Any, rewards: Array, ended: Array) -> None:
         if ids is not None:
             flags = np.broadcast_to(ended, rewards.shape)
             for stream, reward, end in zip(np.ravel(ids).tolist(), rewards, flags, strict=True):
-                total, length = self._by_id.pop(stream, (0.0, 0))
-                if end:
-                    self._finish(stream, total + float(reward), length + 1)
-                else:
-                    self._by_id[stream] = total + float(reward), length + 1
+                self._add_one(stream, float(reward), end)
         elif len(rewards) == 1:
-            self.add_one(float(rewards[0]), bool(ended[0]))
+            self._add_one(0, float(rewards[0]), bool(ended[0]))
         elif len(rewards):
             if self._by_position.shape[1] != len(rewards):
                 self._by_position = np.zeros((2, len(rewards)))
@@ -41,13 +44,12 @@ class Tally:
                     self._finish(stream, float(returns[stream]), int(lengths[stream]))
                     returns[stream] = lengths[stream] = 0
 
-    def add_one(self, reward: float, ended: bool) -> None:
-        """The same for one stream with no id, without the cost of arrays."""
-        total, length = self._by_id.pop(0, (0.0, 0))
+    def _add_one(self, stream: int, reward: float, ended: bool) -> None:
+        total, length = self._by_id.pop(stream, (0.0, 0))
         if ended:
-            self._finish(0, total + reward, length + 1)
+            self._finish(stream, total + reward, length + 1)
         else:
-            self._by_id[0] = total + reward, length + 1
+            self._by_id[stream] = total + reward, length + 1
 
     def _finish(self, stream: int, total: float, length: int) -> None:
         if stream not in self._begun_unseen:
@@ -71,6 +73,6 @@ class Tally:
 
 def unfinished(agent: Agent) -> set[int]:
     """The streams that a checkpoint left in mid-episode: their ids, or else their positions."""
-    state = agent._core.acting.streams.state()
+    state = core_of(agent).acting.streams.state()
     slots, roster = np.flatnonzero(state["tables"]["phase"] != CLOSED), state["roster"]
     return set((roster["ids"][slots] if roster["named"] else slots).tolist())

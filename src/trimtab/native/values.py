@@ -79,8 +79,8 @@ class Port:
             if view is None or self._approved[position] != (view.layout, leading):
                 leaf = self._leaves[position]
                 if view is not None or leaf.size:
-                    where = self.spec.where(leaf)
-                    layout = _check_output(view, where, leading, leaf.shape, leaf.low, leaf.high)
+                    bounds = np.array([leaf.low, leaf.high], leaf.dtype)
+                    layout = _check_output(view, self.spec.where(leaf), leading, leaf.shape, bounds)
                     self._approved[position] = layout, leading
 
     def write(self, views: Views, value: Any) -> None:
@@ -100,7 +100,7 @@ def write_result(address: int, where: str, result: Any, own_rank: int = 0) -> No
     """Write an array that belongs to no space. Its last `own_rank` axes do not count streams."""
     array, view = np.asarray(result), view_at(address, where)
     rank = array.ndim - own_rank
-    _check_output(view, where, array.shape[:rank], array.shape[rank:], array, array)
+    _check_output(view, where, array.shape[:rank], array.shape[rank:], array)
     assert view is not None
     view.array[...] = array
 
@@ -112,8 +112,9 @@ def _part(value: Any, leaf: Leaf) -> Any:
 
 
 def _check_output(
-    view: View | None, where: str, leading: Shape, own: Shape, low: Array, high: Array
+    view: View | None, where: str, leading: Shape, own: Shape, extremes: Array
 ) -> Layout:
+    """`extremes` has the result's dtype, and holds its least and greatest values."""
     if view is None or view.layout.kind == "g":
         got = "none" if view is None else "named arrays"
         raise ContractError(f"{where}: expected an array to write the result to, got {got}.")
@@ -132,23 +133,22 @@ def _check_output(
             f"{where}: the strides {shape_text(layout.strides or ())} make elements overlap. "
             "Strides count bytes."
         )
-    if low.size and not _holds(layout, low, high):
-        whole = low.dtype.kind in "biu"
-        values = (
-            f"whole numbers from {low.min()} to {high.max()}" if whole else f"{low.dtype} values"
-        )
+    if extremes.size and not _holds(layout, extremes):
+        values = f"{extremes.dtype} values"
+        if extremes.dtype.kind in "biu":
+            values = f"whole numbers from {extremes.min()} to {extremes.max()}"
         raise ContractError(
             f"{where}: an array of {layout.type_name} cannot hold the result, {values}."
         )
     return layout
 
 
-def _holds(layout: Layout, low: Array, high: Array) -> bool:
-    """Whether all from `low` to `high` fits. A real may be rounded, but a whole number may not."""
-    if low.dtype.kind not in "biu":
-        if layout.kind not in "fc":
+def _holds(layout: Layout, extremes: Array) -> bool:
+    """A real may be rounded, but a whole number may not."""
+    if extremes.dtype.kind in "fc":
+        if layout.kind not in (extremes.dtype.kind, "c"):
             return False
-        sizes = np.abs([low, high])
+        sizes = np.abs(extremes)
         return bool(sizes[np.isfinite(sizes)].max(initial=0) <= np.finfo(layout.dtype).max)
     if layout.kind == "b":
         least, most = 0, 1
@@ -157,4 +157,4 @@ def _holds(layout: Layout, low: Array, high: Array) -> bool:
         least = -most
     else:
         least, most = np.iinfo(layout.dtype).min, np.iinfo(layout.dtype).max
-    return least <= int(low.min()) and int(high.max()) <= most
+    return least <= int(extremes.min()) and int(extremes.max()) <= most
