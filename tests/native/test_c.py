@@ -3,7 +3,7 @@ import shlex
 import sys
 
 import pytest
-from support.native import need, run
+from support.native import need, run, run_bare
 
 from trimtab.runs.jobs.metrics_log import read_metrics
 
@@ -27,7 +27,7 @@ def host(library, tmp_path_factory):
     program = library.compile("host.c", folder, flags=shlex.split(flags))
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     (elsewhere / "numpy.py").write_text("raise SystemExit('imported from the working folder')")
-    return elsewhere, run(program, folder / "agent.yaml", cwd=elsewhere, env={})
+    return elsewhere, run_bare(program, folder / "agent.yaml", cwd=elsewhere)
 
 
 def test_the_host_keeps_its_traps_handlers_and_threads_and_hears_only_warnings(host):

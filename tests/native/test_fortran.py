@@ -1,8 +1,9 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
-from support.native import run_bare
+from support.native import ROOT, run_bare
 
 import trimtab as tt
 from trimtab.algorithms.registry import NAMES, find_algorithm
@@ -81,6 +82,21 @@ def test_named_arrays_of_every_kind_mean_what_they_do_in_python(calls):
     np.testing.assert_allclose(printed("sampled", done.stdout), sampled, atol=1e-6)
 
 
+def test_a_shared_field_is_passed_once_beside_the_cells(calls):
+    folder, _ = calls
+    episodes = sorted(
+        tt.Agent.load(folder / "shared.tt").store.episodes(), key=lambda e: e.rewards[0]
+    )
+    assert [episode.observations["cell"].tolist() for episode in episodes] == [
+        [[0, 1], [1, 0]],
+        [[1, 1], [0, 0]],
+        [[0, 0], [1, 1]],
+    ]
+    for episode in episodes:
+        field = episode.observations["a_field"].tolist()
+        assert field == [[[1, 0, 0], [0, 0, 0]], [[1, 0, 0], [0, 0, 1]]]
+
+
 def test_a_history_runs_along_the_last_axis(calls):
     folder, done = calls
     frames = [[1, -2], [3, 4], [-5, 6]]
@@ -88,7 +104,7 @@ def test_a_history_runs_along_the_last_axis(calls):
     np.testing.assert_allclose(printed("values", done.stdout), values, atol=1e-6)
 
 
-def test_every_algorithm_learns_in_one_process(library, tmp_path):
+def test_every_algorithm_learns_in_one_process_and_so_does_a_users_own(library, tmp_path):
     small = {"hidden": [4], "batch_size": 4, "learning_starts": 4, "rollout_size": 8}
     actions = {key: {"shape": [], "low": -1, "high": 1} for key in ["ddpg", "td3", "sac"]}
     actions["pdqn"] = {"parameterized": [None, {"shape": [1], "low": 0, "high": 1}]}
@@ -100,8 +116,14 @@ def test_every_algorithm_learns_in_one_process(library, tmp_path):
             "action": actions.get(name, {"discrete": 2}),
         }
         (tmp_path / f"{name}.yaml").write_text(json.dumps(config))
+    (folder := tmp_path / "case").mkdir()
+    shutil.copy(ROOT / "examples/algorithms/soft_q.py", folder)
+    own = {"name": "soft_q.py:SoftQ", "hidden": [], "batch_size": 4, "learning_starts": 4}
+    config = {"algorithm": own, "observation": {"discrete": 3}, "action": {"discrete": 2}}
+    (folder / "own.yaml").write_text(json.dumps(config))
+
     program = library.compile("algorithms.f90", tmp_path)
-    done = run_bare(program, *(f"{name}.yaml" for name in NAMES), cwd=tmp_path)
+    done = run_bare(program, *(f"{name}.yaml" for name in (*NAMES, "case/own")), cwd=tmp_path)
     steps, updates = np.loadtxt(done.stdout.splitlines()).T
-    assert steps.tolist() == [16] * len(NAMES)
-    assert updates.min() > 0
+    assert steps.tolist() == [16] * (len(NAMES) + 1)
+    assert (updates.min() > 0, updates[-1]) == (True, 13)

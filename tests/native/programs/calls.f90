@@ -10,6 +10,7 @@ program calls
 
   call tabular_calls()
   call named_arrays()
+  call shared_leaf()
   call history()
   print "(a)", "all checks passed"
   print *, never_created%steps()
@@ -179,6 +180,33 @@ contains
     call policy%load("named.tt", overrides="device: cpu")
     call policy%act(obs, action, sample=.true., seed=3)
     call check(all(again == push), "a policy draws as its agent does")
+  end subroutine
+
+  ! The field's name sorts first, and yet it is the cells that count the streams.
+  subroutine shared_leaf()
+    type(trimtab_agent) :: agent
+    type(trimtab_array) :: obs(2)
+    integer, target :: field(3, 2), copies(3, 2, 3), cell(2, 3)
+    integer :: choices(3)
+    call write_file("shared.yaml", "{algorithm: q_learning, shared: a_field, order: fortran, " // &
+      "observation: {dict: {a_field: {multi_binary: [3, 2]}, cell: {multi_binary: 2}}}, " // &
+      "action: {discrete: 2, start: 5}}")
+    call agent%create("shared.yaml")
+    obs = [trimtab_named("a_field", field), trimtab_named("cell", cell)]
+    field = reshape([1, 0, 0, 0, 0, 0], shape(field))
+    cell = reshape([0, 1, 1, 1, 0, 0], shape(cell))
+    copies = spread(field, 3, 3)
+    call agent%act([trimtab_named("a_field", copies), obs(2)], choices, stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "got (3, 2, 3)")
+    call agent%act(obs, choices(:2), stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "action: expected an array of shape (3)")
+    choices = 0
+    call agent%act(obs, choices)
+    call check(all(choices == 5 .or. choices == 6), "each cell gets a choice")
+    field(3, 2) = 1
+    cell = 1 - cell
+    call agent%observe(obs, [1, 2, 3])
+    call agent%save("shared.tt")
   end subroutine
 
   subroutine history()

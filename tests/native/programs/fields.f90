@@ -21,8 +21,9 @@ contains
     allocate (w2(32768, 5))
     call random_number(w2)
     w2 = (w2 - 0.5_real64) / 100
+    ! A second critic would add nothing but a gigabyte to fill.
     call agent%create("sac.yaml", &
-      "{observation: {shape: [32768], dtype: float64}, algorithm.hidden: [1024, 512]}")
+      "{observation: {shape: [32768], dtype: float64}, algorithm: {hidden: [1024, 512], critics: 1}}")
     call agent%predict(w2(:, 1), before)
     do t = 1, 2
       call agent%act(w2(:, t), action)

@@ -17,10 +17,10 @@ int main(int argc, char **argv) {
     OK(trimtab_agent_create(&agent, argv[1], "run: null", MPI_Comm_c2f(group), 0));
     MPI_Comm_free(&group);
 
-    float field[3][2] = {{0}}, push[2], reward = 1;
-    int64_t steps;
-    trimtab_array obs = trimtab_tensor(field, TRIMTAB_FLOAT32, 2, (int64_t[]){3, 2}),
-                  action = trimtab_vector(push, TRIMTAB_FLOAT32, 2),
+    float reward = 1;
+    int64_t field[3][2] = {{0}}, choice, steps;
+    trimtab_array obs = trimtab_tensor(field, TRIMTAB_INT64, 2, (int64_t[]){3, 2}),
+                  action = trimtab_scalar(&choice, TRIMTAB_INT64),
                   rewards = trimtab_scalar(&reward, TRIMTAB_FLOAT32),
                   count = trimtab_scalar(&steps, TRIMTAB_INT64);
     for (int step = 0; step < 3; step++) {
@@ -29,7 +29,7 @@ int main(int argc, char **argv) {
     }
     OK(trimtab_agent_update(agent, 0, &learned));
     OK(trimtab_agent_get(agent, "steps", &count));
-    CHECK(steps == (rank == 0 ? 3 : 6) && !learned);
+    CHECK(steps == (rank == 0 ? 3 : 6) && learned);
     OK(trimtab_agent_destroy(agent));
     return MPI_Finalize();
 }
