@@ -8,12 +8,13 @@ import threading
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from ctypes import pythonapi
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import pydantic_core
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from pydantic_core import _pydantic_core
@@ -162,12 +163,28 @@ def tick():
     clock = 1
 
 
+def import_a_solver(self):
+    from pydantic_core import _pydantic_core as solver
+
+    return solver
+
+
+def decorated(function):
+    return wraps(function)(lambda *arguments: function(*arguments))
+
+
 @pytest.mark.parametrize(
     ("step", "sign"),
     [
         (lambda self: tick(), "tick changes the global variable clock"),
         (lambda self: [pythonapi.Py_IsInitialized() for _ in "a"], "uses pythonapi"),
         (lambda self: _pydantic_core.to_json(1), "uses _pydantic_core, which is compiled"),
+        (lambda self: pydantic_core.to_json(1), "uses to_json, which is compiled"),
+        (import_a_solver, "uses _pydantic_core, which is compiled"),
+        *(
+            (hide(lambda *_: tick()), "tick changes the global variable clock")
+            for hide in (staticmethod, classmethod, property, cached_property, decorated)
+        ),
     ],
 )
 def test_nor_is_a_solver_that_lives_in_a_module(step, sign):

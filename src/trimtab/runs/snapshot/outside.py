@@ -3,7 +3,7 @@
 import dis
 import sys
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -11,29 +11,51 @@ from typing import Any
 # Their functions keep nothing between calls, or only what a snapshot holds anyway.
 STATELESS = frozenset({"numpy", "scipy", "jax", "jaxlib", "mujoco", "pygame", "cv2", "ale_py"})
 _KNOWN = frozenset({"gymnasium", "pettingzoo", "trimtab"})
+_FROM_A_MODULE = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 
 
 @cache
 def outside_state(kind: type) -> str | None:
     """A clause, if its methods, or the functions that they call, use a global or compiled code."""
-    waiting = [member for base in kind.__mro__ for member in vars(base).values()]
+    waiting = [
+        function
+        for base in kind.__mro__
+        for member in vars(base).values()
+        for function in _functions_of(member)
+    ]
     seen = set()
     while waiting:
         function = waiting.pop()
         if not isinstance(function, FunctionType) or function in seen:
             continue
         seen.add(function)
+        waiting.append(getattr(function, "__wrapped__", None))
         if _is_library(function.__module__, STATELESS | _KNOWN):
             continue
+        used = None
         for instruction in _instructions(function.__code__):
-            name = instruction.argval
-            if instruction.opname == "STORE_GLOBAL":
+            operation, name = instruction.opname, instruction.argval
+            if operation == "STORE_GLOBAL":
                 return f"{function.__qualname__} changes the global variable {name}"
-            if instruction.opname == "LOAD_GLOBAL":
-                if _is_compiled(used := function.__globals__.get(name)):
-                    return f"{function.__qualname__} uses {name}, which is compiled code"
-                waiting.append(used)
+            if operation == "LOAD_GLOBAL":
+                waiting.append(used := function.__globals__.get(name))
+            elif operation == "IMPORT_NAME":
+                used = sys.modules.get(name)
+            elif operation in _FROM_A_MODULE and isinstance(used, ModuleType):
+                used = vars(used).get(name)
+            elif operation != "EXTENDED_ARG":
+                used = None
+            if used is not None and _is_compiled(used):
+                return f"{function.__qualname__} uses {name}, which is compiled code"
     return None
+
+
+def _functions_of(member: Any) -> list[Any]:
+    if isinstance(member, property):
+        return [member.fget, member.fset]
+    if isinstance(member, cached_property):
+        return [member.func]
+    return [member.__func__ if isinstance(member, staticmethod | classmethod) else member]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -50,11 +72,9 @@ def _is_library(module: object, others: frozenset[str]) -> bool:
 
 def _is_compiled(value: Any) -> bool:
     kind = type(value)
+    home = getattr(kind, "__module__", "")
     # These are how ctypes, CFFI and f2py present a library's routines.
-    if (home := getattr(kind, "__module__", "")) in (
-        "ctypes",
-        "_cffi_backend",
-    ) or kind.__name__ == "fortran":
+    if home in ("ctypes", "_cffi_backend") or kind.__name__ == "fortran":
         return True
     if isinstance(value, ModuleType):
         module: Any = value
