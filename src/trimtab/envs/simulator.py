@@ -19,7 +19,7 @@ from trimtab.spaces.structure import Structure
 Reset = Callable[[Any], tuple[Any, Any]]
 Step = Callable[[Any, Any, Any], tuple[Any, Any, Any, Any, Any]]
 
-NO_LIMIT = 2**32 - 1
+_NO_LIMIT = 2**32 - 1
 _RETURNS = {
     "reset": ("state", "observation"),
     "step": ("state", "observation", "reward", "terminated", "truncated"),
@@ -180,7 +180,7 @@ class Simulator:
     def start(self, seed: Any, width: int, limit: int | None) -> tuple[World, list[Any]]:
         """`begin` from the host. `seed` is whatever seeds a NumPy generator, or is one."""
         words = np.random.default_rng(seed).integers(2**32, size=2)
-        clock = np.array([*words, 0, min(limit or NO_LIMIT, NO_LIMIT)], np.uint32)
+        clock = np.array([*words, 0, min(limit or _NO_LIMIT, _NO_LIMIT)], np.uint32)
         world, obs = self._begin(np.zeros(width, np.uint32), clock)
         return world, [np.array(leaf) for leaf in obs]
 

@@ -13,8 +13,20 @@ AnyEnv = Env[Any, Any] | VectorEnv[Any, Any, Any]
 Outcome = tuple[Any, Any, Any, Any, Array | None]
 """The true successor, reward, terminated, truncated, and the ids of the streams they are for."""
 
-# The adapter that last reset each environment, by the environment's identity.
-_DRIVERS: WeakValueDictionary[int, "Adapter"] = WeakValueDictionary()
+# Whoever last reset each environment, by the environment's identity.
+_DRIVERS: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+def take_over(env: Any, driver: object) -> None:
+    _DRIVERS[_identity(env)] = driver
+
+
+def driver_of(env: Any) -> object:
+    return _DRIVERS.get(_identity(env))
+
+
+def _identity(env: Any) -> int:
+    return id(getattr(env, "unwrapped", env))
 
 
 def spaces_of(env: AnyEnv) -> tuple[Space[Any], Space[Any]]:
@@ -73,7 +85,4 @@ class Adapter(ABC):
     @property
     def interrupted(self) -> bool:
         """Whether another adapter has reset the environment since this one did."""
-        return _DRIVERS.get(id(self.env.unwrapped)) is not self
-
-    def _take_over(self) -> None:
-        _DRIVERS[id(self.env.unwrapped)] = self
+        return driver_of(self.env) is not self

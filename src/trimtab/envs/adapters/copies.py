@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 from gymnasium import Space
 
+from trimtab.envs.adapters.base import driver_of, take_over
+from trimtab.envs.adapters.batches import rows_of
 from trimtab.envs.adapters.making import check_spaces
 from trimtab.envs.adapters.masks import MASK_KEY, OBSERVATION_KEY, masked_space, needs_mask
 from trimtab.envs.adapters.parallel import state_space_of
@@ -14,9 +15,6 @@ from trimtab.errors import ConfigError, ContractError
 from trimtab.spaces.spec import Array, Spec
 
 ByAgent = dict[Any, Any]
-
-# Whoever last reset each environment, by the environment's identity.
-_DRIVERS: WeakValueDictionary[int, "Copies"] = WeakValueDictionary()
 
 
 class Batch(NamedTuple):
@@ -71,7 +69,7 @@ class Copies:
     @property
     def interrupted(self) -> bool:
         """Whether somebody else has reset an environment since this did."""
-        return any(_DRIVERS.get(_identity(env)) is not self for env in self._envs)
+        return any(driver_of(env) is not self for env in self._envs)
 
     def reset(self, seed: int | None, *, named: bool = False) -> None:
         self._seen: list[ByAgent] = [{}] * self.width
@@ -79,7 +77,7 @@ class Copies:
         self.returns: list[dict[Any, float]] = [{}] * self.width
         self._lengths = [0] * self.width
         for copy, env in enumerate(self._envs):
-            _DRIVERS[_identity(env)] = self
+            take_over(env, self)
             self._start(copy, None if seed is None else seed + copy)
 
     def _start(self, copy: int, seed: int | None) -> None:
@@ -123,7 +121,8 @@ class Copies:
         successors = []
         for copy, env in enumerate(self._envs[:count]):
             acted = self._seen[copy]
-            obs, rewards, ends, cuts, infos = env.step({a: _row(actions[a], copy) for a in acted})
+            chosen = {agent: rows_of(actions[agent], copy) for agent in acted}
+            obs, rewards, ends, cuts, infos = env.step(chosen)
             # An agent that finishes on the step that it joins has nothing to learn or to show.
             going = [a for a in env.agents if not (ends.get(a) or cuts.get(a))]
             seen = {a: self._observed(a, obs, infos, last=a not in going) for a in (*acted, *going)}
@@ -147,13 +146,3 @@ class Copies:
         for copy in filter(self.over, range(self.width)):
             self.finished.append((copy, sum(self.returns[copy].values()), self._lengths[copy]))
             self._start(copy, None)
-
-
-def _identity(env: Any) -> int:
-    return id(getattr(env, "unwrapped", env))
-
-
-def _row(value: Any, index: int) -> Any:
-    if isinstance(value, dict):
-        return {key: _row(item, index) for key, item in value.items()}
-    return tuple(_row(item, index) for item in value) if isinstance(value, tuple) else value[index]

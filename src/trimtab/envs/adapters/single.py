@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Env
 
-from trimtab.envs.adapters.base import Adapter, Outcome
+from trimtab.envs.adapters.base import Adapter, Outcome, take_over
 
 
 class SingleAdapter(Adapter):
@@ -21,7 +21,7 @@ class SingleAdapter(Adapter):
         self.finished = []
 
     def reset(self, seed: int | None, *, named: bool = False) -> None:
-        self._take_over()
+        take_over(self.env, self)
         self._start_episode(seed)
 
     def step(self, action: Any, count: int) -> Outcome:

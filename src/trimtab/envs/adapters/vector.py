@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import Env, Wrapper
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from trimtab.envs.adapters.base import Adapter, Outcome
+from trimtab.envs.adapters.base import Adapter, Outcome, take_over
+from trimtab.envs.adapters.batches import copied, put_rows, rows_of
 from trimtab.envs.adapters.masks import MASK_KEY, MASK_METHOD, is_masked
 from trimtab.errors import ConfigError, ContractError, warn
 from trimtab.spaces.spec import Array
@@ -41,7 +42,7 @@ class VectorAdapter(Adapter):
                 inner.envs[position] = _KeepFinalStep(member, masked=is_masked(env))
 
     def reset(self, seed: int | None, *, named: bool = False) -> None:
-        self._take_over()
+        take_over(self.env, self)
         self.observation, _ = self.env.reset(seed=seed)
         self.live = self.width
         self.ids = self._all if named or self.ragged else None
@@ -53,7 +54,8 @@ class VectorAdapter(Adapter):
         if self.live == self.width:
             self._action = action
         elif self.live:  # The others ignore their action, but it must lie in the space.
-            self._action = _with_rows(self._action, self.ids, action)
+            self._action = copied(self._action)
+            put_rows(self._action, self.ids, action)
         observation, reward, terminated, truncated, info = self.env.step(self._action)
         ended = np.logical_or(terminated, truncated)
         if count < self.live and self.ids is not None:
@@ -65,7 +67,7 @@ class VectorAdapter(Adapter):
         if count == self.width or self.ids is None:
             return observation, reward, terminated, truncated, self.ids
         ids = self.ids[:count]
-        observation, reward, terminated, truncated = _rows(
+        observation, reward, terminated, truncated = rows_of(
             (observation, reward, terminated, truncated), ids
         )
         return observation, reward, terminated, truncated, ids
@@ -92,7 +94,7 @@ class VectorAdapter(Adapter):
         else:
             self._resetting, self.ids = ended, self._all[~mask]
             self.live = len(self.ids)
-            self.observation = _rows(self._next, self.ids)
+            self.observation = rows_of(self._next, self.ids)
 
     def return_so_far(self, stream: int) -> float:
         return float(self._returns[stream])
@@ -116,12 +118,12 @@ class VectorAdapter(Adapter):
             )
         if finals is None:
             return observation
-        successor = _copied(observation)
+        successor = copied(observation)
         for stream in self._ended:
-            final = _rows(finals, stream) if isinstance(finals, Mapping | tuple) else finals[stream]
+            final = finals[stream] if isinstance(finals, list) else rows_of(finals, stream)
             if self._may_lose_final and not terminated[stream]:
-                self._check_survived(final, _rows(observation, stream))
-            _put(successor, stream, final)
+                self._check_survived(final, rows_of(observation, stream))
+            put_rows(successor, stream, final)
         return successor
 
     def _check_survived(self, final: Any, first: Any) -> None:
@@ -164,38 +166,6 @@ def _autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
     except ValueError:
         known = ", ".join(known.value for known in AutoresetMode)
         raise ConfigError(f"the autoreset mode must be one of {known}; got {mode!r}.") from None
-
-
-def _rows(batch: Any, index: Any) -> Any:
-    if isinstance(batch, np.ndarray):
-        return batch[index]
-    if isinstance(batch, Mapping):
-        return {key: _rows(member, index) for key, member in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_rows(member, index) for member in batch)
-    return np.asarray(batch)[index]
-
-
-def _copied(batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: _copied(member) for key, member in batch.items()}
-    return tuple(map(_copied, batch)) if isinstance(batch, tuple) else np.array(batch)
-
-
-def _with_rows(batch: Any, index: Any, rows: Any) -> Any:
-    batch = _copied(batch)
-    _put(batch, index, rows)
-    return batch
-
-
-def _put(batch: Any, index: Any, rows: Any) -> None:
-    if not isinstance(batch, np.ndarray):
-        for key in batch if isinstance(batch, dict) else range(len(batch)):
-            _put(batch[key], index, None if rows is None else rows[key])
-    elif rows is not None:
-        batch[index] = rows
-    elif batch.dtype.kind in "fc":  # A terminated episode needs no final observation.
-        batch[index] = np.nan
 
 
 def _real_leaves(value: Any) -> list[Any]:
