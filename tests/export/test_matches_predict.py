@@ -81,11 +81,17 @@ MLP_CASES = {
         MASKED,
     ),
     "ppo clipped, on any action": (tt.PPO(**SMALL), masked(reals(5), 15), ANY_ACTION, MASKED),
-    "ppo squashed, shared, critic-only": (
+    "ppo squashed, one encoder, critic-only": (
         tt.PPO(**SMALL, squash=True, shared_encoder=True, activation="gelu"),
         NESTED,
         ANY_ACTION,
         NORMALISED | {"critic_only": ["arm/time"], "encoder": {"pair": MLP(hidden=[5])}},
+    ),
+    "a2c with shared leaves": (
+        tt.A2C(**SMALL),
+        Dict(field=reals(5, 8), own=reals(2), legal=MultiBinary(4)),
+        Discrete(4),
+        NORMALISED | MASKED | {"shared": ["field", "legal"], "frame_stack": 2},
     ),
     "a2c": (tt.A2C(hidden=[], squash=True), Discrete(6, start=2), BOUNDED, {}),
     "reinforce": (tt.Reinforce(**SMALL, activation="silu"), reals(4), Discrete(3), {}),

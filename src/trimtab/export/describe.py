@@ -61,14 +61,9 @@ def _legal(problem: Problem, ports: dict[int, Input]) -> Node | None:
 
 
 def _lookup(model: TableModel, ports: dict[int, Input]) -> Node:
-    """A bandit's or a tabular agent's scores, with rows numbered as `Numbering` does."""
-    numbering, digits = model.numbering, []
-    strides = numbering.states // np.cumprod(numbering.sizes, dtype=np.int64)
-    strides = strides.reshape(model.problem.frame_stack, -1)
-    for port in ports.values():
-        if not port.is_mask:
-            own, strides = np.split(strides, [port.leaf.size], axis=1)
-            digits.append(Digits(port, port.tiled(port.leaf.low).astype(np.int64), own.ravel()))
+    """A bandit's or a tabular agent's scores."""
+    numbering = model.numbering
+    digits = [Digits(ports[at], low, strides) for at, low, strides in numbering.digits if len(low)]
     # Ranks stand for the values, so that float32 cannot turn a narrow lead into a tie.
     values = model.table().reshape(numbering.states, numbering.actions)
     ranks = np.argsort(-values, axis=1, kind="stable").argsort(axis=1)
