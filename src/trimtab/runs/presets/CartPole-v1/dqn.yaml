@@ -1,4 +1,4 @@
-# Five-step returns speed it up. The return still swings during training, and a seed can end low.
+# The squared loss, ten-step returns and dueling steady it. A seed can still end low.
 algorithm:
   name: dqn
   learning_rate: {type: linear, start: 2e-3, end: 0, steps: 8e4}
@@ -6,7 +6,9 @@ algorithm:
   buffer_size: 80000
   train_every: 32
   gradient_steps: 8
-  n_step: 5
+  n_step: 10
+  dueling: true
+  huber_delta: null
   tau: 0.02
   epsilon: {type: linear, start: 1, end: 0.05, steps: 2e4}
 run:
