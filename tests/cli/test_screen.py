@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from trimtab.cli import screen
@@ -39,3 +41,14 @@ def test_what_is_to_be_copied_is_never_broken(printed):
     assert printed(screen.show_command, "to go on", ["go", WORDS], terminal=True) == [
         f"to go on     go '{WORDS}'"
     ]
+
+
+def test_a_spinner_is_erased_before_a_line_is_printed(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    with screen.busy("working"):
+        time.sleep(0.3)  # For its own thread to draw it.
+        screen.show("count", "one")
+    before, found, _ = capsys.readouterr().out.partition("count")
+    assert found
+    assert "working" not in before.rpartition("\x1b[2K")[2]

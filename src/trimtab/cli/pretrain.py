@@ -18,7 +18,7 @@ _SHOWN = {
     "loss": "loss {:.3f}",
     "held_out_loss": "held-out {:.3f}",
     "held_out_accuracy": "actions named {:.1%}",
-    "held_out_chance": "(chance {:.1%})",
+    "held_out_chance": "chance {:.1%}",
     "held_out_action_error": "action error {:.3f}",
     "latent_spread": "spread {:.3f}",
     "latent_rank": "rank {:.1f}",
@@ -51,6 +51,7 @@ def pretrain(
     if launch.launched_ranks() > 1:
         raise ConfigError("pretraining runs in one process. Start it without an MPI launcher.")
     launch.prepare()
+    from trimtab.cli.progress import progress_bar
     from trimtab.runs.pretraining.config_file import open_run
 
     flags = {"updates": updates, "seed": seed, "convention": convention}
@@ -59,10 +60,10 @@ def pretrain(
         run = open_run(data, out, config, overrides, resume=resume, overwrite=overwrite)
     _introduce(run, data)
     stop, start = launch.StopRequest(), time.monotonic()
-    with stop.listening(), screen.busy("pretraining"):
+    with stop.listening(), progress_bar(run.config.updates, lambda: run.trainer.updates, "updates"):
         for report in run.reports(stop):
             seconds = time.monotonic() - start
-            screen.show(f"{report['updates']:,}", f"{_described(report)}  ({seconds:,.0f} s)")
+            screen.show_list(f"{report['updates']:,}", [*_figures(report), f"{seconds:,.0f} s"])
     if run.trainer.updates < run.config.updates:
         screen.show("stopped", f"at your request; add --resume to go on from {out}", "yellow")
         raise typer.Exit(128 + stop.signal)
@@ -77,7 +78,7 @@ def _introduce(run: "Run", data: Path) -> None:
     screen.show("run", f"{run.config.updates:,} updates, seed {run.config.seed}{resumed}")
 
 
-def _described(report: Mapping[str, float]) -> str:
+def _figures(report: Mapping[str, float]) -> list[str]:
     parts = [form.format(report[name]) for name, form in _SHOWN.items() if name in report]
     skipped = report["skipped_updates"]
-    return "  ".join([*parts, *([f"skipped {skipped:,}"] if skipped else [])])
+    return [*parts, f"skipped {skipped:,}"] if skipped else parts

@@ -1,7 +1,8 @@
 """Training progress: a bar on a terminal, and plain lines anywhere else."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 
@@ -19,14 +20,24 @@ def show_progress(
     reports: Iterable[Report], total: int, steps_now: Callable[[], int]
 ) -> Report | None:
     """Take every report, and give the last."""
-    console = screen.console()
-    if not console.is_terminal or console.is_dumb_terminal:
-        return _print_lines(reports, total, steps_now())
-    report = None
-    with _Bar(total, steps_now) as bar, screen.sharing(bar.console):
+    with progress_bar(total, steps_now, "starting") as bar:
+        if bar is None:
+            return _print_lines(reports, total, steps_now())
+        report = None
         for report in reports:
             bar.describe(report)
-    return report
+        return report
+
+
+@contextmanager
+def progress_bar(total: int, done: Callable[[], int], text: str) -> Iterator["_Bar | None"]:
+    """None where the output is not a terminal that can draw one."""
+    console = screen.console()
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield None
+        return
+    with _Bar(total, done, text) as bar, screen.sharing(bar.console):
+        yield bar
 
 
 def duration_text(seconds: float) -> str:
@@ -46,8 +57,8 @@ def _print_lines(reports: Iterable[Report], total: int, start: int) -> Report | 
 
 
 class _Bar(Progress):
-    def __init__(self, total: int, steps_now: Callable[[], int]) -> None:
-        self._steps_now = steps_now
+    def __init__(self, total: int, done: Callable[[], int], text: str) -> None:
+        self._done = done
         super().__init__(
             BarColumn(bar_width=20),
             TextColumn("{task.completed:,}/{task.total:,}"),
@@ -57,7 +68,7 @@ class _Bar(Progress):
             refresh_per_second=4,
             transient=True,
         )
-        self._task = self.add_task("starting", total=total, completed=steps_now())
+        self._task = self.add_task(text, total=total, completed=done())
 
     def describe(self, report: Report) -> None:
         mean = "-" if math.isnan(report.mean_return) else return_text(report.mean_return)
@@ -67,5 +78,5 @@ class _Bar(Progress):
     def get_renderables(self) -> Iterable[RenderableType]:
         # Reports may be minutes apart, so the count is read afresh for each frame.
         for task in self.task_ids:
-            self.update(task, completed=self._steps_now())
+            self.update(task, completed=self._done())
         return super().get_renderables()

@@ -5,7 +5,7 @@ import re
 import shlex
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from trimtab.cli.launch import launched_ranks
@@ -42,7 +42,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 @contextmanager
 def sharing(live: "Console") -> Iterator[None]:
-    """Print through the console that is drawing a bar, so that lines go above the bar."""
+    """Print through the console that is drawing a bar or a spinner, so that lines go above it."""
     _shared.append(live)
     try:
         yield
@@ -107,12 +107,14 @@ def _print(to: "Console", *parts: tuple[str, str]) -> None:
     to.print(text)
 
 
-def busy(doing: str) -> AbstractContextManager[object]:
+@contextmanager
+def busy(doing: str) -> Iterator[None]:
     """A spinner, on a terminal only, that leaves no trace."""
-    terminal = console()
-    if not terminal.is_terminal:
-        return nullcontext()
-    return terminal.status(f"[dim]{doing}", refresh_per_second=4)
+    if not (terminal := console()).is_terminal:
+        yield
+        return
+    with terminal.status(f"[dim]{doing}", refresh_per_second=4), sharing(terminal):
+        yield
 
 
 def show_warning(message: Warning | str, *_: object, **__: object) -> None:
