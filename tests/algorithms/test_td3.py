@@ -49,7 +49,8 @@ def test_the_targets_action_is_smoothed(kind, settings, size):
 def test_the_lowest_of_n_critics_makes_the_target():
     levels = iter([5, 2, 9])
     algorithm = tt.TD3(actor=STILL, critic=lambda: affine([[next(levels)], [0]])(), critics=3)
-    agent = tt.Agent(algorithm, NUMBER, LEVER, seed=0)
+    # One sample, since the rounding of a float32 sum over many differs between releases of XLA.
+    agent = tt.Agent(algorithm.replace(batch_size=1), NUMBER, LEVER, seed=0)
     assert agent.value([1]) == agent.value([1], [0.3]) == 2
     agent.add([0], [0], 1.0, [1])
     assert agent.update(force=True)["critic_loss"] == pytest.approx((1 + 0.99 * 2) ** 2 / 2)
