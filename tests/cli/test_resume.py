@@ -121,6 +121,15 @@ def test_a_run_resumes_without_the_file_of_its_first_weights(trimtab):
     assert contents("run") == before
 
 
+def test_a_config_that_resumes_can_still_overwrite_a_damaged_checkpoint(trimtab):
+    line = f"{WALK} --out run --set run.resume=true"
+    trimtab(line)
+    Path("run/agent.tt").write_text("torn")
+    assert "not a Trimtab checkpoint" in trimtab(line)[2]
+    assert trimtab(f"{line} --overwrite")[0] == 0
+    assert tt.Agent.load("run/agent.tt").steps == 200
+
+
 def test_a_presets_schedule_stretches_with_a_longer_run(trimtab):
     line = "train trimtab/GridWorld-v0 --algo q_learning --set run.eval_episodes=0 --resume --out"
     for folder, steps in [("run", 50), ("run", 100), ("run", 100), ("long", 100)]:

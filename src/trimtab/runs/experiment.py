@@ -16,7 +16,7 @@ from trimtab.agent.ranks import Ranks
 from trimtab.agent.stand_in import without_gone_files
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
-from trimtab.errors import ConfigError, TrimtabError
+from trimtab.errors import CheckpointError, ConfigError, TrimtabError
 from trimtab.runs.curves import algorithm_title
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.jobs.events import require_tensorboard
@@ -218,7 +218,10 @@ def _stand_in(plan: Plan) -> dict[str, Any]:
     if not (run.resume and run.out and run.seeds == 1 and checkpoint.is_file()):
         return {}
     config = (TeamConfig if "team" in plan.data else Config).parse(plan.data)
-    return without_gone_files(config, checkpoint)
+    try:
+        return without_gone_files(config, checkpoint)
+    except CheckpointError:  # Resuming tells of it, and overwriting need not.
+        return {}
 
 
 def _is_own_config(plan: Plan, folder: RunFolder) -> bool:
