@@ -17,7 +17,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from trimtab.agent.overrides import TOO_DEEP
-from trimtab.errors import ConfigError
+from trimtab.errors import ConfigError, reason_of
 from trimtab.settings import MOST_DEPTH
 from trimtab.spaces.spec import KeyPath
 
@@ -89,8 +89,7 @@ def _text_of(path: Path) -> str:
     except IsADirectoryError:
         raise ConfigError(f"{path}: this is a folder; name the config file in it.") from None
     except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", error)
-        raise ConfigError(f"{path}: cannot read the file: {reason}.") from None
+        raise ConfigError(f"{path}: cannot read the file: {reason_of(error)}.") from None
     if content.startswith(b"PK\x03\x04"):
         raise ConfigError(f"{path}: this is a zip file, such as a checkpoint, not a config file.")
     if len(content) > _MOST_BYTES:

@@ -1,7 +1,7 @@
 """A checkpoint's config: what a caller may change in it, and which code it may name."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from trimtab.agent.config import AnyConfig, Config
 from trimtab.agent.overrides import merge
@@ -13,6 +13,7 @@ from trimtab.errors import CheckpointError, ConfigError
 from trimtab.settings import Settings
 
 Keys = tuple[str, ...]
+Found = TypeVar("Found")
 
 # What the keys that the first files lack stood at.
 _ADDED: dict[str, Any] = {"shared": [], "weights": None}
@@ -100,8 +101,8 @@ def _differences(ours: Any, saved: Any, keys: Keys) -> Iterator[tuple[Keys, Any,
 
 def _check_code_was_given(path: PathLike, config: Config, overrides: Mapping[str, Any]) -> None:
     """This looks at parsed settings, so that no way of spelling a module gets past it."""
-    given = set(_texts_in(overrides))
-    for custom in _customs_in(config):
+    given = set(_all_of(str, overrides))
+    for custom in _all_of(Custom, config):
         if isinstance(custom.source, str) and custom.source not in given:
             raise CheckpointError(
                 f"{path} names a module of your own, {custom.source}, and loading would run it. "
@@ -121,17 +122,10 @@ def _check_code_is_named(path: PathLike, data: Any, keys: Keys) -> None:
         _check_code_is_named(path, item, (*keys, str(key)))
 
 
-def _customs_in(value: Any) -> Iterator[Custom]:
-    if isinstance(value, Custom):
-        yield value
-    elif isinstance(value, Settings | dict):
-        for item in dict(value).values():
-            yield from _customs_in(item)
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
+def _all_of(kind: type[Found], value: Any) -> Iterator[Found]:
+    """At any depth of settings and mappings."""
+    if isinstance(value, kind):
         yield value
     elif isinstance(value, Settings | Mapping):
         for item in dict(value).values():
-            yield from _texts_in(item)
+            yield from _all_of(kind, item)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from trimtab.errors import reason_of
 from trimtab.export.errors import ExportError
 from trimtab.export.names import SIGNATURE
 
@@ -39,7 +40,7 @@ def write_all(files: Mapping[Path, Iterable[bytes]], *, overwrite: bool) -> None
             for old in earlier:
                 old.unlink()
     except OSError as error:
-        raise ExportError(f"cannot write {path}: {error.strerror or error}.") from None
+        raise ExportError(f"cannot write {path}: {reason_of(error)}.") from None
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:

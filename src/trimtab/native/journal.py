@@ -13,15 +13,22 @@ import numpy as np
 from trimtab.agent.agent import Agent
 from trimtab.agent.ranks import Ranks
 from trimtab.agent.run_settings import RunSettings
-from trimtab.errors import CheckpointError, ConfigError, DivergedError, TrimtabError, warn
+from trimtab.errors import (
+    CheckpointError,
+    ConfigError,
+    DivergedError,
+    TrimtabError,
+    reason_of,
+    warn,
+)
 from trimtab.native.slots import Slot, free_slot, saved_slots
 from trimtab.native.tally import Tally, unfinished
 from trimtab.runs.jobs.events import require_tensorboard
 from trimtab.runs.jobs.files import InUseError, Lock
 from trimtab.runs.jobs.logbook import Logbook
-from trimtab.runs.progress import Episode
+from trimtab.runs.progress import Episode, report_interval
 
-_DEFAULT_ROWS, _DEFAULT_INTERVAL = 100, 1000
+_DEFAULT_INTERVAL = 1000
 
 _owners: WeakValueDictionary[Slot, "Journal"] = WeakValueDictionary()
 
@@ -38,7 +45,7 @@ class Journal:
         self._agent, self._ranks, self._run, self._slot, self._lock = agent, ranks, run, slot, lock
         table, events = (slot.table, slot.events) if ranks.rank == 0 else (None, None)
         self._logbook = Logbook(agent, table, events if run.tensorboard else None, _or_warn)
-        default = -(-run.steps // _DEFAULT_ROWS) if run.steps else _DEFAULT_INTERVAL
+        default = report_interval(run.steps) if run.steps else _DEFAULT_INTERVAL
         self._interval = run.report_every or default
         self._tally = Tally(unfinished(agent))
         # Until an update, each rank's count includes steps that the others have not heard of.
@@ -192,7 +199,9 @@ def _claiming(folder: Path) -> Iterator[None]:
     except InUseError as error:
         raise ConfigError(str(error), ("run", "out")) from None
     except OSError as error:
-        raise ConfigError(f"cannot write to {folder}: {error.strerror}.", ("run", "out")) from None
+        raise ConfigError(
+            f"cannot write to {folder}: {reason_of(error)}.", ("run", "out")
+        ) from None
 
 
 @contextmanager
@@ -200,6 +209,6 @@ def _or_warn(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        warn(f"cannot write to {path}: {error.strerror}. Training goes on.")
+        warn(f"cannot write to {path}: {reason_of(error)}. Training goes on.")
     except TrimtabError as error:  # Somebody has edited the table.
         warn(f"{error} Training goes on.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from trimtab.data.replacing import Replacement
-from trimtab.errors import TrimtabError, warn
+from trimtab.errors import TrimtabError, reason_of, warn
 
 if sys.platform != "win32":
     import fcntl
@@ -49,9 +49,8 @@ class Lock:
                         file.seek(0)
                         holder = file.read(200) or "another process"
                         raise InUseError(f"{path.parent} is in use by {holder}.") from None
-                    warn(
-                        f"{path.parent} cannot be locked ({error.strerror}). Keep to one run in it."
-                    )
+                    reason = reason_of(error)
+                    warn(f"{path.parent} cannot be locked ({reason}). Keep to one run in it.")
                     path.unlink(missing_ok=True)
                     return cls(path, None)
                 # The last holder may have removed the file between our opening and locking it.
