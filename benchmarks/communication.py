@@ -17,7 +17,7 @@ from gymnasium.spaces import Box
 from mpi4py import MPI
 
 import trimtab as tt
-from trimtab.agent.ranks import Ranks
+from trimtab.ranks import Ranks
 
 OBSERVATION, ACTION, BATCH, STREAMS = Box(-9, 9, (64,)), Box(-1, 1, (6,)), 256, 8
 NETWORKS = ([64, 64], [256, 256], [1024, 512])

@@ -23,7 +23,7 @@ from gymnasium.envs.toy_text.taxi import TaxiEnv
 from learning_report import complete_results, misses, publish, table
 from learning_tasks import RESULTS, SEEDS, TASKS, Run, Task, stored_runs
 
-from trimtab.runs.experiment import Experiment
+from trimtab.jobs.experiment import Experiment
 from trimtab.runs.progress import Report
 
 EVALUATION_EPISODES = 100

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trimtab.runs.presets import load_preset
+from trimtab.jobs.presets import load_preset
 
 SEEDS = (0, 1, 2)
 """The reported seeds. Presets are tuned on seeds from 100 up."""

@@ -17,7 +17,7 @@ import numpy as np
 
 import trimtab as tt
 from trimtab.envs.grid import grid_from_map
-from trimtab.runs.collecting import collect
+from trimtab.jobs.collecting import collect
 
 HERE = Path(__file__).parent
 ENV = "trimtab/GridWorld-v0"

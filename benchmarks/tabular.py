@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 import trimtab as tt
-from trimtab.runs.experiment import Experiment
+from trimtab.jobs.experiment import Experiment
 
 TESTBED_RUNS, PULLS, LAST_PULLS = 2000, 1000, 50
 REWARD_TOLERANCE, POINTS_TOLERANCE = 0.05, 3

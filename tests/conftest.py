@@ -31,7 +31,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="module")
 def usual_compiler():
     """Compile as users do. The probes take this, so every algorithm is also tested that way."""
-    from trimtab.agent.neural import compiled
+    from trimtab.engines.xla import devices as compiled
 
     chosen, usual = compiled._options, {flag: value for flag, (_, value) in _HASTY.items()}
     with pytest.MonkeyPatch.context() as patch:
@@ -42,7 +42,7 @@ def usual_compiler():
 @pytest.fixture
 def optimizing_compiler(monkeypatch):
     """For a test whose time goes on thousands of updates, and not on compiling them."""
-    from trimtab.agent.neural import compiled
+    from trimtab.engines.xla import devices as compiled
 
     chosen, level = compiled._options, {"xla_backend_optimization_level": 3}
     monkeypatch.setattr(compiled, "_options", lambda kind: chosen(kind) | level)

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from trimtab.data.store import Store
     from trimtab.envs.adapters import with_action_mask
     from trimtab.envs.jax_env import JaxEnv
+    from trimtab.pretraining import pretrain
     from trimtab.runs import Evaluation, Report, evaluate, run, train
-    from trimtab.runs.pretraining import pretrain
     from trimtab.team.team import Team
 
 __version__ = "0.1.0"
@@ -105,7 +105,7 @@ _LAZY = {
     "envs.adapters": ("with_action_mask",),
     "envs.jax_env": ("JaxEnv",),
     "runs": ("Evaluation", "Report", "evaluate", "run", "train"),
-    "runs.pretraining": ("pretrain",),
+    "pretraining": ("pretrain",),
     "team.team": ("Team",),
 }
 

@@ -7,9 +7,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_array_equal
 
 import trimtab as tt
-from trimtab.agent.neural.bundles import Bundling
-from trimtab.agent.neural.optimization import Optimization
 from trimtab.algorithms import registry
+from trimtab.engines.xla.bundles import Bundling
+from trimtab.engines.xla.optimization import Optimization
 from trimtab.extend import Loss, OffPolicy, Part, Scheduled
 
 NEST = Dict(x=Box(-9, 9, (2,)), k=Discrete(5, start=2), b=MultiBinary(2), p=Box(0, 255, (), "u1"))

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
-from trimtab.agent.neural.compiled import compiled, find_device
+from trimtab.engines.xla.devices import compiled, find_device
 from trimtab.maths.random import Random
 
 pytestmark = pytest.mark.usefixtures("usual_compiler")

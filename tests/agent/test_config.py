@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from support.nests import refusal
 
 import trimtab as tt
-from trimtab.agent.config import Config
-from trimtab.agent.config_file import dump_config
+from trimtab.config.config import Config
+from trimtab.config.config_file import dump_config
 
 TABLE = "algorithm: q_learning\nobservation: {discrete: 3}\naction: {discrete: 2}\n"
 

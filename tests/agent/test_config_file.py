@@ -3,9 +3,9 @@ import json
 import pytest
 
 from trimtab import ConfigError
-from trimtab.agent.config_file import ConfigFile, dump_config, parse_value
-from trimtab.agent.overrides import merge
-from trimtab.agent.run_settings import RunSettings
+from trimtab.config.config_file import ConfigFile, dump_config, parse_value
+from trimtab.config.overrides import merge
+from trimtab.config.run_settings import RunSettings
 
 TEXT = """\
 # Température

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
-from trimtab.agent.neural import compiled
+from trimtab.engines.xla import devices as compiled
 
 no_gpu = pytest.mark.skipif("jax.default_backend() == 'gpu'", reason="this machine has a GPU")
 
@@ -59,7 +59,7 @@ def test_a_gpu_is_used_as_jax_gives_it_with_no_cpu_options(monkeypatch):
 _ON_THE_SECOND = """
 import sys, jax, numpy as np, trimtab as tt
 from gymnasium.spaces import Box, Discrete
-from trimtab.agent.neural import compiled
+from trimtab.engines.xla import devices as compiled
 
 def trained(agent):
     for obs in np.linspace(-1, 1, 8):

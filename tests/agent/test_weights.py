@@ -11,9 +11,9 @@ from support.nests import assert_same, read_checkpoint, refusal
 from support.stored import FILES, play, seen
 
 import trimtab as tt
-from trimtab.agent.config import Config
 from trimtab.agent.stand_in import without_gone_files
 from trimtab.cli import main
+from trimtab.config.config import Config
 
 SAC = FILES / "agent-sac.tt"
 

@@ -5,8 +5,8 @@ from gymnasium.spaces import Discrete
 from support.tables import ACTIONS, masked_agent, steps_of, wander
 
 import trimtab as tt
-from trimtab.runs.plan import plan_run
-from trimtab.runs.presets import preset_names
+from trimtab.jobs.plan import plan_run
+from trimtab.jobs.presets import preset_names
 
 CROWDS = [(2, 1), (1, 100), (300, 300)]
 

@@ -9,9 +9,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from support.tables import ACTIONS, learn_by_the_book, masked_agent, steps_of, wander
 
 import trimtab as tt
-from trimtab.agent.tabular import trainer as tables_trainer
 from trimtab.algorithms import table_steps
-from trimtab.runs.experiment import Experiment
+from trimtab.engines.tables import trainer as tables_trainer
+from trimtab.jobs.experiment import Experiment
 
 BANDITS = [tt.EpsilonGreedy, tt.UCB, tt.Thompson, tt.GradientBandit]
 CONTROL = [tt.QLearning, tt.Sarsa, tt.ExpectedSarsa]

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from trimtab.cli import launch, main
-from trimtab.runs.experiment import Experiment
+from trimtab.jobs.experiment import Experiment
 
 
 @pytest.fixture

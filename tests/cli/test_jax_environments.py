@@ -9,7 +9,7 @@ from support.pure_envs import walk
 
 import trimtab as tt
 from trimtab.envs.jax_env import as_jax_env
-from trimtab.runs.compiled import Collector
+from trimtab.runs.block_collector import Collector
 
 SETTINGS = {"hidden": "[4]", "batch_size": 4, "learning_starts": 20, "train_every": 24}
 

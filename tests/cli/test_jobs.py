@@ -11,7 +11,7 @@ from support.native import need_mpi
 
 import trimtab as tt
 from trimtab.cli import launch
-from trimtab.runs.jobs.folder import FILES
+from trimtab.jobs.folder import FILES
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import trimtab as tt
-from trimtab.agent.config_file import dump_config
-from trimtab.runs.curves import curves_for, find_groups, labels_for, title_for
+from trimtab.config.config_file import dump_config
+from trimtab.jobs.curves import curves_for, find_groups, labels_for, title_for
 
 
 def write_run(folder, rows, seed=0, name="ppo", env="Task-v0", **settings):

@@ -10,7 +10,7 @@ from support import job_envs
 from support.commands import learning, line_of
 
 import trimtab as tt
-from trimtab.runs.jobs.metrics_log import read_metrics
+from trimtab.jobs.metrics_log import read_metrics
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 

@@ -11,7 +11,7 @@ import pytest
 from support.commands import finished
 
 import trimtab as tt
-from trimtab.agent import disk_cache
+from trimtab.engines.xla import disk_cache
 
 JAX_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
 

@@ -10,8 +10,8 @@ from support.counting_envs import Counter
 from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
-from trimtab.runs.jobs.folder import FILES
-from trimtab.runs.jobs.metrics_log import read_metrics
+from trimtab.jobs.folder import FILES
+from trimtab.jobs.metrics_log import read_metrics
 
 TESTS = Path(__file__).parents[1]
 TINY = "--algo dqn --set algorithm.hidden=[4] --set run.eval_episodes=3"

@@ -15,13 +15,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from trimtab.agent.recorder import Recorder
 from trimtab.data.priorities import Priorities
 from trimtab.data.ring import Ring, Steps
 from trimtab.data.starts import Starts
 from trimtab.data.store import Store
 from trimtab.data.windows import link_steps, n_step
 from trimtab.spaces.problem import Problem
+from trimtab.streams.recorder import Recorder
 
 NUMBER = Box(-1e6, 1e6, (), np.float64)
 IDS = (7, -2, 10**12, 0)

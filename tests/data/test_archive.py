@@ -9,7 +9,7 @@ import pytest
 from support.nests import assert_same, refusal
 
 from trimtab import CheckpointError
-from trimtab.data.archive import ArchiveWriter, open_archive
+from trimtab.files.archive import ArchiveWriter, open_archive
 
 TREE = {
     "weights": np.asfortranarray(np.arange(6.0).reshape(2, 3)),

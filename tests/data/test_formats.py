@@ -13,7 +13,7 @@ from minari.data_collector import EpisodeBuffer
 from support.logs import EPISODES, assert_paired, frames, stamped
 
 import trimtab as tt
-from trimtab.data import large
+from trimtab.files import large
 
 T, TERMINATED, TRUNCATED = stamped()
 D4RL = {

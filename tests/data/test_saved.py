@@ -8,9 +8,9 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from support.logs import assert_paired, frames, stamped
 
 import trimtab as tt
-from trimtab.data import large
 from trimtab.data.saved import verify
 from trimtab.data.store import inferred_in, ring_of
+from trimtab.files import large
 
 
 def stamped_store(shape=(2, 3)):

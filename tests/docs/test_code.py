@@ -11,9 +11,9 @@ from ruamel.yaml import YAML
 from support.givens import GIVENS
 from support.pages import PAGES, ROOT, blocks
 
-from trimtab.agent.config import Config
 from trimtab.algorithms import registry
 from trimtab.cli import launch, main
+from trimtab.config.config import Config
 from trimtab.data.formats.options import LogOptions
 
 LONG, SHORT = 500, 48

@@ -7,7 +7,7 @@ import pytest
 
 import trimtab as tt
 from trimtab.envs.adapters import make_env
-from trimtab.runs.experiment import Experiment
+from trimtab.jobs.experiment import Experiment
 
 pytest.importorskip("ale_py")
 

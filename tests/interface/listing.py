@@ -15,10 +15,10 @@ import gymnasium
 import typer
 
 import trimtab as tt
-from trimtab.agent.config import Config
-from trimtab.agent.run_settings import RunSettings
 from trimtab.algorithms.registry import NAMES, find_algorithm
 from trimtab.cli import app
+from trimtab.config.config import Config
+from trimtab.config.run_settings import RunSettings
 from trimtab.settings import Settings
 from trimtab.spaces import description
 from trimtab.team.config import Member, TeamSettings

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import trimtab as tt
-from trimtab.agent.run_settings import RunSettings
 from trimtab.algorithms.registry import NAMES, find_algorithm
-from trimtab.runs.pretraining.config import PretrainConfig
+from trimtab.config.run_settings import RunSettings
+from trimtab.pretraining.config import PretrainConfig
 from trimtab.spaces import description
 from trimtab.team.config import Member, TeamConfig, TeamSettings
 

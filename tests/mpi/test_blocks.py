@@ -7,7 +7,7 @@ from support.pure_envs import walk
 from support.scenarios import scenario
 
 import trimtab as tt
-from trimtab.runs.compiled import Collector
+from trimtab.runs.block_collector import Collector
 
 pytestmark = pytest.mark.mpi
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.native import need, run, run_bare
 
-from trimtab.runs.jobs.metrics_log import read_metrics
+from trimtab.jobs.metrics_log import read_metrics
 
 pytestmark = pytest.mark.native
 

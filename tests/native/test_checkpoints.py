@@ -11,8 +11,8 @@ from support.native import need_mpi, run, run_bare
 from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
+from trimtab.files.lock import Lock
 from trimtab.native import bridge
-from trimtab.runs.jobs.files import Lock
 
 CONFIG = """
 algorithm: q_learning

@@ -2,7 +2,7 @@ import pytest
 from support.native import need_mpi, run_mpi
 
 import trimtab as tt
-from trimtab.runs.jobs.metrics_log import read_metrics
+from trimtab.jobs.metrics_log import read_metrics
 
 pytestmark = [pytest.mark.native, pytest.mark.mpi]
 

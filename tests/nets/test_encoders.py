@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import play_bandit
 
 import trimtab as tt
-from trimtab.agent.config import Config
-from trimtab.agent.normalizers import Normalizers
+from trimtab.config.config import Config
 from trimtab.encoders import MLP, Conv, SiteMLP
+from trimtab.learning.normalizers import Normalizers
 from trimtab.nets.network import Builder
 from trimtab.spaces.problem import Problem
 

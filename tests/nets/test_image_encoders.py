@@ -6,9 +6,9 @@ from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose
 
 import trimtab as tt
-from trimtab.agent.config import Config
+from trimtab.config.config import Config
+from trimtab.nets.inverted_residual import Depthwise
 from trimtab.nets.network import Builder
-from trimtab.nets.residual import Depthwise
 from trimtab.spaces.problem import Problem
 
 

@@ -11,7 +11,7 @@ from support.pure_envs import ByStepCalls, maze, walk, walk_reset, walk_step
 
 import trimtab as tt
 from trimtab.agent.agent import core_of
-from trimtab.runs.compiled import Collector
+from trimtab.runs.block_collector import Collector
 from trimtab.runs.loop import open_loop
 
 EPSILON = tt.schedules.Linear(start=1.0, end=0.0, steps=90)
@@ -98,7 +98,7 @@ def test_an_update_for_each_step_takes_step_calls_after_any_long_warm_up(
 ):
     settings = {"train_every": 3, "learning_starts": warm_up}
     ours, theirs = agent_for(env, **settings), agent_for(env, ByStepCalls, **settings)
-    with patch("trimtab.runs.compiled._LONG_WARM_UP", 10):
+    with patch("trimtab.runs.block_collector._LONG_WARM_UP", 10):
         assert told(tt.train(ours, env, 45, every=45)) == told(tt.train(theirs, env, 45, every=45))
     assert sum(blocks) == in_blocks
     assert_same(snapshot(ours), snapshot(theirs))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from trimtab import TrimtabError
+from trimtab.jobs.metrics_log import MetricsLog, read_metrics, report_cells
 from trimtab.runs import Report
-from trimtab.runs.jobs.metrics_log import MetricsLog, read_metrics, report_cells
 
 
 def report(steps, returns, metrics):

@@ -5,10 +5,10 @@ import support.counting_envs  # noqa: F401
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from trimtab import ConfigError
-from trimtab.agent.config_file import ConfigFile
 from trimtab.algorithms.registry import NAMES
-from trimtab.runs import presets
-from trimtab.runs.plan import plan_run
+from trimtab.config.config_file import ConfigFile
+from trimtab.jobs import presets
+from trimtab.jobs.plan import plan_run
 
 SHIPPED = Path(presets.__file__).parent
 PRESET = """\

@@ -17,16 +17,16 @@ import trimtab as tt
 from trimtab.algorithms.learner import Context
 from trimtab.algorithms.sgi import Pretrainer
 from trimtab.cli import launch, main
-from trimtab.data.archive import open_archive
 from trimtab.data.store import ring_of
 from trimtab.encoders import MLP, Conv, Pretrained, Residual
+from trimtab.files.archive import open_archive
 from trimtab.maths.random import Random
 from trimtab.nets.goals import goal_distance, perturbed_goals
 from trimtab.nets.network import Builder
-from trimtab.runs.pretraining.batches import Batches
-from trimtab.runs.pretraining.config import PretrainConfig
-from trimtab.runs.pretraining.monitor import collapse, latent_health
-from trimtab.runs.pretraining.run import Run
+from trimtab.pretraining.batches import Batches
+from trimtab.pretraining.config import PretrainConfig
+from trimtab.pretraining.monitor import collapse, latent_health
+from trimtab.pretraining.run import Run
 from trimtab.spaces.problem import Problem
 
 

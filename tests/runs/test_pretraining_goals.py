@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import trimtab as tt
+from trimtab.jobs.collecting import collect
 from trimtab.maths.latents import unit
-from trimtab.runs.collecting import collect
-from trimtab.runs.pretraining.config import PretrainConfig
-from trimtab.runs.pretraining.run import Run
+from trimtab.pretraining.config import PretrainConfig
+from trimtab.pretraining.run import Run
 
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 

@@ -21,7 +21,7 @@ from pydantic_core import _pydantic_core
 
 import trimtab  # noqa: F401
 from trimtab.envs.adapters.parallel import make_parallel
-from trimtab.runs.snapshot import UnrestorableError, capture, restore
+from trimtab.jobs.snapshot import UnrestorableError, capture, restore
 
 Point = namedtuple("Point", "x y")
 Phase = enum.Enum("Phase", "COLD HOT")

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import trimtab as tt
-from trimtab.agent.config_file import ConfigFile, dump_config
 from trimtab.cli import main
-from trimtab.runs.torchfort import Loop, convert
-from trimtab.runs.torchfort.source import Topic
+from trimtab.config.config_file import ConfigFile, dump_config
+from trimtab.torchfort import Loop, convert
+from trimtab.torchfort.source import Topic
 
 
 def block(kind, **parameters):

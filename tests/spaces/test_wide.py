@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from support.nests import assert_same, refusal
 
 import trimtab as tt
-from trimtab.agent.normalizers import network_input
+from trimtab.learning.normalizers import network_input
 from trimtab.maths import choices
 from trimtab.maths.moments import moments_of
 from trimtab.maths.random import Random

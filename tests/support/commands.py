@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.scenarios import MPI_SETTINGS
 
-from trimtab.runs.jobs.metrics_log import read_metrics
+from trimtab.jobs.metrics_log import read_metrics
 
 TESTS = Path(__file__).parents[1]
 

@@ -8,7 +8,7 @@ import pytest
 from support.native import C_OPTIONS, need, run
 
 import trimtab as tt
-from trimtab.agent.tabular.tables import TableModel
+from trimtab.engines.tables.tables import TableModel
 from trimtab.export import export_policy
 from trimtab.maths.moments import moments_of
 

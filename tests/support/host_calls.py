@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from support.host_arrays import describe
 
+from trimtab.jobs.metrics_log import read_metrics
 from trimtab.native import bridge
-from trimtab.runs.jobs.metrics_log import read_metrics
 
 NO_COMM, SOMEWHERE = -(2**31), 1
 

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
-from trimtab.agent.engine import Decision, Model, Trainer
-from trimtab.agent.normalizers import Normalizers
+from trimtab.learning.engine import Decision, Model, Trainer
+from trimtab.learning.normalizers import Normalizers
 
 NUMBER = Box(-np.inf, np.inf, ())
 CHOICE = Discrete(1000)

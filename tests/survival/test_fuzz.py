@@ -19,7 +19,7 @@ from support.nests import read_checkpoint
 from support.stored import FILES, answers
 
 import trimtab as tt
-from trimtab.agent.config_file import dump_config, parse_value
+from trimtab.config.config_file import dump_config, parse_value
 
 FACTOR = int(os.environ.get("TRIMTAB_FUZZ", "1"))
 pytestmark = pytest.mark.filterwarnings("ignore::trimtab.TrimtabWarning")

@@ -16,8 +16,8 @@ from support.nests import refusal
 from support.stored import FILES
 
 import trimtab as tt
-from trimtab.data import replacing
-from trimtab.data.archive import ArchiveWriter
+from trimtab.files import replacing
+from trimtab.files.archive import ArchiveWriter
 
 ROOT = Path(__file__).parents[2]
 

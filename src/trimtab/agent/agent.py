@@ -8,20 +8,20 @@ from gymnasium import Space
 
 from trimtab.agent import calls
 from trimtab.agent.checkpoint import load_agent, save_agent
-from trimtab.agent.config import Config, open_config
 from trimtab.agent.core import Core
-from trimtab.agent.lane import Lane, open_lane
+from trimtab.agent.fast_path import FastPath, open_fast_path
 from trimtab.agent.policy import Policy
 from trimtab.agent.queries import Queries
-from trimtab.agent.ranks import Ranks
-from trimtab.agent.seeding import add_store
-from trimtab.agent.tabular.lane import TableLane
+from trimtab.agent.table_fast_path import TableFastPath
 from trimtab.agent.weights import start_core
 from trimtab.algorithms.base import Algorithm
-from trimtab.data.archive import PathLike
+from trimtab.config.config import Config, open_config
 from trimtab.data.store import Store
 from trimtab.errors import warn
+from trimtab.files.archive import PathLike
+from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array
+from trimtab.streams.add_store import add_store
 
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
@@ -102,7 +102,7 @@ class Agent:
     def _adopt(self, core: Core, metadata: Any) -> Self:
         self._core, self.metadata = core, metadata
         self._store = Store(core.ring)
-        self._lane: Lane | TableLane | None = None
+        self._fast_path: FastPath | TableFastPath | None = None
         self._queries = Queries(core)
         self._calls_since_update = 0
         return self
@@ -144,11 +144,11 @@ class Agent:
 
     def act(self, obs: Any, *, ids: Any = None) -> Any:
         """Choose an action for each stream, exploring. Its outcome must go to `observe`."""
-        lane = self._lane
+        lane = self._fast_path
         if lane is None or ids is not None or (action := lane.act(obs)) is None:
             action = calls.act(self._core, obs, ids)
             if lane is None or not lane.fits():
-                self._lane = open_lane(self._core)
+                self._fast_path = open_fast_path(self._core)
         elif lane.learns:
             return action
         self._after_choice()
@@ -176,7 +176,7 @@ class Agent:
             truncated: The episode was cut off, so the value of `obs` still counts.
             action: What the actuator really did, if that is not what `act` returned.
         """
-        lane = self._lane if ids is None and action is None else None
+        lane = self._fast_path if ids is None and action is None else None
         if lane is None or not lane.observe(obs, reward, terminated, truncated):
             calls.observe(self._core, obs, reward, terminated, truncated, ids, action)
         elif lane.learns:
@@ -314,7 +314,7 @@ class Agent:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, or a pickle, goes on exactly as this agent would, and shares nothing with it."""
-        return vars(self) | {"_lane": None, "_store": None}
+        return vars(self) | {"_fast_path": None, "_store": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

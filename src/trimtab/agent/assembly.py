@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from trimtab.agent.config import Config
-from trimtab.agent.engine import Model, Trainer, Workshop
-from trimtab.agent.tabular.tables import TableModel
-from trimtab.agent.tabular.trainer import CHOSEN, TableTrainer
 from trimtab.algorithms.base import HOW_TO_EXTEND, Algorithm
 from trimtab.algorithms.table_family import TableAlgorithm
+from trimtab.config.config import Config
+from trimtab.engines.tables.tables import TableModel
+from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
 from trimtab.errors import ConfigError
+from trimtab.learning.engine import Model, Trainer, TrainingContext
 from trimtab.spaces.problem import Problem
 
 
 def build_model(config: Config, problem: Problem) -> Model:
     if isinstance(config.algorithm, TableAlgorithm):
         return TableModel(config.algorithm, problem, config)
-    from trimtab.agent.neural.networks import Networks
     from trimtab.algorithms.families import Neural
+    from trimtab.engines.xla.networks import Networks
 
     if not isinstance(algorithm := config.algorithm, Neural):
         reason = f"{type(algorithm).__name__} has no way to act or learn. {HOW_TO_EXTEND}"
@@ -34,10 +34,10 @@ def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
     }
 
 
-def build_trainer(algorithm: Any, model: Any, shop: Workshop) -> Trainer:
+def build_trainer(algorithm: Any, model: Any, shop: TrainingContext) -> Trainer:
     if isinstance(model, TableModel):
         return TableTrainer(model, shop)
-    from trimtab.agent.neural.replay import ReplayTrainer
-    from trimtab.agent.neural.rollouts import RolloutTrainer
+    from trimtab.learning.replay import ReplayTrainer
+    from trimtab.learning.rollouts import RolloutTrainer
 
     return (RolloutTrainer if algorithm.learns_once else ReplayTrainer)(model, algorithm, shop)

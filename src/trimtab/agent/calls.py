@@ -3,17 +3,17 @@
 from typing import Any
 
 from trimtab.agent.core import Core
-from trimtab.agent.gate import check_leading
-from trimtab.agent.recorder import Recorder
-from trimtab.agent.roster import Call, check_ids
 from trimtab.data.ring import Steps
 from trimtab.errors import ContractError
 from trimtab.spaces.spec import Array
+from trimtab.streams.call_checker import check_leading
+from trimtab.streams.index import Call, check_ids
+from trimtab.streams.recorder import Recorder
 
 
 def act(core: Core, obs: Any, ids: Any) -> Any:
     recorder, streams = core.acting, core.acting.streams
-    leading, frames, _ = core.gate.observation(obs)
+    leading, frames, _ = core.checker.observation(obs)
     call = streams.call(leading, ids)
     if not call.size:
         return core.problem.action.present(core.problem.action.zeros(0), leading)
@@ -30,13 +30,13 @@ def act(core: Core, obs: Any, ids: Any) -> Any:
 def observe(
     core: Core, obs: Any, reward: Any, terminated: Any, truncated: Any, ids: Any, action: Any
 ) -> None:
-    reading, steps = core.gate.outcome(obs, reward, terminated, truncated)
+    reading, steps = core.checker.outcome(obs, reward, terminated, truncated)
     call = core.acting.streams.call(reading.leading, ids)
     core.acting.expect_outcome(call)
     if action is not None:
         check_off_policy(core, "observe(action=...)")
         seen = core.acting.streams.newest(call)
-        steps = steps._replace(action=core.gate.action(action, call.leading, seen))
+        steps = steps._replace(action=core.checker.action(action, call.leading, seen))
     record(core, core.acting, call, steps, reading.lost)
 
 
@@ -44,14 +44,14 @@ def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], i
     """`outcome` is what `observe` would be given."""
     check_off_policy(core, "add")
     recorder = core.adding
-    leading, frames, _ = core.gate.observation(obs)
-    reading, steps = core.gate.outcome(*outcome)
+    leading, frames, _ = core.checker.observation(obs)
+    reading, steps = core.checker.outcome(*outcome)
     check_leading("next_obs", reading.leading, leading)
-    actions = core.gate.action(action, leading, frames)
+    actions = core.checker.action(action, leading, frames)
     if size := len(steps.reward):
         check_ids(ids, leading)
         core.progress.adopt(core.progress.plan(size, "add", ragged=True))
-        if not recorder.streams.roster.accepts(leading, ids is not None):
+        if not recorder.streams.index.accepts(leading, ids is not None):
             recorder.abandon()
     call = recorder.streams.call(leading, ids)
     if call.size:

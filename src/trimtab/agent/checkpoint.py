@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.config import Config
 from trimtab.agent.core import Core
-from trimtab.agent.engine import Model
-from trimtab.agent.ranks import Ranks
 from trimtab.agent.saved_config import saved_config
-from trimtab.agent.soundness import check_shared, check_statistics, checked_local
-from trimtab.data.archive import Archive, ArchiveWriter, PathLike, open_archive
+from trimtab.agent.state_checks import check_shared, check_statistics, checked_local
+from trimtab.config.config import Config
 from trimtab.data.integrity import DamageError, check_counts, check_form
 from trimtab.errors import CheckpointError, TrimtabError
+from trimtab.files.archive import Archive, ArchiveWriter, PathLike, open_archive
+from trimtab.learning.engine import Model
+from trimtab.ranks import Ranks
 
 
 def _plain_metadata(metadata: Any) -> Any:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.assembly import build_model, build_trainer, store_columns
-from trimtab.agent.config import Config
-from trimtab.agent.engine import Workshop
-from trimtab.agent.gate import Gate
 from trimtab.agent.pretrained import fix_statistics, with_pretrained
-from trimtab.agent.progress import Progress
-from trimtab.agent.ranks import Ranks
-from trimtab.agent.recorder import Recorder
+from trimtab.config.config import Config
 from trimtab.data.ring import Ring
 from trimtab.errors import CheckpointError, ConfigError
+from trimtab.learning.engine import TrainingContext
+from trimtab.learning.progress import Progress
+from trimtab.ranks import Ranks
 from trimtab.settings import within_memory
+from trimtab.streams.call_checker import CallChecker
+from trimtab.streams.recorder import Recorder
 
 # Each use of randomness has a stream of its own, so that none disturbs another.
 _TRAINING, _QUERIES = 1, 2
@@ -50,9 +50,9 @@ class Core:
         self.trainer = build_trainer(
             algorithm,
             model,
-            Workshop(problem, self.ring, self.progress, ranks, self.rng, self.seed),
+            TrainingContext(problem, self.ring, self.progress, ranks, self.rng, self.seed),
         )
-        self.gate = Gate(problem, normalized=config.normalize_observations)
+        self.checker = CallChecker(problem, normalized=config.normalize_observations)
         self.acting, self.adding = (
             Recorder(
                 problem, self.ring, model.carry_size, model.notes_size, pins=algorithm.learns_once

@@ -11,18 +11,18 @@ from gymnasium import Space
 
 from trimtab.agent.assembly import build_model
 from trimtab.agent.checkpoint import header, reopened, restore_model
-from trimtab.agent.config import Config
-from trimtab.agent.engine import Model
-from trimtab.agent.gate import Gate
-from trimtab.agent.lane import QueryLane
-from trimtab.agent.roster import check_ids
+from trimtab.agent.fast_path import QueryFastPath
 from trimtab.agent.saved_config import saved_config
-from trimtab.agent.streams import Streams
 from trimtab.algorithms.base import Mode
-from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.config.config import Config
+from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.learning.engine import Model
 from trimtab.settings import within_memory
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.problem import Problem
+from trimtab.streams.call_checker import CallChecker
+from trimtab.streams.index import check_ids
+from trimtab.streams.streams import Streams
 
 
 class Policy:
@@ -38,9 +38,9 @@ class Policy:
         self._config, self._problem, self._model, self._steps = config, problem, model, steps
         self.metadata = metadata
         self._now = config.algorithm.at(steps) | {"warm_up": 0.0}
-        self._gate = Gate(problem, normalized=config.normalize_observations)
+        self._checker = CallChecker(problem, normalized=config.normalize_observations)
         self._streams = Streams(problem, model.carry_size, "reset()")
-        self._lane = QueryLane(problem, self._gate, model)
+        self._fast_path = QueryFastPath(problem, self._checker, model)
         self._rng = np.random.default_rng(seed)
 
     @property
@@ -67,10 +67,10 @@ class Policy:
         model, streams = self._model, self._streams
         rng = self._rng if seed is None else np.random.default_rng(read_seed(seed))
         mode: Mode = "sample" if sample else "greedy"
-        if ids is None and (action := self._lane.act(obs, mode, self._now, rng)) is not None:
+        if ids is None and (action := self._fast_path.act(obs, mode, self._now, rng)) is not None:
             self._rng = rng
             return action
-        reading = self._gate.observation(obs, actor_only=True)
+        reading = self._checker.observation(obs, actor_only=True)
         if model.remembers or self._problem.frame_stack > 1:
             call = streams.call(reading.leading, ids)
             stacks, carry = streams.pushed(call, reading.arrays)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.config import AnyConfig, Config
-from trimtab.agent.engine import Model
-from trimtab.data.archive import open_archive
+from trimtab.config.config import AnyConfig, Config
 from trimtab.encoders import Custom, Opened, Pretrained, by_path
 from trimtab.errors import ConfigError
+from trimtab.files.archive import open_archive
+from trimtab.learning.engine import Model
 from trimtab.maths.moments import Moments
 from trimtab.settings import Settings
 from trimtab.spaces.description import parse_space

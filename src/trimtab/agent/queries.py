@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trimtab.agent.core import Core
-from trimtab.agent.engine import Model, Question
-from trimtab.agent.lane import QueryLane
+from trimtab.agent.fast_path import QueryFastPath
 from trimtab.agent.policy import Policy
 from trimtab.algorithms.base import Mode
 from trimtab.errors import ContractError
+from trimtab.learning.engine import Model, Question
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.reader import Reading
 from trimtab.spaces.spec import Array, Leaves, Shape
@@ -23,7 +23,7 @@ Answer = TypeVar("Answer")
 class Queries:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._lane = QueryLane(core.problem, core.gate, core.model)
+        self._fast_path = QueryFastPath(core.problem, core.checker, core.model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A lane is views of memory, which cannot be copied, so a copy opens its own."""
@@ -33,9 +33,9 @@ class Queries:
         core, now = self._core, self._core.progress.now()
         rng = core.query_rng if seed is None else np.random.default_rng(read_seed(seed))
         mode: Mode = "sample" if sample else "greedy"
-        if not history and (action := self._lane.act(obs, mode, now, rng)) is not None:
+        if not history and (action := self._fast_path.act(obs, mode, now, rng)) is not None:
             return action
-        reading = core.gate.observation(obs, actor_only=True, history=history)
+        reading = core.checker.observation(obs, actor_only=True, history=history)
         past = _History(reading, history, core.model, core.problem.frame_stack)
         action = past.last(lambda stacks, carry: core.model.act(stacks, carry, mode, now, rng)[:2])
         return core.problem.action.present(action, past.leading)
@@ -45,9 +45,9 @@ class Queries:
 
     def ask(self, question: Question, obs: Any, action: Any, history: bool) -> Array:
         core = self._core
-        reading = core.gate.observation(obs, live=False, history=history)
+        reading = core.checker.observation(obs, live=False, history=history)
         past = _History(reading, history, core.model, core.problem.frame_stack)
-        actions = None if action is None else core.gate.action(action, past.leading)
+        actions = None if action is None else core.checker.action(action, past.leading)
         answer = past.last(lambda stacks, carry: core.model.ask(question, stacks, carry, actions))
         return answer.reshape(past.leading + answer.shape[1:])
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from trimtab.agent.config import AnyConfig, Config
-from trimtab.agent.overrides import merge
 from trimtab.agent.pretrained import without_files
 from trimtab.algorithms.registry import class_of, without_unasked_code
-from trimtab.data.archive import Archive, PathLike
+from trimtab.config.config import AnyConfig, Config
+from trimtab.config.overrides import merge
 from trimtab.encoders import Custom
 from trimtab.errors import CheckpointError, ConfigError
+from trimtab.files.archive import Archive, PathLike
 from trimtab.settings import Settings
 
 Keys = tuple[str, ...]

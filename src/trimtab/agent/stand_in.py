@@ -6,10 +6,10 @@ By then the files of its first weights may be gone. The checkpoint holds all tha
 from pathlib import Path
 from typing import Any
 
-from trimtab.agent.config import Config
 from trimtab.agent.pretrained import held_instead
-from trimtab.data.archive import PathLike, open_archive
+from trimtab.config.config import Config
 from trimtab.encoders import Pretrained
+from trimtab.files.archive import PathLike, open_archive
 
 
 def without_gone_files(config: Config, checkpoint: PathLike) -> dict[str, Any]:

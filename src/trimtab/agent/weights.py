@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.checkpoint import check_same_file, must_fit
-from trimtab.agent.config import Config
 from trimtab.agent.core import Core
-from trimtab.agent.ranks import Ranks
 from trimtab.agent.saved_config import other_meanings
-from trimtab.agent.soundness import check_statistics
-from trimtab.data.archive import Archive, open_archive
+from trimtab.agent.state_checks import check_statistics
+from trimtab.config.config import Config
 from trimtab.data.integrity import check_form
 from trimtab.errors import CheckpointError, ConfigError
+from trimtab.files.archive import Archive, open_archive
+from trimtab.ranks import Ranks
 
 _RETURNS_KEPT = 100
 """The old reward's scale weighs as much as this many steps, so that the new one's takes over."""

@@ -49,7 +49,7 @@ def check(
             _refuse({"--steps": steps, "--env-option": env_options}, "an environment")
             store, kind = _load(Path(source).expanduser(), config, convention)
         else:
-            from trimtab.runs.collecting import collect
+            from trimtab.jobs.collecting import collect
 
             _refuse(
                 {"--config": config, "--convention": convention}, f"data, and {source} is no file"
@@ -84,7 +84,7 @@ def _refuse(flags: dict[str, object], subject: str) -> None:
 
 
 def _load(path: Path, config: Path | None, convention: str | None) -> tuple["Store", str]:
-    from trimtab.agent.config_file import ConfigFile
+    from trimtab.config.config_file import ConfigFile
     from trimtab.data.formats.options import LogOptions
     from trimtab.data.loading import SAVED, kind_of, load
     from trimtab.data.saved import verify

@@ -40,7 +40,7 @@ def collect(
     launch.prepare()
     from trimtab.data.store import ring_of
     from trimtab.data.summary import Summary
-    from trimtab.runs import collecting
+    from trimtab.jobs import collecting
 
     with screen.busy("collecting"):
         store = collecting.collect(

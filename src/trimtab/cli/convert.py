@@ -33,7 +33,7 @@ def convert(
     ] = None,
 ) -> None:
     """Print the Trimtab config for a TorchFort one, with comments on whatever differs."""
-    from trimtab.runs import torchfort
+    from trimtab import torchfort
 
     loop = torchfort.Loop(ranks, train_every, epochs, observation_size, action_size)
     conversion = torchfort.convert(file, loop)

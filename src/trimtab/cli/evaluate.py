@@ -60,8 +60,8 @@ def evaluate(
     launch.prepare()
     if video:
         _draw_off_screen()
+    from trimtab.jobs.saved import Saved, checkpoint_in
     from trimtab.runs.progress import return_text
-    from trimtab.runs.saved import Saved, checkpoint_in
     from trimtab.runs.video import Recording
 
     recording = video and Recording(video)

@@ -39,7 +39,7 @@ def export(
     """Write the greedy policy as C with a Fortran module, or as ONNX, to run without Python."""
     launch.prepare()
     from trimtab.export.exporting import export_policy, load_for_export
-    from trimtab.runs.saved import checkpoint_in
+    from trimtab.jobs.saved import checkpoint_in
 
     unchecked: Any = format
     with screen.busy("exporting"):

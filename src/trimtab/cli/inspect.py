@@ -17,8 +17,8 @@ def inspect(
     ],
 ) -> None:
     """Show a saved file's spaces, settings and progress. No code that it names is run."""
-    from trimtab.runs.inspection import describe_file
-    from trimtab.runs.saved import checkpoint_in
+    from trimtab.cli.inspection import describe_file
+    from trimtab.jobs.saved import checkpoint_in
 
     for label, items in describe_file(checkpoint_in(checkpoint)):
         screen.show_list(label, items)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trimtab.agent.disk_cache import use_disk_cache
+from trimtab.engines.xla.disk_cache import use_disk_cache
 from trimtab.errors import TrimtabError
 
 # Open MPI; MPICH, Intel MPI and Slurm's PMI; MVAPICH.

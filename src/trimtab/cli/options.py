@@ -33,7 +33,7 @@ def set_option(example: str) -> Any:
 
 def read_overrides(pairs: list[str] | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """The pairs of `--set`, and over them those `flags` that were given."""
-    from trimtab.agent.overrides import merge
+    from trimtab.config.overrides import merge
 
     overrides: dict[str, Any] = {}
     for key, value in _read_pairs("--set", pairs):
@@ -46,7 +46,7 @@ def read_env_options(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def _read_pairs(flag: str, pairs: list[str] | None) -> Iterator[tuple[str, Any]]:
-    from trimtab.agent.config_file import parse_value
+    from trimtab.config.config_file import parse_value
 
     for pair in pairs or ():
         key, _, text = (part.strip() for part in pair.partition("="))

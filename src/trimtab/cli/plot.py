@@ -43,8 +43,8 @@ def plot(
     ] = None,
 ) -> None:
     """Compare runs. Those that differ only in their seed make one curve, with a band."""
-    from trimtab.runs import curves as found
-    from trimtab.runs.plot import BANDS, check_format, plot_curves
+    from trimtab.jobs import curves as found
+    from trimtab.jobs.plot import BANDS, check_format, plot_curves
     from trimtab.runs.progress import return_text
 
     check_format(out)

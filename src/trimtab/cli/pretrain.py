@@ -12,7 +12,7 @@ from trimtab.cli.options import Convention, read_overrides, set_option
 from trimtab.errors import ConfigError
 
 if TYPE_CHECKING:
-    from trimtab.runs.pretraining.run import Run
+    from trimtab.pretraining.run import Run
 
 _SHOWN = {
     "loss": "loss {:.3f}",
@@ -52,7 +52,7 @@ def pretrain(
         raise ConfigError("pretraining runs in one process. Start it without an MPI launcher.")
     launch.prepare()
     from trimtab.cli.progress import progress_bar
-    from trimtab.runs.pretraining.config_file import open_run
+    from trimtab.pretraining.config_file import open_run
 
     flags = {"updates": updates, "seed": seed, "convention": convention}
     overrides = read_overrides(settings, flags)

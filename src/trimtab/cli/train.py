@@ -92,7 +92,7 @@ def train(
     launch.prepare()
     source, out = _source_and_folder(source, out, resume)
     from trimtab.cli.training import Training
-    from trimtab.runs.saved import checkpoint_in
+    from trimtab.jobs.saved import checkpoint_in
 
     flags = {
         "weights": weights and str(checkpoint_in(weights)),
@@ -113,8 +113,8 @@ def _source_and_folder(
     source: str | None, out: Path | None, resume: bool
 ) -> tuple[str, Path | None]:
     """With --resume, a run's folder stands for both."""
-    from trimtab.runs.jobs.folder import CHECKPOINT, CONFIG, METRICS
-    from trimtab.runs.plan import is_config_file
+    from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS
+    from trimtab.jobs.plan import is_config_file
 
     if source is None:
         if not (resume and out):

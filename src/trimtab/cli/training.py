@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import typer
 
-from trimtab.agent.overrides import merge
-from trimtab.agent.sizing import counted
 from trimtab.cli import launch, screen
 from trimtab.cli.progress import duration_text, show_progress
+from trimtab.config.overrides import merge
 from trimtab.errors import ConfigError
-from trimtab.runs.curves import curves_for, find_groups
+from trimtab.jobs import folder as files
+from trimtab.jobs.curves import curves_for, find_groups
+from trimtab.jobs.experiment import Experiment
+from trimtab.jobs.interim import read_best
+from trimtab.jobs.job import Evaluated, Resumed
+from trimtab.jobs.plot import plot_curves
+from trimtab.learning.sizing import counted
 from trimtab.runs.evaluation import Evaluation
-from trimtab.runs.experiment import Experiment
-from trimtab.runs.jobs import folder as files
-from trimtab.runs.jobs.interim import read_best
-from trimtab.runs.jobs.job import Evaluated, Resumed
-from trimtab.runs.plot import plot_curves
 from trimtab.runs.progress import return_text
 
 _LISTED = (*files.FILES, files.BEST, files.EVALUATIONS, files.EVENTS)

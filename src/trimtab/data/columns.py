@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from trimtab.data.large import FileColumn
 from trimtab.errors import ContractError
+from trimtab.files.large import FileColumn
 from trimtab.spaces.arguments import as_array
 from trimtab.spaces.kinds import Complex
 from trimtab.spaces.notation import path_text

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.data.large import blocks
 from trimtab.data.ring import LOST
+from trimtab.files.large import blocks
 from trimtab.spaces.spec import Array
 
 _MOST = 2**62

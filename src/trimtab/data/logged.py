@@ -17,10 +17,10 @@ from trimtab.data.columns import (
     tidy,
     widest_space,
 )
-from trimtab.data.large import allocate, blocks
 from trimtab.data.recording import GivenRing
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
+from trimtab.files.large import allocate, blocks
 from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.reader import Reader, Reading

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from trimtab.data.large import allocate
 from trimtab.data.ring import Ring, Steps
 from trimtab.errors import ContractError
+from trimtab.files.large import allocate
 from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
 from trimtab.spaces.reader import Reader
 from trimtab.spaces.spec import Array, Leaves, Spec

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trimtab.data.large import blocks
+from trimtab.files.large import blocks
 from trimtab.spaces.spec import Array, Leaf, Leaves, Spec
 
 _MOST_CLASSES = 1024

@@ -2,12 +2,12 @@
 
 from contextlib import closing
 
-from trimtab.data.archive import ArchiveWriter, PathLike, open_archive
 from trimtab.data.integrity import check_links
 from trimtab.data.pool import packed
 from trimtab.data.recording import GivenRing
 from trimtab.data.ring import Ring
 from trimtab.errors import ConfigError
+from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
 from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.spec import Spec
 

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import Space
 
-from trimtab.data.archive import PathLike
 from trimtab.data.logged import Convention, ring_from_log
 from trimtab.data.pool import Runs
 from trimtab.data.ring import Ring
@@ -17,6 +16,7 @@ from trimtab.data.saved import save_ring
 from trimtab.data.starts import Starts
 from trimtab.data.windows import episode_order, link_steps
 from trimtab.errors import ConfigError, ContractError
+from trimtab.files.archive import PathLike
 from trimtab.spaces.arguments import read_count, read_seed
 from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array

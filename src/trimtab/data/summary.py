@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trimtab.data.large import blocks
 from trimtab.data.ring import Ring
 from trimtab.data.windows import episode_order, link_steps
+from trimtab.files.large import blocks
 from trimtab.spaces.spec import Array, Leaf
 
 

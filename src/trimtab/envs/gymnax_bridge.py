@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 
-from trimtab.envs.simulator import narrowed
 from trimtab.errors import ConfigError, suggest
+from trimtab.learning.simulator import narrowed
 
 _LIMIT = "max_steps_in_episode"
 

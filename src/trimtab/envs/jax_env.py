@@ -17,7 +17,7 @@ from trimtab.spaces.arguments import read_flag
 from trimtab.spaces.reader import Reader
 
 if TYPE_CHECKING:
-    from trimtab.envs.simulator import Simulator, World
+    from trimtab.learning.simulator import Simulator, World
 
 # By exact type, since a subclass may have changed what a step does.
 _BUILT_IN = (CartPole, CartPoleNoVelocity, Pendulum)
@@ -56,7 +56,7 @@ class JaxEnv(Env[Any, Any]):
         num_envs: int = 1,
         max_episode_steps: int | None = None,
     ) -> None:
-        from trimtab.envs.simulator import Simulator
+        from trimtab.learning.simulator import Simulator
 
         for name, function in (("reset", reset), ("step", step)):
             if not callable(function):
@@ -189,7 +189,7 @@ def _built_in(kind: Any) -> "Simulator":
         return _simulators[kind]
     import jax
 
-    from trimtab.envs.simulator import Simulator
+    from trimtab.learning.simulator import Simulator
     from trimtab.maths.random import Random
 
     env = kind()

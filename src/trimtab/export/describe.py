@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.policy import Policy, model_of
-from trimtab.agent.tabular.tables import TableModel
+from trimtab.engines.tables.tables import TableModel
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Digits, Graph, Input, Lookup, Node, Output, Reals, cut
 from trimtab.export.greedy import GREEDY, Task

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from trimtab.agent.policy import Policy
-from trimtab.data.archive import PathLike, open_archive
 from trimtab.errors import suggest
 from trimtab.export.c_source import CSource
 from trimtab.export.describe import describe
@@ -15,6 +14,7 @@ from trimtab.export.files import write_all
 from trimtab.export.fortran import fortran_module
 from trimtab.export.interface import Interface
 from trimtab.export.names import policy_name
+from trimtab.files.archive import PathLike, open_archive
 
 Format = Literal["c", "onnx"]
 Files = dict[Path, Iterable[bytes]]

@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from trimtab.agent.neural.networks import Networks
-from trimtab.agent.normalizers import LIMIT
+from trimtab.engines.xla.networks import Networks
 from trimtab.export import graph
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Input, Layer, Node, join
+from trimtab.learning.normalizers import LIMIT
 from trimtab.nets import encoders, inputs
+from trimtab.nets.inverted_residual import Residual
 from trimtab.nets.layers import Dense, Hidden
 from trimtab.nets.network import Network
-from trimtab.nets.residual import Residual
 
 _EXPORTABLE = "Only the encoders mlp, conv, nature and site_mlp can."
 

@@ -6,7 +6,7 @@ import sys
 from enum import IntEnum
 from typing import Any
 
-from trimtab.agent.config_file import parse_value
+from trimtab.config.config_file import parse_value
 from trimtab.errors import ConfigError, ContractError
 
 _NO_COMM = -(2**31)

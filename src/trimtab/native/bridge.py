@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from trimtab.agent.disk_cache import use_disk_cache
+from trimtab.engines.xla.disk_cache import use_disk_cache
 from trimtab.errors import CheckpointError, ConfigError, ContractError, DivergedError, TrimtabError
 from trimtab.native import PROTOCOL
 from trimtab.native.arguments import Flag

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from trimtab.agent.agent import Agent
-from trimtab.agent.config_file import ConfigFile
 from trimtab.agent.policy import Policy
-from trimtab.agent.ranks import Ranks
+from trimtab.config.config_file import ConfigFile
 from trimtab.native.arguments import (
     Flag,
     mpi_has_ended,
@@ -29,6 +28,7 @@ from trimtab.native.journal import Journal
 from trimtab.native.memory import array_at
 from trimtab.native.shortcuts import Reader, Usual
 from trimtab.native.values import write_result
+from trimtab.ranks import Ranks
 
 
 class HostPolicy(Hosted):

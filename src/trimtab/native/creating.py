@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.agent.agent import Agent
-from trimtab.agent.config import Config, open_config
-from trimtab.agent.config_file import ConfigFile
-from trimtab.agent.ranks import Ranks
-from trimtab.agent.run_settings import RunSettings
 from trimtab.agent.stand_in import without_gone_files
+from trimtab.config.config import Config, open_config
+from trimtab.config.config_file import ConfigFile
+from trimtab.config.run_settings import RunSettings
 from trimtab.errors import ConfigError
+from trimtab.jobs.resuming import changes_for, load_in_place_of, saved_config, start_afresh
 from trimtab.native.slots import saved_slots
-from trimtab.runs.jobs.resuming import changes_for, load_in_place_of, saved_config, start_afresh
+from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Spec
 
 _NEED_A_FOLDER = ("resume", "tensorboard", "checkpoint_every", "checkpoint_seconds")

@@ -11,8 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from trimtab.agent.agent import Agent
-from trimtab.agent.ranks import Ranks
-from trimtab.agent.run_settings import RunSettings
+from trimtab.config.run_settings import RunSettings
 from trimtab.errors import (
     CheckpointError,
     ConfigError,
@@ -21,11 +20,12 @@ from trimtab.errors import (
     reason_of,
     warn,
 )
+from trimtab.files.lock import InUseError, Lock
+from trimtab.jobs.events import require_tensorboard
+from trimtab.jobs.logbook import Logbook
 from trimtab.native.slots import Slot, free_slot, saved_slots
 from trimtab.native.tally import Tally, unfinished
-from trimtab.runs.jobs.events import require_tensorboard
-from trimtab.runs.jobs.files import InUseError, Lock
-from trimtab.runs.jobs.logbook import Logbook
+from trimtab.ranks import Ranks
 from trimtab.runs.progress import Episode, report_interval
 
 _DEFAULT_INTERVAL = 1000

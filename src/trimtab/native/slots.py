@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimtab.runs.jobs.files import InUseError, Lock
-from trimtab.runs.jobs.folder import CHECKPOINT, EVENTS, LOCK, METRICS
+from trimtab.files.lock import InUseError, Lock
+from trimtab.jobs.folder import CHECKPOINT, EVENTS, LOCK, METRICS
 
 
 @dataclass(frozen=True)

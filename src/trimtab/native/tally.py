@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.agent import Agent, core_of
-from trimtab.agent.streams import CLOSED
 from trimtab.runs.progress import Episode
 from trimtab.spaces.spec import Array
+from trimtab.streams.streams import CLOSED
 
 
 class Tally:
@@ -74,5 +74,5 @@ class Tally:
 def unfinished(agent: Agent) -> set[int]:
     """The streams that a checkpoint left in mid-episode: their ids, or else their positions."""
     state = core_of(agent).acting.streams.state()
-    slots, roster = np.flatnonzero(state["tables"]["phase"] != CLOSED), state["roster"]
-    return set((roster["ids"][slots] if roster["named"] else slots).tolist())
+    slots, index = np.flatnonzero(state["tables"]["phase"] != CLOSED), state["roster"]
+    return set((index["ids"][slots] if index["named"] else slots).tolist())

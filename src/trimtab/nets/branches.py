@@ -9,8 +9,8 @@ from trimtab import encoders as settings
 from trimtab.errors import ConfigError, warn
 from trimtab.nets import encoders
 from trimtab.nets.custom import UserModule
+from trimtab.nets.inverted_residual import Residual
 from trimtab.nets.packing import Packing
-from trimtab.nets.residual import Residual
 from trimtab.spaces.problem import SHARED_FEATURES, Problem
 from trimtab.spaces.spec import KeyPath
 

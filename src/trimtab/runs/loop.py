@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from trimtab.agent.agent import Agent
-from trimtab.agent.ranks import Ranks
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
 from trimtab.envs.adapters.copies import Copies
@@ -17,11 +16,12 @@ from trimtab.envs.adapters.parallel import Environment, open_parallel
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.envs.jax_env import JaxEnv, in_python
 from trimtab.errors import ConfigError
+from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array
 from trimtab.team.team import Team
 
 if TYPE_CHECKING:
-    from trimtab.runs.compiled import Collector
+    from trimtab.runs.block_collector import Collector
 
 # An arbitrary key that keeps the environment's seeds apart from the agent's own random streams.
 _ENVIRONMENT_STREAM = 314_159
@@ -72,7 +72,7 @@ def _compiles(agent: Agent) -> bool:
 
 def _is_quicker_in_jax(agent: Agent, env: AnyEnv, ranks: Ranks) -> bool:
     """For single steps of one copy, a built-in environment is quickest in plain Python."""
-    from trimtab.runs.compiled import gains_from_blocks
+    from trimtab.runs.block_collector import gains_from_blocks
 
     no_plain_form = isinstance(in_python(env).unwrapped, JaxEnv | VectorEnv)
     return no_plain_form or gains_from_blocks(agent.algorithm, ranks.size)
@@ -83,7 +83,7 @@ def _collector(agent: Agent | Team, adapter: Adapter | Copies, ranks: Ranks) -> 
     if not (isinstance(agent, Agent) and isinstance(adapter, PureAdapter) and _compiles(agent)):
         ranks.each(0)
         return None
-    from trimtab.runs.compiled import Collector
+    from trimtab.runs.block_collector import Collector
 
     widths = ranks.each(adapter.width)
     return Collector(agent, adapter, sum(widths)) if all(widths) else None

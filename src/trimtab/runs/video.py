@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from trimtab.errors import ConfigError, TrimtabError, reason_of
-from trimtab.runs.jobs.files import replace_bytes
+from trimtab.files.replacing import replace_bytes
 
 _PICTURES, _FILMS = (".gif", ".webp"), (".mp4", ".webm")
 _DEFAULT_RATE = 30

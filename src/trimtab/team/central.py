@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete, Tuple
 
-from trimtab.agent.config import Config
+from trimtab.config.config import Config
 from trimtab.errors import ConfigError
 from trimtab.spaces.kinds import Complex
 from trimtab.spaces.problem import Problem

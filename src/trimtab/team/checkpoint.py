@@ -5,8 +5,8 @@ from contextlib import closing
 from typing import Any
 
 from trimtab.agent.checkpoint import restore_core
-from trimtab.data.archive import Archive, ArchiveWriter, PathLike
 from trimtab.data.integrity import check_counts
+from trimtab.files.archive import Archive, ArchiveWriter, PathLike
 from trimtab.team.group import Group
 from trimtab.team.turns import Turns
 

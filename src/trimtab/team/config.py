@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from gymnasium import Space
 from pydantic import PlainValidator
 
-from trimtab.agent.config import Config
+from trimtab.config.config import Config
 from trimtab.encoders import Encoders
 from trimtab.envs.adapters.parallel import masked_agents, state_space_of
 from trimtab.errors import ConfigError, suggest

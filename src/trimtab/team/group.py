@@ -9,20 +9,20 @@ import numpy as np
 
 from trimtab.agent.assembly import build_model
 from trimtab.agent.calls import record
-from trimtab.agent.config import Config
 from trimtab.agent.core import Core
-from trimtab.agent.engine import Decision, Model
-from trimtab.agent.gate import Gate
 from trimtab.agent.policy import Policy
-from trimtab.agent.progress import Plan
 from trimtab.agent.queries import Queries
-from trimtab.agent.ranks import Ranks
-from trimtab.agent.roster import Call
-from trimtab.agent.streams import CLOSED
 from trimtab.algorithms.base import Mode
+from trimtab.config.config import Config
 from trimtab.data.ring import Steps
 from trimtab.encoders import Custom
+from trimtab.learning.engine import Decision, Model
+from trimtab.learning.progress import Plan
+from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array, Leaves
+from trimtab.streams.call_checker import CallChecker
+from trimtab.streams.index import Call
+from trimtab.streams.streams import CLOSED
 from trimtab.team.central import OWN, Seats, View, blanks, stacks_of
 from trimtab.team.config import Name
 
@@ -57,7 +57,7 @@ class Group:
     ) -> None:
         self.agents, self._own, self._view = list(agents), own, view
         self.problem, self.normalized = own.problem(), own.normalize_observations
-        self.gate = Gate(self.problem, normalized=self.normalized)
+        self.checker = CallChecker(self.problem, normalized=self.normalized)
         self.blank_obs, self.blank_action = map(
             blanks, (self.problem.observation, self.problem.action)
         )

@@ -33,7 +33,7 @@ def spread(blank: Leaves, shape: Shape) -> Leaves:
     return [np.full(shape + leaf.shape, leaf) for leaf in blank]
 
 
-class TeamGate:
+class TeamCallChecker:
     """`ignores_state` is for a team whose critics are independent.
 
     A `limit` that is one number holds for the state too. Paths name an agent's own leaves.
@@ -87,9 +87,9 @@ class TeamGate:
             with about(agent):
                 there = read_flag(flags.get(agent, True), "live")
                 if there.ndim or there:
-                    gate = self._groups[self._places[agent][0]].gate
+                    checker = self._groups[self._places[agent][0]].checker
                     try:
-                        readings[agent] = gate.where_live(value, there), there
+                        readings[agent] = checker.where_live(value, there), there
                     except ContractError as error:  # The reader knows these flags by that name.
                         raise ContractError(re.sub("^terminated:", "live:", str(error))) from None
         leading = next((reading.leading for reading, _ in readings.values()), ())
@@ -146,7 +146,7 @@ class TeamGate:
                 with about(agent := group.agents[seat]):
                     if agent not in actions:
                         raise ContractError("actions: it has an observation, and no action.")
-                    leaves = group.gate.action(actions[agent], leading)
+                    leaves = group.checker.action(actions[agent], leading)
                 for table, leaf in zip(tables, leaves, strict=True):
                     table[:, seat] = leaf
             everyone[policy] = everyone[policy]._replace(action=tables)
@@ -182,7 +182,7 @@ def _outcome(
     if (waits & ~check_flag_shape(there, leading, "live")).any():
         raise ContractError("live: it has acted, so it is live up to its final observation.")
     over = check_flag_shape(read_flag(own["terminated"], "terminated"), leading, "terminated")
-    reading, steps = group.gate.outcome(
+    reading, steps = group.checker.outcome(
         own["observation"], own["reward"], over | ~there, own["truncated"]
     )
     _check_leading("observation", reading.leading, leading)

@@ -10,22 +10,22 @@ from gymnasium import Space
 
 from trimtab.agent import calls
 from trimtab.agent.checkpoint import header, reopened
-from trimtab.agent.config import open_config
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
 from trimtab.agent.saved_config import saved_config
 from trimtab.agent.weights import start_team
 from trimtab.algorithms.base import Algorithm
-from trimtab.data.archive import PathLike, open_archive
+from trimtab.config.config import open_config
 from trimtab.envs.adapters.parallel import open_parallel
 from trimtab.errors import ContractError
+from trimtab.files.archive import PathLike, open_archive
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.spec import Array
 from trimtab.team.assembly import build_groups, connected, sees_actions
 from trimtab.team.checkpoint import restore_team, save_team
 from trimtab.team.config import Name, TeamConfig, members, with_env
 from trimtab.team.group import choose_all
-from trimtab.team.reading import TeamGate, about, spread
+from trimtab.team.reading import TeamCallChecker, about, spread
 from trimtab.team.turns import Turns, any_agent
 
 ByAgent = Mapping[Any, Any]
@@ -111,7 +111,7 @@ class Team:
         self._config = config.replace(seed=self._seed)
         self._groups = groups = build_groups(config, self._seed)
         central = config.team.critic == "central"
-        self._gate = TeamGate(
+        self._checker = TeamCallChecker(
             groups, self.state_space, config.observation_limit, ignores_state=not central
         )
         self._turns = Turns({policy: group.agents for policy, group in groups.items()})
@@ -176,10 +176,10 @@ class Team:
             live: For an agent that is in only some copies, a flag for each. Its other rows may
                 be NaN or None, and the actions in them mean nothing.
         """
-        leading, everyone = self._gate.observations(obs, live)
+        leading, everyone = self._checker.observations(obs, live)
         flags = {policy: seats.live for policy, seats in everyone.items()}
         self._turns.expect_act(leading, flags)
-        shown = self._gate.state(state, leading, any_agent(flags)) if obs else []
+        shown = self._checker.state(state, leading, any_agent(flags)) if obs else []
         moves = choose_all(self._groups, everyone)
         actions = {}
         for policy, group in self._groups.items():
@@ -218,10 +218,10 @@ class Team:
         leading, acted = self._turns.expect_outcome(), self._turns.acted
         given = {"observation": obs, "reward": reward}
         given |= {"terminated": terminated, "truncated": truncated}
-        outcomes = self._gate.outcomes(given, live, leading, acted)
+        outcomes = self._checker.outcomes(given, live, leading, acted)
         everyone = {policy: seats for policy, (seats, _, _) in outcomes.items()}
         valued = {policy: acted[policy] & seats.live for policy, seats in everyone.items()}
-        shown = self._gate.state(state, leading, any_agent(valued))
+        shown = self._checker.state(state, leading, any_agent(valued))
         for policy, (_, steps, lost) in outcomes.items():
             if acted[policy].any():
                 self._groups[policy].record(acted[policy], steps, lost, everyone, shown)
@@ -252,8 +252,8 @@ class Team:
         """Each agent's greedy action, or a draw, from its own observation. Nothing is stored."""
         seeds = None if seed is None else np.random.default_rng(read_seed(seed))
         actions = {}
-        for agent, own in self._gate.keyed(obs, "observation").items():
-            group = self._groups[self._gate.place(agent)[0]]
+        for agent, own in self._checker.keyed(obs, "observation").items():
+            group = self._groups[self._checker.place(agent)[0]]
             drawn = None if seeds is None else int(seeds.integers(2**31))
             with about(agent):
                 actions[agent] = group.predict(own, sample, drawn, history)
@@ -265,13 +265,13 @@ class Team:
         """What the critic of each agent in `obs` expects. Actions default to the greedy ones."""
         if self._config.frame_stack > 1 or self.algorithm.remembers:
             raise ContractError("value: with frame stacks or memory, one step is not enough.")
-        leading, everyone = self._gate.observations(obs, None)
+        leading, everyone = self._checker.observations(obs, None)
         if actions is None and sees_actions(self._config):
             actions = self.predict(obs)
         if actions is not None:
-            self._gate.with_actions(everyone, actions, leading)
+            self._checker.with_actions(everyone, actions, leading)
         playing = any_agent({policy: seats.live for policy, seats in everyone.items()})
-        shown = self._gate.state(state, leading, playing)
+        shown = self._checker.state(state, leading, playing)
         values: dict[Name, Array] = {}
         for policy, group in self._groups.items():
             if everyone[policy].live.any():
@@ -281,12 +281,14 @@ class Team:
 
     def policy(self, agent: Name) -> Policy:
         """A frozen copy of one agent's actor, which runs, saves and exports without the team."""
-        return self._groups[self._gate.place(agent)[0]].actor(self.metadata)
+        return self._groups[self._checker.place(agent)[0]].actor(self.metadata)
 
     @property
     def policies(self) -> dict[Name, str]:
         """The name of each agent's policy."""
-        return {agent.name: self._gate.place(agent.name)[0] for agent in self._config.team.agents}
+        return {
+            agent.name: self._checker.place(agent.name)[0] for agent in self._config.team.agents
+        }
 
     @property
     def observation_spaces(self) -> dict[Name, Space[Any]]:

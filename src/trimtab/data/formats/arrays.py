@@ -11,10 +11,10 @@ import numpy as np
 from trimtab.data.formats import require
 from trimtab.data.formats.flat import Column, Fetch, column_in, ring_from_table, whole
 from trimtab.data.formats.options import LogOptions
-from trimtab.data.large import FileColumn
-from trimtab.data.limits import check_zip
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
+from trimtab.files.large import FileColumn
+from trimtab.files.limits import check_zip
 
 
 def read_npz(path: Path, options: LogOptions) -> Ring:

@@ -14,11 +14,11 @@ import numpy as np
 
 from trimtab.data.formats.flat import column_in, whole
 from trimtab.data.formats.options import LogOptions
-from trimtab.data.large import FileColumn
-from trimtab.data.limits import MOST_DEFLATION
 from trimtab.data.logged import ring_from_log
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError
+from trimtab.files.large import FileColumn
+from trimtab.files.limits import MOST_DEFLATION
 from trimtab.spaces.spec import Array
 
 _PADDING = 3

@@ -9,11 +9,11 @@ from gymnasium.spaces import Tuple
 
 from trimtab.data.columns import columns_in, map_columns, take_rows
 from trimtab.data.formats.options import NESTED, LogOptions
-from trimtab.data.large import FileColumn, blocks, npy_column
-from trimtab.data.limits import check_npy, check_room
 from trimtab.data.logged import ring_from_log
 from trimtab.data.ring import Ring
 from trimtab.errors import ConfigError, ContractError
+from trimtab.files.large import FileColumn, blocks, npy_column
+from trimtab.files.limits import check_npy, check_room
 from trimtab.spaces.arguments import read_flag
 from trimtab.spaces.spec import Array, children
 

@@ -11,7 +11,7 @@ from trimtab.spaces.spec import Array, Leaves
 from trimtab.spaces.structure import Structure
 
 if TYPE_CHECKING:
-    from trimtab.envs.simulator import World
+    from trimtab.learning.simulator import World
 
 
 class PureAdapter(Adapter):

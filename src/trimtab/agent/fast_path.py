@@ -1,0 +1,207 @@
+"""The short way through `act` and `observe`, for the calls that nearly every loop makes.
+
+With few streams, the general path's time goes on the fixed cost of many small NumPy calls. The
+lane serves unnamed streams that move in lockstep: all start an episode or none does, so their rows
+in the ring are consecutive, and each column is one copy of bytes. One stream always moves so.
+
+It recognises a call that is plainly valid, and then leaves exactly the state that the general
+path would. Any other call it declines before changing anything, and has nothing to say about it:
+every conversion, warning and error is the general path's. It keeps no state of its own, so the
+two can take turns freely.
+"""
+
+import math
+import threading
+from collections.abc import Mapping
+from operator import or_
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from trimtab.agent.core import Core
+from trimtab.agent.table_fast_path import TableFastPath
+from trimtab.algorithms.base import Mode
+from trimtab.data.lockstep import Lockstep
+from trimtab.data.ring import LOST
+from trimtab.engines.tables.tables import TableModel
+from trimtab.engines.tables.trainer import TableTrainer
+from trimtab.learning.engine import ActBuffers, Chooser, Model
+from trimtab.spaces.plain import PlainReader, bytes_of, flag_check, presenter, reward_check
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Shape
+from trimtab.streams.call_checker import CallChecker
+from trimtab.streams.index import Call
+from trimtab.streams.streams import ACTED, CLOSED, OPEN
+
+# Beyond this the general path's fixed cost is a small part of a call, and lockstep is rare.
+_MOST_STREAMS = 256
+
+
+def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
+    """A lane for the streams that have just acted, if they can have one."""
+    leading = core.acting.streams.index.leading
+    problem, model, trainer = core.problem, core.model, core.trainer
+    if leading is None or problem.shared:
+        return None
+    # Several streams' newest frames lie together only if they are the whole of their stacks.
+    if math.prod(leading) > (_MOST_STREAMS if problem.frame_stack == 1 else 1):
+        return None
+    if not all(table.flags.c_contiguous for table in core.acting.streams.tables.values()):
+        return None
+    textbook = (
+        all(isinstance(spec.space, Discrete) for spec in (problem.observation, problem.action))
+        and (leading, problem.frame_stack, problem.mask) == ((), 1, None)
+        and core.auto_update
+    )
+    if textbook and isinstance(model, TableModel) and isinstance(trainer, TableTrainer):
+        return TableFastPath(core, model, trainer)
+    return FastPath(core, leading)
+
+
+class FastPath:
+    """Works on the bytes of the streams' tables and of the ring, for as long as it `fits`."""
+
+    learns = False
+    """Whether its calls also run the learning that they make due."""
+
+    def __init__(self, core: Core, leading: Shape) -> None:
+        problem, streams, size = core.problem, core.acting.streams, math.prod(leading)
+        self._core, self._ring, self._streams = core, core.ring, streams
+        self._leading, self._size, self._depth = leading, size, problem.frame_stack
+        self._tables, self._layout = streams.tables, core.ring.layout
+        self._lockstep = Lockstep(core.ring, size)
+        self._call = Call(slice(0, size), size, leading, None)
+
+        self._read = PlainReader(problem, core.checker.observations, leading).read
+        self._reward = reward_check(leading, core.checker.reward_limit)
+        self._flag = flag_check(leading)
+
+        ours = {name: table[:size] for name, table in streams.tables.items()}
+        self._action = [table for name, table in ours.items() if name.split("/")[0] == "action"]
+        stacks, self._seen = streams.stacks(self._call), streams.newest(self._call)
+        buffers = ActBuffers(stacks, ours["carry"], self._action, ours["next_carry"], ours["notes"])
+        self._choose = core.model.chooser("explore", buffers)
+        self._present = presenter(problem.action, leading, self._action)
+
+        self._row_array = ours["row"]
+        self._phase, self._rows, self._stepped, self._returns = (
+            bytes_of(ours[name]) for name in ("phase", "row", "stepped", "return")
+        )
+        self._carry, self._next_carry, self._notes = map(
+            bytes_of, (buffers.carry, buffers.next_carry, buffers.notes)
+        )
+        self._pending = list(map(bytes_of, self._action))
+        self._stacks, self._newest = list(map(bytes_of, stacks)), list(map(bytes_of, self._seen))
+        self._row_ids = self._rows.cast("q")
+        self._closed, self._open, self._acted = (bytes([x]) * size for x in (CLOSED, OPEN, ACTED))
+        self._false, self._true = bytes(size), bytes([True]) * size
+        self._lost = np.full(size, LOST, np.int64).tobytes()
+
+    def fits(self) -> bool:
+        streams = self._streams
+        return (
+            streams.index.leading == self._leading
+            and streams.tables is self._tables
+            and self._ring.layout == self._layout
+        )
+
+    def act(self, obs: Any) -> Any:
+        """The action, or None if the call is declined."""
+        phase, core = self._phase.tobytes(), self._core
+        if phase not in (self._open, self._closed) or not self.fits():
+            return None
+        if (leaves := self._read(obs)) is None:
+            return None
+        if phase == self._closed:
+            self._start(leaves)
+        elif leaves != list(map(bytes, self._newest)):
+            return None
+        self._choose(core.progress.now(), core.rng)
+        self._phase[:] = self._acted
+        core.trainer.acted(self._row_array, self._action)
+        return self._present()
+
+    def _start(self, leaves: list[bytes]) -> None:
+        for position, stack in enumerate(self._stacks):
+            stack[:] = leaves[position] * self._depth
+        self._carry[:], self._returns[:] = bytes(len(self._carry)), bytes(len(self._returns))
+        self._rows[:], self._stepped[:] = self._lost, self._false
+
+    def observe(self, obs: Any, reward: Any, terminated: Any, truncated: Any) -> bool:
+        """Whether the step was stored. If not, the call is declined."""
+        if self._phase.tobytes() != self._acted or not self.fits():
+            return False
+        core, lockstep = self._core, self._lockstep
+        starting = self._stepped.tobytes() == self._false
+        if starting:
+            first = needed = self._ring.head
+        else:
+            first = self._row_ids[0]
+            needed = first if self._depth == 1 else lockstep.reach(first, self._depth)
+            if self._size > 1 and self._rows.tobytes() != lockstep.rows(first):
+                return False
+        if not lockstep.has_room(first, needed) or (leaves := self._read(obs)) is None:
+            return False
+        reward, terminated = self._reward(reward), self._flag(terminated)
+        if reward is None or terminated is None or (truncated := self._flag(truncated)) is None:
+            return False
+
+        normalizers = core.model.normalizers
+        normalizers.see(self._seen)
+        if normalizers.returns is not None:
+            gamma, rewards = core.progress.algorithm.discount, np.frombuffer(reward)
+            normalizers.returns.add(core.acting.discounted_returns(self._call, rewards, gamma))
+        if core.acting.pins:
+            self._ring.pin(needed)
+        rows = lockstep.begin(self._newest) if starting else self._rows
+        successors = lockstep.begin(leaves, rows)
+        lockstep.complete(first, (*self._pending, reward, terminated, truncated, successors))
+        if self._notes:
+            lockstep.annotate(first, "notes", self._notes)
+        if self._carry:
+            self._carry[:] = self._next_carry
+            lockstep.annotate(self._ring.head - self._size, "memory", self._carry)
+        self._rows[:], self._stepped[:] = successors, self._true
+        self._push(leaves)
+        if terminated == truncated == self._false:
+            self._phase[:] = self._open
+        else:
+            ended = map(or_, terminated, truncated)
+            self._phase[:] = bytes(CLOSED if end else OPEN for end in ended)
+        core.progress.count(self._size)
+        return True
+
+    def _push(self, leaves: list[bytes]) -> None:
+        for position, stack in enumerate(self._stacks):
+            kept = len(stack) - len(leaves[position])
+            if kept:
+                stack[:kept] = stack[-kept:]
+            stack[kept:] = leaves[position]
+
+
+class QueryFastPath:
+    """The same for `predict` and `Policy.act`, on one observation that needs no history."""
+
+    def __init__(self, problem: Problem, checker: CallChecker, model: Model) -> None:
+        self._open = not (model.remembers or problem.frame_stack > 1 or problem.shared)
+        self._model, self._lock = model, threading.Lock()
+        self._read = PlainReader(problem, checker.for_actor, ()).read
+        carry, next_carry = np.zeros((2, 1, model.carry_size), np.float32)
+        stacks, action = problem.observation.zeros(1, 1), problem.action.zeros(1)
+        self._buffers = ActBuffers(stacks, carry, action, next_carry, np.zeros((1, 0), np.float32))
+        self._frames = list(map(bytes_of, stacks))
+        self._choosers: dict[Mode, Chooser] = {}
+        self._present = presenter(problem.action, (), action)
+
+    def act(self, obs: Any, mode: Mode, now: Mapping[str, float], rng: np.random.Generator) -> Any:
+        """The action, or None if the call is declined."""
+        if not self._open or (leaves := self._read(obs)) is None:
+            return None
+        with self._lock:  # Threads may share a policy, and there is one buffers.
+            for position, frame in enumerate(self._frames):
+                frame[:] = leaves[position]
+            if mode not in self._choosers:
+                self._choosers[mode] = self._model.chooser(mode, self._buffers)
+            self._choosers[mode](now, rng)
+            return self._present()

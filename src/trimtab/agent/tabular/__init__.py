@@ -1,1 +1,0 @@
-"""The model and the trainer of bandits and tabular algorithms. NumPy only."""

@@ -1,0 +1,1 @@
+"""What defines an agent and a run, and the files that hold it."""

@@ -1,0 +1,185 @@
+"""Everything that defines an agent, as one validated object."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from gymnasium import Space
+from gymnasium.spaces import Dict, MultiBinary
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+
+from trimtab.algorithms.base import Algorithm
+from trimtab.algorithms.registry import check_fit, parse_algorithm
+from trimtab.config.config_file import ConfigFile
+from trimtab.config.overrides import is_set, merge
+from trimtab.config.run_settings import RunSettings
+from trimtab.encoders import Encoders, with_files_beside
+from trimtab.errors import ConfigError
+from trimtab.files.archive import PathLike
+from trimtab.settings import ANY_CASE, Count, Kind, Natural, Positive, Settings, as_number
+from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.description import describe_space, parse_space
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Spec
+
+
+def _as_path(value: Any) -> Any:
+    # The members of a Tuple are named by number.
+    return str(value) if type(value) is int else value
+
+
+def _as_paths(value: Any) -> Any:
+    return () if value is None else (value,) if isinstance(value, str | int) else value
+
+
+def _as_file_name(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_space(value: Any, info: ValidationInfo) -> Space[Any] | None:
+    return (
+        None if value is None else parse_space(value, fortran=info.data.get("order") == "fortran")
+    )
+
+
+class _Limit(Settings):
+    size: Positive
+
+
+def _as_limit(value: Any, *keys: str) -> float:
+    try:
+        return _Limit(size=value).size
+    except ConfigError as error:
+        raise ConfigError(error.reason, keys) from None
+
+
+def _as_limits(value: Any) -> float | dict[str, float] | None:
+    if isinstance(value, Mapping):
+        return {str(path): _as_limit(limit, str(path)) for path, limit in value.items()}
+    return None if value is None else _as_limit(value)
+
+
+LeafPath = Annotated[str, BeforeValidator(_as_path)]
+LeafPaths = Annotated[tuple[LeafPath, ...], BeforeValidator(_as_paths)]
+OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
+
+
+class Config(Settings):
+    """The top level of a config file. Once parsed, spaces and axes are in C order."""
+
+    algorithm: Annotated[Algorithm, PlainValidator(parse_algorithm)]
+    order: Annotated[Literal["c", "fortran"], ANY_CASE] = "c"
+    observation: OptionalSpace = None
+    action: OptionalSpace = None
+    seed: Natural | None = None
+    encoder: Encoders = None
+    frame_stack: Count = 1
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
+    mask: LeafPath | None = None
+    critic_only: LeafPaths = ()
+    shared: LeafPaths = ()
+    observation_limit: Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)] = None
+    reward_limit: Positive | None = None
+    weights: Annotated[str, Field(min_length=1), BeforeValidator(_as_file_name)] | None = None
+    auto_update: bool | None = None
+    device: Annotated[str, ANY_CASE] | None = None
+    run: Annotated[RunSettings, BeforeValidator(lambda value: value or {})] = Field(
+        default_factory=RunSettings
+    )
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _follow_order(cls, value: Any, info: ValidationInfo) -> Any:
+        return _in_c_order(value) if info.data.get("order") == "fortran" else value
+
+    def problem(self) -> Problem:
+        """Compile the spaces, and check that the algorithm can serve them."""
+        if self.observation is None or self.action is None:
+            missing = "observation" if self.observation is None else "action"
+            raise ConfigError("this space is required, as in {shape: [3]}.", (missing,))
+        observation = self.observation
+        holds_mask = isinstance(observation, Dict) and "action_mask" in observation.spaces
+        if self.mask == "action_mask" and not holds_mask:
+            # The environment gives its mask beside the observation, and the adapters join them.
+            flags = sum(ActionCode(Spec(self.action, "action")).counts)
+            observation = Dict(observation=observation, action_mask=MultiBinary(flags or 1))
+        problem = Problem(
+            observation,
+            self.action,
+            frame_stack=self.frame_stack,
+            mask=self.mask,
+            critic_only=self.critic_only,
+            shared=self.shared,
+            observation_limit=self.observation_limit,
+            reward_limit=self.reward_limit,
+        )
+        check_fit(self.algorithm, problem)
+        return problem
+
+    def to_data(self) -> dict[str, Any]:
+        spaces = {"observation": self.observation, "action": self.action}
+        described = {
+            key: describe_space(space) for key, space in spaces.items() if space is not None
+        }
+        return super().to_data() | {"order": "c"} | described
+
+
+AnyConfig = TypeVar("AnyConfig", bound=Config)
+
+
+def _in_c_order(encoder: Any) -> Any:
+    """Encoder settings whose axes are Fortran's, counted from 1, in C's terms."""
+    if not isinstance(encoder, Mapping):
+        return encoder
+    if not isinstance(encoder.get("type"), str):
+        converted = {}
+        for path, branch in encoder.items():
+            try:
+                converted[path] = _in_c_order(branch)
+            except ConfigError as error:
+                raise error.under(path) from None
+        return converted
+    converted = dict(encoder)
+    if isinstance(periodic := encoder.get("periodic"), list | tuple):
+        converted["periodic"] = periodic[::-1]
+    axis = str(encoder.get("channel_axis")).lower()
+    if axis in ("first", "last"):
+        converted["channel_axis"] = "last" if axis == "first" else "first"
+    elif axis != "none":
+        if not axis.isdecimal() or not int(axis):
+            reason = f"with `order: fortran`, expected first, last or an axis from 1; got {axis}."
+            raise ConfigError(reason, ("channel_axis",))
+        converted["channel_axis"] = -as_number(axis)
+    return converted
+
+
+@contextmanager
+def open_config(
+    source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[Kind]
+) -> Iterator[Kind]:
+    """A `ConfigError` from inside gets its file and line, unless an override is at fault."""
+    if isinstance(source, Mapping):
+        yield kind.parse(merge(source, overrides))
+        return
+    file, given = ConfigFile.read(source), merge({}, overrides)
+    data = with_code_beside(file.path.expanduser().parent, file.data)
+    try:
+        yield kind.parse(merge(data, overrides))
+    except ConfigError as error:
+        if error.path and is_set(given, error.path):
+            raise
+        with file.located():
+            raise
+
+
+def with_code_beside(folder: Path, data: Any) -> Any:
+    """A config's data, with each `file.py:Class` that lies in `folder` found there."""
+    if isinstance(data, dict):
+        keys = [key for key in ("encoder", "critic_encoder") if key in data]
+        found = {key: with_files_beside(folder, data[key]) for key in keys}
+        return {key: with_code_beside(folder, item) for key, item in (data | found).items()}
+    file, _, name = data.rpartition(":") if isinstance(data, str) else ("", "", "")
+    return f"{folder / file}:{name}" if file.endswith(".py") and (folder / file).exists() else data

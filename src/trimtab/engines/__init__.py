@@ -1,0 +1,1 @@
+"""What runs the programs that `learning` defines. Each engine owns its own state."""

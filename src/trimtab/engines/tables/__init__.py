@@ -1,0 +1,1 @@
+"""The engine of bandits and tabular algorithms. NumPy only."""

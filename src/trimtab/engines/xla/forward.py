@@ -1,0 +1,128 @@
+"""The compiled forward passes, and the form in which their arguments cross to the device."""
+
+import math
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import jax.numpy as jnp
+import numpy as np
+
+from trimtab.algorithms.base import Mode
+from trimtab.algorithms.learner import Context
+from trimtab.engines.xla.program_cache import ProgramCache
+from trimtab.engines.xla.scalars import KEY_SIZE, WORD, draw_key
+from trimtab.engines.xla.tiling import in_tiles
+from trimtab.errors import ContractError
+from trimtab.learning.engine import NON_FINITE_OUTPUT, Question
+from trimtab.maths.random import Random
+from trimtab.nets.packing import Packed
+from trimtab.spaces.shared import Shared
+from trimtab.spaces.spec import Array, Shape
+
+# Up to this size, copying an array into the packet costs less than its own crossing would.
+_MOST_PACKED = 4096
+
+Layout = tuple[tuple[Shape, np.dtype[Any]] | None, ...]
+"""The shape and dtype of each array in the packet, and None for each that crosses apart."""
+
+
+class ActCall:
+    """The learner's `act`, for one mode and one shape of batch.
+
+    Each argument of a compiled call costs about as much as a small network does. So only the
+    parts that act go in, and one float32 packet holds the random key, the scheduled settings and
+    every small array. One array comes back: a row of code, carry and notes for each stream.
+    """
+
+    def __init__(
+        self, blueprint: ProgramCache, mode: Mode, parts: tuple[str, ...], arrays: Sequence[Array]
+    ) -> None:
+        layout = tuple((x.shape, x.dtype) if _fits_packet(blueprint, x) else None for x in arrays)
+        self.parts, self.settings = parts, _scheduled(blueprint)
+        self._packed = [i for i, form in enumerate(layout) if form and arrays[i].size]
+        self.apart = [i for i, form in enumerate(layout) if not form]
+        self.program = blueprint.compiled(_traced_act, mode, parts, layout, rows=len(arrays[-1]))
+        """Of the packet, the weights of the `parts`, and the arrays that cross `apart`."""
+
+    def __call__(
+        self,
+        weights: Mapping[str, Packed],
+        arrays: Sequence[Array],
+        now: Mapping[str, float],
+        rng: np.random.Generator,
+    ) -> Array:
+        """`arrays` are the networks' inputs and then the carry."""
+        packet = array("f", (*draw_key(rng), *[now[name] for name in self.settings]))
+        for i in self._packed:
+            packet.frombytes(arrays[i].astype(np.float32, copy=False).tobytes())
+        rest = [weights[name] for name in self.parts] + [arrays[i] for i in self.apart]
+        return np.asarray(self.program(np.frombuffer(packet, np.float32), *rest))
+
+
+def refuse_output(rng: np.random.Generator, draws: int) -> NoReturn:
+    """Put back the keys that were drawn, so that the refused call changes nothing."""
+    bits: Any = rng.bit_generator
+    state = bits.state
+    # Moving the generator also drops the half of a word that it may be holding.
+    bits.state = state | {"state": bits.advance(-draws).state["state"]}
+    raise ContractError(NON_FINITE_OUTPUT)
+
+
+def _fits_packet(blueprint: ProgramCache, values: Array | Shared) -> bool:
+    if isinstance(values, Shared):
+        return False
+    leaves = blueprint.problem.observation.leaves
+    exact = values.dtype != np.int32 or all(
+        leaf.counts.max(initial=0) <= WORD for leaf in leaves if leaf.kind == "categorical"
+    )
+    return exact and values.size <= _MOST_PACKED
+
+
+def _scheduled(blueprint: ProgramCache) -> tuple[str, ...]:
+    return (*blueprint.algorithm.at(0), "warm_up")
+
+
+def _traced_act(
+    blueprint: ProgramCache,
+    mode: Mode,
+    parts: tuple[str, ...],
+    layout: Layout,
+    packet: Any,
+    *rest: Any,
+) -> Any:
+    nets = blueprint.unpack(dict(zip(parts, rest, strict=False)))
+    now = {name: packet[KEY_SIZE + i] for i, name in enumerate(_scheduled(blueprint))}
+    arrays, apart, start = [], iter(rest[len(parts) :]), KEY_SIZE + len(now)
+    for form in layout:
+        if form is None:
+            arrays.append(next(apart))
+            continue
+        shape, dtype = form
+        arrays.append(packet[start : start + math.prod(shape)].reshape(shape).astype(dtype))
+        start += math.prod(shape)
+    learner = blueprint.learner
+
+    def choose(batch: Any, block: Any) -> Any:
+        context = Context(now, Random(packet[:KEY_SIZE], block), {})
+        choice = learner.act(nets, tuple(batch[:-1]), batch[-1], mode, context)
+        notes = [choice.notes] if mode == "explore" and learner.notes_size else []
+        columns = [choice.code, choice.carry, *notes]
+        return jnp.concatenate([jnp.asarray(column, jnp.float32) for column in columns], axis=-1)
+
+    return in_tiles(choose, arrays, blueprint, rest[: len(parts)])
+
+
+def ask_call(blueprint: ProgramCache, question: Question) -> Callable[..., Any]:
+    """From weights, inputs, carry and perhaps a code, to a row of carry and answer for each."""
+    return blueprint.compiled(_traced_ask, question)
+
+
+def _traced_ask(
+    blueprint: ProgramCache, question: Question, weights: Any, obs: Any, carry: Any, *action: Any
+) -> Any:
+    ask = getattr(blueprint.learner, question)
+    answer, carry = ask(blueprint.unpack(weights), obs, carry, *action)
+    return jnp.concatenate(
+        [carry, answer.reshape(len(carry), math.prod(answer.shape[1:]))], axis=-1
+    )

@@ -1,0 +1,101 @@
+"""Replace a file whole or not at all, and clear away what killed writers left beside it."""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+import sys
+import time
+import zlib
+from contextlib import closing, suppress
+from pathlib import Path
+
+_TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.trimtab\.tmp")
+_LONGEST_STEM = 200
+_IDLE_SECONDS = 3600
+"""A temporary file that nobody has written to for this long is taken for abandoned."""
+
+
+class Replacement:
+    """Write to `file`, and then `commit`. Always `close`. Faults are `OSError`s."""
+
+    def __init__(self, path: Path) -> None:
+        # Through a link, so that the link stays one.
+        self._target = target = Path(os.path.realpath(path.expanduser()))
+        if target.is_dir():
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EINVAL, "it is a device or a pipe, not a regular file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stem = target.name
+        if len(name := os.fsencode(stem)) > _LONGEST_STEM:
+            stem = f"{zlib.crc32(name):08x}"
+        # First, since on a full disk this is what makes room.
+        _sweep(target.parent, stem)
+        while True:
+            self._temporary = target.parent / f".{stem}.{secrets.token_hex(4)}.trimtab.tmp"
+            self.file = self._temporary.open("xb")
+            # Another writer's sweep may have come between the opening and the lock.
+            if _lock(self.file.fileno()) is not False and self._temporary.exists():
+                return
+            self.close()
+
+    def commit(self) -> None:
+        with suppress(OSError):
+            shutil.copymode(self._target, self._temporary)
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        if sys.platform == "win32":  # Elsewhere it stays open, and so locked, until it has moved.
+            self.file.close()
+        self._temporary.replace(self._target)
+        # Not every file system can sync a folder.
+        with suppress(OSError):
+            folder = os.open(self._target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def close(self) -> None:
+        """Remove what was written, unless it was committed."""
+        for close in (self.file.close, self._temporary.unlink):
+            with suppress(OSError):
+                close()
+
+
+def _sweep(folder: Path, stem: str) -> None:
+    """A live writer holds a lock on its file, and the system frees that however the writer dies.
+
+    Some cluster file systems have no locks, or only within a node. So a file that is on its way to
+    another name, which may be another job's, must also have lain idle.
+    """
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if (match := _TEMPORARY.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
+                with suppress(OSError), (path := Path(entry.path)).open("r+b") as file:
+                    idle = time.time() - entry.stat().st_mtime > _IDLE_SECONDS
+                    free = _lock(file.fileno())
+                    if (free and match[1] == stem) or (idle and free is not False):
+                        path.unlink()
+
+
+def _lock(descriptor: int) -> bool | None:
+    """Whether we got the lock. None where there are no locks."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return None
+    return True
+
+
+def replace_bytes(path: Path, content: bytes) -> None:
+    with closing(Replacement(path)) as replacement:
+        replacement.file.write(content)
+        replacement.commit()

@@ -1,0 +1,132 @@
+"""Record a random or a trained policy into a store."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from copy import deepcopy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import Env
+from gymnasium.spaces import Dict
+
+from trimtab.config.run_settings import RunSettings
+from trimtab.data.recording import Recording
+from trimtab.data.store import Store
+from trimtab.envs.adapters import MASK_KEY, adapt, make_env, offers_mask, with_action_mask
+from trimtab.envs.jax_env import JaxEnv
+from trimtab.errors import ConfigError, ContractError
+from trimtab.runs.arguments import whole_number
+from trimtab.spaces.spec import Spec
+from trimtab.spaces.structure import Structure
+
+if TYPE_CHECKING:
+    from trimtab.agent.policy import Policy
+
+
+def collect(
+    env_id: str,
+    steps: Any,
+    *,
+    env_options: Mapping[str, Any],
+    seed: int = 0,
+    checkpoint: Path | None = None,
+    sample: bool = False,
+    epsilon: float = 0.0,
+    allow_code: bool = False,
+) -> Store:
+    """`steps` transitions. Without a checkpoint, or with probability `epsilon`, at random."""
+    steps, seed = whole_number("steps", steps, least=1), whole_number("seed", seed, least=0)
+    if not 0 <= epsilon <= 1:
+        raise ConfigError(f"expected a probability, got {epsilon}.", ("epsilon",))
+    policy = None
+    if checkpoint is not None:
+        from trimtab.agent.policy import Policy
+        from trimtab.jobs.saved import checkpoint_in
+
+        policy = Policy.load(checkpoint_in(checkpoint), allow_code=allow_code)
+        run = RunSettings.parse(policy.config.get("run") or {})
+        env_options = {**(run.env_options if run.env == env_id else {}), **env_options}
+    elif sample or epsilon:
+        raise ConfigError("--sample and --epsilon apply to a trained policy. Add --policy.")
+    with closing(make_env(env_id, env_options)) as env:
+        return _play(env, steps, seed, policy, sample, epsilon)
+
+
+def _play(
+    env: Env[Any, Any], steps: int, seed: int, policy: "Policy | None", sample: bool, epsilon: float
+) -> Store:
+    if isinstance(env.unwrapped, JaxEnv):
+        env.unwrapped.num_envs = 1  # Episodes are recorded one after another.
+    if policy is None:
+        if not _shows_mask(env) and offers_mask(env):
+            env = with_action_mask(env)
+        fitted = adapt(env, env.observation_space, env.action_space)
+    else:
+        optional = tuple(policy.config.get("critic_only") or ())
+        spaces = policy.observation_space, policy.action_space
+        fitted = adapt(env, *spaces, mask=policy.mask, optional=optional)
+    # The environment has `seed` itself, and its noise must not be the actions' too.
+    rng = np.random.default_rng([seed, 1])
+    with fitted as adapter:
+        mask = (MASK_KEY if _shows_mask(adapter.env) else None) if policy is None else policy.mask
+        draw = _random_policy(env, mask, rng)
+        # Every step may end an episode. Rows that are never written take no memory.
+        recording = Recording(adapter.env.observation_space, env.action_space, 2 * steps)
+        adapter.reset(seed)
+        fresh = True
+        for step in range(steps):
+            obs = adapter.observation
+            try:
+                if fresh:
+                    recording.start(obs)
+                if policy is not None:
+                    # Also when a random action replaces its own, so that its history is whole.
+                    first_seed = None if step else int(rng.integers(2**31))
+                    action = policy.act(obs, sample=sample, seed=first_seed)
+                if policy is None or rng.random() < epsilon:
+                    action = draw(obs)
+                # An environment may change the action that it is given.
+                next_obs, reward, terminated, truncated, _ = adapter.step(deepcopy(action), 1)
+                recording.add(action, reward, terminated, truncated, next_obs)
+            except ContractError as error:
+                reason = str(error).partition(" If the simulation blew up")[0]
+                raise ContractError(f"at step {step:,} of the environment: {reason}") from None
+            adapter.advance()
+            if (fresh := bool(terminated or truncated)) and policy is not None:
+                policy.reset()
+    return Store(recording.ring)
+
+
+def _shows_mask(env: Any) -> bool:
+    return isinstance(env.observation_space, Dict) and MASK_KEY in env.observation_space.spaces
+
+
+def _random_policy(
+    env: Env[Any, Any], mask: str | None, rng: np.random.Generator
+) -> Callable[[Any], Any]:
+    """Uniform over the action space, or over the actions that the observation's mask allows."""
+    space = deepcopy(env.action_space)
+    space.seed(int(rng.integers(2**31)))
+    if mask is None:
+        return lambda _: space.sample()
+    spec = Spec(space, "action")
+    splitter = Structure(space, "action")
+
+    def draw(obs: Any) -> Any:
+        for key in mask.split("/"):
+            obs = obs[int(key) if isinstance(obs, tuple) else key]
+        flags, start = np.ravel(obs), 0
+        values = splitter.split(space.sample())
+        for place, leaf in enumerate(spec.leaves):
+            if leaf.discrete:
+                choices = []
+                for count in leaf.counts:
+                    if not len(legal := np.flatnonzero(flags[start : start + count])):
+                        raise ContractError("the action mask allows no action.")
+                    choices.append(rng.choice(legal))
+                    start += count
+                values[place] = (np.reshape(choices, leaf.shape) + leaf.low).astype(leaf.dtype)[()]
+        return spec.nest(values)
+
+    return draw

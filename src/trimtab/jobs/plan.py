@@ -1,0 +1,205 @@
+"""Settle a run's config from defaults, a preset or a file, and the caller's overrides."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Space
+from gymnasium.spaces import Dict
+
+from trimtab.algorithms.registry import NAMES, find_algorithm
+from trimtab.config.config import Config, with_code_beside
+from trimtab.config.config_file import ConfigFile
+from trimtab.config.overrides import is_set, merge
+from trimtab.config.run_settings import RunSettings
+from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_mask
+from trimtab.envs.adapters.parallel import is_parallel_id
+from trimtab.errors import ConfigError, nearest, suggest
+from trimtab.jobs.presets import default_name, load_preset, preset_names
+
+DEFAULT_STEPS = 100_000
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A whole config, spaces included, and where it came from.
+
+    Attributes:
+        data: The config, for `Agent.from_config`.
+        run: Its `run` section.
+        env_id: The environment's id, with its version.
+        env_observation_space: What the environment observes, before any mask is joined to it.
+        steps: How long to train.
+        preset: The preset that it rests on, such as "CartPole-v1/ppo".
+        file: The config file that it rests on.
+        overrides: What the caller laid over either.
+    """
+
+    data: dict[str, Any]
+    run: RunSettings
+    env_id: str
+    env_observation_space: Space[Any]
+    steps: int
+    preset: str | None
+    file: ConfigFile | None
+    overrides: dict[str, Any]
+
+
+def plan_run(
+    source: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, preset: bool = True
+) -> Plan:
+    """Plan a run from an environment id or a config file. `overrides` may have dotted keys."""
+    data, file, given = read_source(source, overrides)
+    with located(file, given):
+        if file is None:
+            data, env, name = _from_id(data, preset)
+        else:
+            env, name = _Survey.of(run_section(data)), None
+            data["algorithm"] = data.get("algorithm") or default_name("", env.action_space)
+        steps = run_section(data).steps or DEFAULT_STEPS
+        data = _with_spaces(merge({"seed": 0} | data, {"run.env": env.id, "run.steps": steps}), env)
+        run = Config.parse(data).run
+        return Plan(data, run, env.id, env.observation_space, steps, name, file, given)
+
+
+def read_source(
+    source: str | PathLike[str], overrides: Mapping[str, Any] | None
+) -> tuple[dict[str, Any], ConfigFile | None, dict[str, Any]]:
+    """The config as it was given, its file if it has one, and the overrides in nested form."""
+    given = merge({}, overrides or {})
+    if is_parallel_id(source) or not is_config_file(source):
+        return merge({"run": {"env": source}}, given), None, given
+    file = ConfigFile.read(source)
+    with located(file, given):
+        return merge(with_code_beside(file.path.resolve().parent, file.data), given), file, given
+
+
+@contextmanager
+def located(file: ConfigFile | None, overrides: Mapping[str, Any]) -> Iterator[None]:
+    """Give a mistake its line in the file, unless it is in what was laid over the file."""
+    try:
+        yield
+    except ConfigError as error:
+        if file is None or not error.path or is_set(overrides, error.path):
+            raise
+        with file.located():
+            raise
+
+
+def is_config_file(source: str | PathLike[str]) -> bool:
+    if not isinstance(source, str) or source.lower().endswith(_CONFIG_SUFFIXES):
+        return True
+    # A folder named after an environment, such as an earlier run's, must not hide the id.
+    path = Path(source)
+    return path.is_file() or (path.is_dir() and ("/" in source or "-v" not in source))
+
+
+def run_section(data: Mapping[str, Any]) -> RunSettings:
+    for key in data:
+        if key not in Config.model_fields:
+            raise ConfigError(f"unknown setting. {_suggestion(key)}", (key,))
+    try:
+        return RunSettings.parse({} if data.get("run") is None else data["run"])
+    except ConfigError as error:
+        raise error.under("run") from None
+
+
+def _suggestion(key: str) -> str:
+    """A key that is unknown at the top often belongs in a section."""
+    places = {
+        name: f"algorithm.{name}" for kind in NAMES for name in find_algorithm(kind).model_fields
+    }
+    places |= {name: f"run.{name}" for name in RunSettings.model_fields}
+    places |= {name: name for name in Config.model_fields}
+    if near := nearest(key, places):
+        return f"Did you mean {places[near]!r}?"
+    return suggest(key, Config.model_fields)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What can be learned only by making the environment."""
+
+    id: str
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    masked_space: Space[Any] | None
+    """The observation with the action mask in it, if the environment has a mask."""
+
+    @classmethod
+    def of(cls, run: RunSettings) -> "_Survey":
+        if run.env is None:
+            raise ConfigError(
+                "training needs an environment. Add `run: {env: ID}`.", ("run", "env")
+            )
+        try:
+            env = make_env(run.env, run.env_options)
+        except ConfigError as error:
+            raise _About(error.reason, ("run", "env")) from error.__cause__
+        with closing(env):
+            module, colon, given = run.env.rpartition(":")
+            # An id without a version stands for the newest, which a later Gymnasium may change.
+            exact = module + colon + (env.spec.id if env.spec else given)
+            observed = env.observation_space
+            masked: Space[Any] | None = None
+            if isinstance(observed, Dict) and MASK_KEY in observed.spaces:
+                masked = observed
+            elif offers_mask(env):
+                masked = with_action_mask(env).observation_space
+            return cls(exact, observed, env.action_space, masked)
+
+
+class _About(ConfigError):
+    """An error that has a line in a file, but is clear without its key."""
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def _from_id(data: dict[str, Any], use_preset: bool) -> tuple[dict[str, Any], _Survey, str | None]:
+    """`data` laid over its preset, the environment, and the preset's name."""
+    run = run_section(data)
+    env = _Survey.of(run)
+    env_id = env.id.rpartition(":")[2]
+    if not isinstance(section := data.get("algorithm") or {}, Mapping):
+        raise ConfigError(f"expected a name or settings, got {section!r}.", ("algorithm",))
+    settings = dict(section)
+    name = str(settings.pop("name", None) or default_name(env_id, env.action_space))
+    if ":" in name:  # An algorithm of the user's own, which has no preset.
+        return data | {"algorithm": {"name": name, **settings}}, env, None
+    name = name.lower()
+    if name not in preset_names(env_id):
+        try:
+            name = find_algorithm(name).name
+        except ConfigError as error:
+            raise error.under("algorithm") from None
+    preset = load_preset(env_id, name, run.steps)
+    if preset is None or not use_preset:
+        name = name if preset is None else preset["algorithm"]["name"]
+        return data | {"algorithm": {"name": name, **settings}}, env, None
+    data = merge(preset, data | {"algorithm": settings})
+    if (tuned := run_section(data)).env_options != run.env_options:
+        env = _Survey.of(tuned)
+    return data, env, f"{env_id}/{name}"
+
+
+def _with_spaces(data: dict[str, Any], env: _Survey) -> dict[str, Any]:
+    """Fill in the environment's spaces, and its mask if the algorithm can use one."""
+    if data.get("action") is None:
+        data = data | {"action": env.action_space}
+    if data.get("observation") is not None:
+        return data
+    plain = data | {"observation": env.observation_space}
+    if env.masked_space is None or data.get("mask", MASK_KEY) != MASK_KEY:
+        return plain
+    masked = data | {"observation": env.masked_space, "mask": MASK_KEY}
+    if "mask" not in data:
+        try:
+            Config.parse(masked).problem()
+        except ConfigError:
+            return plain
+    return masked

@@ -1,0 +1,1 @@
+"""From stored rows to gradient steps, whichever engine runs them."""

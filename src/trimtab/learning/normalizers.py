@@ -1,0 +1,212 @@
+"""From stored values to what a network is given. Scaling comes before the cast to float32."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from trimtab.errors import warn
+from trimtab.maths.moments import Moments, merge, moments_of, moments_of_repeats, no_moments
+from trimtab.ranks import Ranks
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.shared import Shared, distinct
+from trimtab.spaces.spec import Array, Leaf, Leaves, Shape
+from trimtab.spaces.wide import LongRows, along_a_row, is_wide
+
+LIMIT = 10.0
+"""Normalised observations are clipped to this many standard deviations."""
+
+
+class Running:
+    """Statistics in use, and this rank's samples that `settle` has not yet merged into them."""
+
+    fixed = False
+    """Whether the statistics stay as they are, for an encoder that was trained with them."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.pending = no_moments(shape)
+        self.use(no_moments(shape))
+
+    def use(self, moments: Moments) -> None:
+        self.settled, self.mean = moments, moments.mean
+        # The floor is relative, so that a signal of any magnitude survives.
+        deviation = np.maximum(np.sqrt(moments.variance), 1e-13 * np.abs(self.mean) + 1e-30)
+        self.scale: Array = 1 / deviation if moments.samples > 1 else np.ones_like(self.mean)
+
+    def add(self, batch: Array, counts: Array | None = None) -> None:
+        """`counts` says how often each sample occurred, if that is not once."""
+        if not self.fixed:
+            moments = moments_of(batch) if counts is None else moments_of_repeats(batch, counts)
+            self.pending = merge(self.pending, moments)
+
+    def settle(self, ranks: Ranks) -> None:
+        if self.fixed:
+            return
+        samples, mean, spread = fresh = self.pending
+        if ranks.size > 1:
+            sums = ranks.sum(np.append(samples * mean, samples))
+            total = sums[:-1].reshape(mean.shape) / max(sums[-1], 1)
+            spread = ranks.sum(np.asarray(spread + samples * np.square(mean - total)))
+            fresh = Moments(int(sums[-1]), total, spread)
+        if fresh.samples:
+            self.use(merge(self.settled, fresh))
+            self.pending = no_moments(mean.shape)
+
+
+def _as_real(leaf: Leaf, values: Any, xp: Any = np) -> Any:
+    return xp.stack([values.real, values.imag], axis=-1) if leaf.kind == "complex" else values
+
+
+def network_input(leaf: Leaf, values: Any, scaling: Sequence[Any] | None, xp: Any = np) -> Any:
+    """`scaling` is the scale, then the mean: whole, or in float32 parts that add up to it."""
+    if leaf.kind == "categorical":
+        if xp is np:
+            return np.subtract(values, leaf.low, dtype=np.int64).astype(np.int32)
+        return values.astype(np.int32) - leaf.low.astype(np.int32)
+    values = _as_real(leaf, values, xp)
+    if scaling is None:
+        return values if values.dtype.itemsize == 1 else values.astype(np.float32, copy=False)
+    scale, *mean = scaling
+    if xp is np and is_wide(values, scale.size) and np.can_cast(values.dtype, np.float64):
+        long = LongRows(values, scale.size)
+        for part in mean:
+            long.rows -= along_a_row(part)
+        long.rows *= along_a_row(scale)
+        np.clip(long.rows, -LIMIT, LIMIT, out=long.rows)
+        return long.batch().astype(np.float32)
+    for part in mean:
+        values = values - part
+    return xp.minimum(xp.maximum(values * scale, -LIMIT), LIMIT).astype(np.float32)
+
+
+class Normalizers:
+    def __init__(self, problem: Problem, *, observations: bool, rewards: bool) -> None:
+        self._spec, self._encoded_once = problem.observation, sorted(problem.encoded_once)
+        self.leaves: dict[int, Running] = {}
+        self.returns = Running(()) if rewards else None
+        self._watches: dict[int, _CastWatch] = {}
+        for position in problem.critic_inputs:
+            leaf = self._spec.leaves[position]
+            if leaf.discrete or leaf.dtype == bool:
+                continue
+            if observations:
+                self.leaves[position] = Running(_as_real(leaf, np.zeros(leaf.shape)).shape)
+            elif not np.can_cast(leaf.dtype, np.complex64) and leaf.size:
+                self._watches[position] = _CastWatch(self._spec.where(leaf))
+
+    def inputs(self, obs: Leaves) -> tuple[Array, ...]:
+        """Leaves with any leading axes, in the form that `trimtab.nets.inputs` describes."""
+        if self._encoded_once and isinstance(obs[self._encoded_once[0]], Shared):
+            return self._inputs_once(obs)
+        return tuple([self._input(position, values) for position, values in enumerate(obs)])
+
+    def _input(self, position: int, values: Array) -> Any:
+        running = self.leaves.get(position)
+        scaling = None if running is None else (running.scale, running.mean)
+        return network_input(self._spec.leaves[position], np.asarray(values), scaling)
+
+    def _inputs_once(self, obs: Sequence[Any]) -> tuple[Any, ...]:
+        """The large shared leaves as their distinct stacks of frames, under one index."""
+        *leading, depth = obs[self._encoded_once[0]].index.shape
+        stacks = {i: obs[i].reshape(-1, *obs[i].shape[len(leading) :]) for i in self._encoded_once}
+        first, index = distinct([x.index[:, age] for x in stacks.values() for age in range(depth)])
+        return tuple(
+            Shared(self._input(i, stacks[i][first]), index.reshape(leading))
+            if i in stacks
+            else self._input(i, values)
+            for i, values in enumerate(obs)
+        )
+
+    @property
+    def reward_unit(self) -> float:
+        """The root mean square of the discounted return, or 1. Unlike a deviation it is 0 only
+        if every reward is, so a constant reward is not blown up."""
+        if self.returns is None:
+            return 1.0
+        moments = self.returns.settled
+        return float(np.sqrt(moments.variance + np.square(moments.mean))) or 1.0
+
+    def see(self, obs: Leaves) -> None:
+        """Take in observations that were acted on. A final one may be a blow-up, and never is."""
+        for position, running in self.leaves.items():
+            running.add(*self._samples(position, obs[position]))
+        for position in list(self._watches):
+            if self._watches[position].see(self._samples(position, obs[position])[0]):
+                del self._watches[position]
+
+    def _samples(self, position: int, batch: Any) -> tuple[Array, Array | None]:
+        """Real values; and for a shared leaf, how many streams saw each."""
+        leaf = self._spec.leaves[position]
+        if not isinstance(batch, Shared):
+            return _as_real(leaf, batch), None
+        batch = batch.compact()
+        return _as_real(leaf, batch.values), np.bincount(batch.index)
+
+    def named(self) -> dict[str, Running]:
+        named = {
+            f"observation/{self._spec.leaves[position].name}".rstrip("/"): running
+            for position, running in self.leaves.items()
+        }
+        return named if self.returns is None else named | {"return": self.returns}
+
+    def settle(self, ranks: Ranks) -> None:
+        for running in self.leaves.values():
+            running.settle(ranks)
+        if self.returns is not None:
+            self.returns.settle(ranks)
+
+    def frozen(self) -> Self:
+        frozen = copy.copy(self)
+        frozen.leaves = {position: copy.copy(running) for position, running in self.leaves.items()}
+        frozen.returns = copy.copy(self.returns)
+        return frozen
+
+    def state(self) -> dict[str, Any]:
+        return {name: running.settled._asdict() for name, running in self.named().items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        if state.keys() != self.named().keys():
+            raise ValueError("it was trained with other normalisers than are asked for")
+        for name, running in self.named().items():
+            running.use(Moments(**state[name]))
+
+    def local_state(self) -> dict[str, Any]:
+        return {name: running.pending._asdict() for name, running in self.named().items()}
+
+    def add_local(self, state: Mapping[str, Any]) -> None:
+        for name, running in self.named().items():
+            running.pending = merge(running.pending, Moments(**state[name]))
+
+
+class _CastWatch:
+    """Follows a wide leaf's range over its first steps, to see if float32 can resolve it."""
+
+    # A few steps settle a leaf that loses everything. One entry may just be slow to start moving.
+    _EARLY, _LATE = 16, 256
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+        self._calls = self._samples = 0
+        self._low: Any = np.inf
+        self._high: Any = -np.inf
+
+    def see(self, batch: Array) -> bool:
+        """Whether the watch is over."""
+        self._low = np.minimum(self._low, batch.min(axis=0))
+        self._high = np.maximum(self._high, batch.max(axis=0))
+        self._calls, self._samples = self._calls + 1, self._samples + len(batch)
+        over = self._calls >= self._LATE
+        if self._samples < self._EARLY:
+            return False
+        span, size = self._high - self._low, np.maximum(np.abs(self._low), np.abs(self._high))
+        varies = span > 1e-13 * size
+        erased = varies & (span < 4 * np.finfo(np.float32).eps * size)
+        if erased.any() and (over or np.array_equal(erased, varies)):
+            warn(
+                f"{self._where} varies by {span[erased].max():.3g} around "
+                f"{size[erased].max():.9g}, which float32 cannot resolve, so the networks see a "
+                "constant. Set normalize_observations=True."
+            )
+            return True
+        return over

@@ -1,0 +1,67 @@
+"""Small transitions, kept as the networks take them, so that a minibatch is a single gather.
+
+Building a batch takes some forty NumPy calls, which last as long as a small network's update.
+This only remembers what that building gave, so a checkpoint need not hold it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trimtab.data.ring import Ring
+from trimtab.data.starts import Starts
+from trimtab.engines.xla.bundles import Columns, Rows
+from trimtab.spaces.spec import Array
+
+_MOST_BYTES = 2**26
+_MOST_VALUES = 256  # In one transition. Beyond it the calls no longer matter beside the copying.
+_MOST_BETWEEN_ROUNDS = 32  # Transitions. With more, most would be built and never drawn.
+_CHUNK = 2**14
+
+
+class TransitionCache:
+    """`build` makes the transitions of some rows. A row's must never change once it is whole."""
+
+    def __init__(self, ring: Ring, starts: Starts, build: Callable[[Array], Any]) -> None:
+        self._ring, self._starts, self._build = ring, starts, build
+        self._layout, self._seen = -1, 0
+        self._columns: Columns
+        self._table = np.zeros((0, 0), np.float32)
+        self._stamps = np.zeros(0, np.int64)
+        """The row whose transition each slot holds."""
+
+    def suits(self, train_every: int) -> bool:
+        """Whether the transitions are small and few enough to keep twice."""
+        if train_every > _MOST_BETWEEN_ROUNDS:
+            return False
+        if self._layout != self._ring.layout:
+            self._start()
+        return len(self._table) > 0
+
+    def _start(self) -> None:
+        self._layout, self._seen, capacity = self._ring.layout, 0, self._ring.capacity
+        self._columns = Columns(self._build(self._starts.rows[:1]))
+        width = self._columns.width
+        if width > _MOST_VALUES or capacity * (4 * width + 8) > _MOST_BYTES:
+            capacity = 0
+        # Zeros take no memory until they are written. Only the first slot can hold row 0.
+        self._table = np.zeros((capacity, width), np.float32)
+        self._stamps = np.zeros(capacity, np.int64)
+        self._stamps[:1] = -1
+
+    def take(self, rows: Array) -> Rows:
+        """Of rows that `starts` lists."""
+        slots = rows % len(self._table)
+        if self._stamps.take(slots).tobytes() != rows.tobytes():
+            self._catch_up()
+        return Rows(self._table.take(slots, axis=0), self._columns)
+
+    def _catch_up(self) -> None:
+        """Only once a new row is drawn, since building many takes hardly longer than one."""
+        # Each row written since the last time has completed one step at most.
+        fresh, self._seen = self._starts.rows[self._seen - self._ring.head :], self._ring.head
+        for start in range(0, len(fresh), _CHUNK):
+            rows = fresh[start : start + _CHUNK]
+            slots = rows % len(self._table)
+            self._table[slots], self._stamps[slots] = self._columns.join(self._build(rows)), rows

@@ -1,0 +1,135 @@
+"""One pretraining run, from its data to its file."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trimtab.agent.checkpoint import header, must_fit
+from trimtab.agent.pretrained import KIND, without_code
+from trimtab.data.audit import audit
+from trimtab.data.store import Store, ring_of
+from trimtab.errors import ConfigError, warn
+from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.pretraining import monitor
+from trimtab.pretraining.batches import Batches
+from trimtab.pretraining.config import PretrainConfig
+from trimtab.pretraining.trainer import Trainer
+from trimtab.spaces.description import describe_space
+
+Report = dict[str, float]
+
+# Each use of randomness has a stream of its own, and each update too: so none need be saved.
+_DATA, _WEIGHTS, _EVALUATION, _UPDATE = range(4)
+_FREE_ON_RESUME = ("updates", "every", "device", "learning_rate")
+
+
+def check_out(out: Path, data: Any, *, resume: bool, overwrite: bool) -> None:
+    """Refuse, before any work, a file that cannot or must not be written."""
+    if resume and overwrite:
+        raise ConfigError("resume and overwrite contradict each other. Choose one.")
+    if out.is_dir():
+        raise ConfigError(f"{out} is a folder. Name a file, such as {out / 'encoder.tt'}.")
+    if out.exists() and isinstance(data, Path) and data.exists() and out.samefile(data):
+        raise ConfigError(f"{out} is the data itself. Name another file for the encoder.")
+    if out.exists() and not (resume or overwrite):
+        raise ConfigError(f"{out} exists. Resume it, overwrite it, or name another file.")
+
+
+def saved_settings(path: PathLike) -> dict[str, Any]:
+    with open_archive(path, KIND) as archive:
+        return dict(archive.manifest["config"])
+
+
+class Run:
+    """With `resume`, it carries on from `out` if that exists."""
+
+    def __init__(self, store: Store, out: Path, config: PretrainConfig, *, resume: bool) -> None:
+        saved = saved_settings(out) if resume and out.exists() else None
+        seed = config.seed
+        if seed is None:
+            seed = secrets.randbits(32) if saved is None else saved["seed"]
+        self.config = config = config.replace(seed=seed, encoder=config.layers)
+        self._seed, self._out = seed, out
+        self._header = header(config.to_data(), None)
+        if saved is not None:
+            _check_unchanged(without_code(saved), without_code(self._header["config"]), out)
+        self.batches = Batches(ring_of(store), config, self._rng(_DATA))
+        self.trainer = Trainer(config, self.batches.problem, self._rng(_WEIGHTS))
+        self.history: list[Report] = []
+        if saved is not None:
+            self._restore()
+        elif (found := audit(store)).action_shift:
+            warn(f"the data's actions look {found} Pretraining learns little from wrong pairs.")
+        ArchiveWriter(out).close()  # An unwritable place should fail now, not hours later.
+
+    def _rng(self, *use: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, *use])
+
+    def reports(self, stop: Callable[[], bool] = lambda: False) -> Iterator[Report]:
+        """Train. Each report but the one before the first update is saved before it is given."""
+        config, trainer, warned = self.config, self.trainer, False
+        if not self.history:
+            yield self._report()
+        batch = self.batches.draw(rng := self._rng(_UPDATE, trainer.updates))
+        while trainer.updates < config.updates:
+            outcome = trainer.begin(batch, rng)
+            batch = self.batches.draw(rng := self._rng(_UPDATE, trainer.updates + 1))
+            trainer.finish(outcome)
+            last = stop() or trainer.updates == config.updates
+            if last or trainer.updates % config.every == 0:
+                report = self._report()
+                self.save()
+                if not warned and (message := monitor.collapse(self.history[0], report)):
+                    warned = True
+                    warn(message)
+                yield report
+            if last:
+                return
+
+    def _report(self) -> Report:
+        size, rng = self.config.sgi.batch_size, self._rng(_EVALUATION)
+        held_out = monitor.evaluate(self.batches, self.trainer.measure, size, rng)
+        self.history.append(self.trainer.take_metrics() | held_out)
+        return dict(self.history[-1])
+
+    def save(self) -> None:
+        problem, running = self.batches.problem, self.batches.normalizers.leaves
+        inputs = {
+            "observation": describe_space(problem.observation.space),
+            "positions": problem.actor_inputs,
+            "moments": [
+                running[i].settled._asdict() if i in running else None for i in problem.actor_inputs
+            ],
+        }
+        with closing(ArchiveWriter(self._out)) as writer:
+            parts = {
+                "inputs": writer.put("inputs", inputs),
+                "state": writer.put("state", self.trainer.state()),
+            }
+            facts = {"data": self.batches.digest, "history": self.history}
+            writer.finish(KIND, self._header | parts | facts)
+
+    def _restore(self) -> None:
+        with open_archive(self._out, KIND) as archive, must_fit(self._out):
+            manifest = archive.manifest
+            if manifest["data"] != self.batches.digest:
+                raise ConfigError(f"{self._out} was pretrained on other data, so it cannot resume.")
+            self.trainer.restore(archive.get(manifest["state"]))
+            self.history = manifest["history"]
+
+
+def _check_unchanged(saved: Mapping[str, Any], given: Mapping[str, Any], out: Path) -> None:
+    for key, value in saved.items():
+        if key == "sgi":
+            try:
+                _check_unchanged(value, given[key], out)
+            except ConfigError as error:
+                raise error.under(key) from None
+        elif key not in _FREE_ON_RESUME and given[key] != value:
+            raise ConfigError(
+                f"{out} was begun with {value}, and cannot resume with another.", (key,)
+            )

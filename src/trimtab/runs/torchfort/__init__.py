@@ -1,5 +1,0 @@
-"""Convert the config of a TorchFort reinforcement learning system. See docs/torchfort.md."""
-
-from trimtab.runs.torchfort.conversion import Conversion, Loop, convert
-
-__all__ = ["Conversion", "Loop", "convert"]

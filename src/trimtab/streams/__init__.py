@@ -1,0 +1,1 @@
+"""From the calls of a loop to the rows of a store."""

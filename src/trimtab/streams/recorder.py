@@ -1,0 +1,210 @@
+"""Turns calls into rows of the store, and holds each stream to the order of time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trimtab.data.ring import LOST, Ring, Steps
+from trimtab.errors import ContractError
+from trimtab.spaces.notation import at_text, first_index
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.shared import Shared
+from trimtab.spaces.spec import Array, Leaves
+from trimtab.spaces.wide import put
+from trimtab.streams.index import Call
+from trimtab.streams.streams import ACTED, CLOSED, OPEN, Streams
+
+
+class Recorder:
+    """With `pins`, the ring keeps every step until the algorithm has learned from it."""
+
+    def __init__(
+        self, problem: Problem, ring: Ring, carry_size: int, notes_size: int, *, pins: bool
+    ) -> None:
+        self._problem, self._ring, self.pins = problem, ring, pins
+        self._action_names = [f"action/{leaf.name}".rstrip("/") for leaf in problem.action.leaves]
+        tables: dict[str, Any] = {
+            "row": ((), np.int64),  # Of the newest frame, once the episode has a step.
+            "stepped": ((), bool),
+            "return": ((), np.float64),
+            "next_carry": ((carry_size,), np.float32),
+            "notes": ((notes_size,), np.float32),
+        }
+        for name, leaf in zip(self._action_names, problem.action.leaves, strict=True):
+            tables[name] = (leaf.shape, leaf.dtype)
+        self.streams = Streams(problem, carry_size, "abandon()", tables)
+
+    def expect_act(self, call: Call, obs: Leaves) -> Leaves:
+        """Check that the streams may act on `obs`, and return the stacks that end with it."""
+        phase = self.streams.phase[call.slots]
+        going = phase == OPEN
+        count = np.count_nonzero(going)
+        if count < call.size and (acted := phase == ACTED).any():
+            raise ContractError(
+                f"act: {call.name(acted)} has an action that still waits for its outcome. Call "
+                "observe first, or abandon() if the simulation was reset. To only ask for an "
+                "action, call predict."
+            )
+        moved = []
+        for position, broken in self._breaks(call, obs, going) if count else ():
+            # Other streams move a shared leaf too: by their steps, and by their resets.
+            if position not in self._problem.shared or not (
+                count < call.size or self.streams.has_seen(position, obs[position])
+            ):
+                raise ContractError(self._continuity_error(call, obs, position, broken))
+            moved.append(position)
+        if count < call.size:
+            self._start(call, obs, ~going)
+        stacks = self.streams.stacks(call)
+        for position in moved:
+            stacks[position][:, -1] = obs[position]
+        return stacks
+
+    def resume(self, call: Call, obs: Leaves) -> None:
+        """As `expect_act`, but a break in continuity starts a new episode."""
+        going = self.streams.phase[call.slots] == OPEN
+        for _, broken in self._breaks(call, obs, going):
+            self._truncate(call.only(broken))
+            going &= ~broken
+        self._start(call, obs, ~going)
+
+    def _start(self, call: Call, obs: Leaves, starting: Array) -> None:
+        slots, tables = self.streams.start(call, obs, starting), self.streams.tables
+        tables["row"][slots], tables["stepped"][slots], tables["return"][slots] = LOST, False, 0.0
+
+    def _breaks(self, call: Call, obs: Leaves, going: Array) -> list[tuple[int, Array]]:
+        """Each leaf that is not what some `going` streams were last given, with those streams."""
+        breaks = []
+        newest: list[Any] = self.streams.newest(call)
+        for position, (last, given) in enumerate(zip(newest, obs, strict=True)):
+            differs = last.differs(given[0]) if isinstance(last, Shared) else last != given
+            if np.count_nonzero(differs):
+                # Mostly these are the few that were reset, so this beats a pass along each row.
+                streams = np.flatnonzero(differs) // (differs.size // call.size)
+                if going[streams].any():
+                    broken = np.zeros(call.size, bool)
+                    broken[streams] = True
+                    breaks.append((position, broken & going))
+        return breaks
+
+    def _continuity_error(self, call: Call, obs: Leaves, position: int, broken: Array) -> str:
+        spec, stream = self._problem.observation, int(np.argmax(broken))
+        leaf, given = spec.leaves[position], np.asarray(obs[position][stream])
+        last = np.asarray(self.streams.newest(call)[position][stream])
+        index = first_index(last != given)
+        return (
+            f"act: {call.name(broken)} is in mid-episode, so it must be given the observation that "
+            f"observe was just given. {spec.where(leaf)}{at_text(index)} was {last[index]}, and is "
+            f"now {given[index]}.\nIf the episode ended, say so in observe, with terminated= or "
+            "truncated=. If the simulation was reset, or starts afresh after a load, call "
+            "abandon()."
+        )
+
+    def acted(
+        self,
+        call: Call,
+        action: Leaves,
+        carry: Array | None,
+        notes: Array | None,
+        stacks: Leaves | None = None,
+    ) -> None:
+        """`stacks` are those of `expect_act`. A shared leaf is stored as it was acted on."""
+        tables, slots = self.streams.tables, call.slots
+        if stacks is not None and (shared := self._problem.shared):
+            seen: list[Any] = stacks
+            held: list[Any] = self.streams.frames
+            if moved := {i: seen[i][:, -1] for i in shared if seen[i].values is not held[i].values}:
+                self.amend(call, moved)
+        self.streams.index.commit(call)
+        self.streams.phase[slots] = ACTED
+        for name, values in zip(self._action_names, action, strict=True):
+            put(tables[name], slots, values)
+        if carry is not None:
+            put(tables["next_carry"], slots, carry)
+        if notes is not None:
+            put(tables["notes"], slots, notes)
+
+    def amend(self, call: Call, leaves: Mapping[int, Array]) -> None:
+        """Replace some leaves, by position, of the frames that the streams are acting on."""
+        ring, rows = self._ring, self.rows(call)
+        held, first = rows >= ring.oldest, ~self.streams.tables["stepped"][call.slots]
+        slots, starting = rows[held] % ring.capacity, call.only(first)
+        for position, values in leaves.items():
+            frames = self.streams.frames[position]
+            frames[call.slots, -1], frames[starting] = values, values[first, None]
+            ring.observations[position][slots] = values[held]
+
+    def expect_outcome(self, call: Call) -> None:
+        if np.count_nonzero(idle := self.streams.phase[call.slots] != ACTED):
+            raise ContractError(
+                f"observe: {call.name(idle)} has no action that waits for an outcome. Call act "
+                "first. An episode's first observation goes to act, not to observe."
+            )
+
+    def rows(self, call: Call) -> Array:
+        """The row of each stream's newest frame, or `LOST` at an episode's start."""
+        return self.streams.tables["row"][call.slots]
+
+    def discounted_returns(self, call: Call, reward: Array, gamma: float) -> Array:
+        """Add `reward` to each episode's running discounted sum, and return the sums."""
+        table = self.streams.tables["return"]
+        returns: Array = gamma * table[call.slots] + reward
+        table[call.slots] = returns
+        return returns
+
+    def record(self, call: Call, steps: Steps, lost: Array | None) -> None:
+        """Store the pending actions, or `steps.action` if it has any, with their outcomes."""
+        ring, streams, tables, slots = self._ring, self.streams, self.streams.tables, call.slots
+        if lost is not None:
+            for final, last in zip(steps.next_obs, streams.newest(call), strict=True):
+                final[lost] = last[lost]
+        if not steps.action:
+            steps.action.extend(tables[name][slots] for name in self._action_names)
+        rows = self.linked_rows(call)
+        successors = ring.advance(rows, steps, tables["notes"][slots])
+        if streams.carry.size:
+            streams.carry[slots] = carry = tables["next_carry"][slots]
+            ring.annotate(successors, "memory", carry)
+        tables["row"][slots], tables["stepped"][slots] = successors, True
+        streams.push(call, steps.next_obs)
+        ended = (steps.terminated | steps.truncated).view(np.int8)
+        streams.phase[slots] = OPEN + (CLOSED - OPEN) * ended
+        for column in ring.shared.values():
+            column.warn_if_large()
+
+    def linked_rows(self, call: Call) -> Array:
+        """Each stream's row, written now if it is new or the ring has lost its frames."""
+        ring, depth, rows = self._ring, self._problem.frame_stack, self.rows(call)
+        reach = ring.reach(rows, depth)
+        unlinked = reach < ring.oldest_after(call.size)
+        if count := np.count_nonzero(unlinked):
+            stepped = self.streams.tables["stepped"][call.slots]
+            written = int(count + (depth - 1) * np.count_nonzero(stepped & unlinked))
+            if np.count_nonzero(reach < ring.oldest_after(call.size + written)) > count:
+                # Those rows push out further streams' frames, and so on: allow for the worst.
+                unlinked = reach < ring.oldest_after(call.size * (1 + depth))
+        if self.pins:
+            ring.pin(int(reach.min(initial=ring.head, where=~unlinked)))
+        if not count:
+            return rows
+        rows, stacks = rows.copy(), self.streams.stacks(call)
+        if len(new := np.flatnonzero(unlinked & ~stepped)):
+            rows[new] = ring.begin([stack[new, -1] for stack in stacks])
+        if (idle := unlinked & stepped).any():
+            rows[idle] = LOST
+            for age in range(depth):
+                rows[idle] = ring.begin([stack[idle, age] for stack in stacks], rows[idle])
+            ring.annotate(rows[idle], "memory", self.streams.carry[call.only(idle)])
+        return rows
+
+    def abandon(self, ids: Any = None) -> None:
+        self._truncate(self.streams.close(ids))
+
+    def _truncate(self, slots: Array) -> None:
+        self._ring.close(self.streams.tables["row"][slots])
+
+    def restore(self, state: Mapping[str, Any], *, with_store: bool) -> None:
+        self.streams.restore(state)
+        if not with_store:
+            self.streams.tables["row"][:] = LOST

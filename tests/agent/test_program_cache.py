@@ -1,0 +1,136 @@
+"""Equal agents share their compiled programs, and nothing else."""
+
+import gc
+import inspect
+import re
+import weakref
+from contextlib import contextmanager
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from numpy.testing import assert_array_equal
+from support.networks import weights
+
+import trimtab as tt
+from trimtab.algorithms.learner import Learner
+from trimtab.engines.xla import program_cache as blueprint
+
+NUMBER = Box(-np.inf, np.inf, (1,))
+SMALL = {"hidden": (), "batch_size": 4, "learning_starts": 2}
+
+
+def dqn(seed=0, observation=NUMBER, options=None, **settings):
+    return tt.Agent(
+        tt.DQN(**SMALL | settings), observation, Discrete(2), seed=seed, **options or {}
+    )
+
+
+def trained(agent):
+    for step in range(6):
+        agent.observe(None, float(agent.act([step / 6])), terminated=True)
+    return weights(agent)
+
+
+def plan(agent):
+    return agent._core.model.blueprint
+
+
+@contextmanager
+def compiler_work():
+    events = []
+
+    def note(event, *_, **__):
+        if "/compile/" in event:
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+
+
+def test_a_second_agent_compiles_nothing_and_learns_as_if_alone(monkeypatch):
+    monkeypatch.setattr(blueprint, "_recent", type(blueprint._recent)())
+    with compiler_work() as events:
+        alone = trained(dqn(seed=1, learning_rate=0.1))
+    assert events
+    blueprint._recent.clear()
+    first = dqn(seed=0, learning_rate=0.5)
+    before = trained(first)
+    second = dqn(seed=1, learning_rate=0.1)
+    with compiler_work() as events:
+        assert_array_equal(trained(second), alone)
+    assert not events
+    assert_array_equal(weights(first), before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tau": 0.5},
+        {"huber_delta": 2.0},
+        {"max_grad_norm": None},
+        {"optimizer": "sgd"},
+        {"observation": Box(0, 1, (1,), np.uint8)},
+        {"options": {"frame_stack": 2}},
+    ],
+    ids=str,
+)
+def test_whatever_a_program_depends_on_keeps_agents_apart(change):
+    assert plan(dqn(**change)) is plan(dqn(seed=1, **change)) is not plan(dqn())
+
+
+def test_no_learner_reads_a_setting_that_sharers_may_differ_in():
+    def learners(base):
+        return [found for kind in base.__subclasses__() for found in (kind, *learners(kind))]
+
+    kinds = [tt.DQN, tt.SAC, tt.TD3, tt.PDQN, tt.PPO]  # Loads their learners.
+    ours = [kind for kind in learners(Learner) if kind.__module__.startswith("trimtab.")]
+    assert len(ours) >= len(kinds)
+    read = {name for k in ours for name in re.findall(r"settings\.(\w+)", inspect.getsource(k))}
+    assert "hidden" in read
+    assert not read & blueprint.HOST_SETTINGS
+
+
+def test_encoders_of_one_shape_are_told_apart():
+    relu, tanh = (
+        dqn(options={"encoder": tt.encoders.MLP(activation=name)}) for name in ("relu", "tanh")
+    )
+    assert plan(relu) is not plan(tanh)
+
+
+def test_a_users_module_is_traced_afresh():
+    offset = [1.0]
+
+    class Shifted(eqx.Module):
+        weight: jax.Array
+
+        def __call__(self, obs):
+            return obs * self.weight + offset[0]
+
+    def build():
+        return Shifted(np.zeros(2, np.float32))
+
+    assert dqn(critic=build).value([0]) == 1
+    offset[0] = 2.0
+    assert dqn(critic=build).value([0]) == 2
+
+
+def test_the_cache_is_bounded_and_keeps_no_agent_alive():
+    agent = dqn()
+    trained(agent)
+    core = agent._core
+    parts = [weakref.ref(x) for x in (core.ring, core.model, core.model.weights["q"].small)]
+    kept = weakref.ref(plan(agent))
+    del agent, core
+    gc.collect()
+    assert kept() is not None
+    assert [part() for part in parts] == [None] * 3
+    for width in range(blueprint._MOST_BLUEPRINTS):
+        dqn(hidden=width + 1)
+    assert len(blueprint._recent) == blueprint._MOST_BLUEPRINTS
+    assert kept() not in blueprint._recent.values()
