@@ -26,9 +26,8 @@ from trimtab.team.config import Member, TeamSettings
 LISTING = Path(__file__).with_name("listing.txt")
 NATIVE = Path(tt.__file__).parent / "native"
 MODULES = ("spaces", "schedules", "encoders", "extend", "export")
-# The methods of an algorithm that are promised are those which the manual names.
-_MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text()
-TO_EXTEND = {"replace", *re.findall(r"(?:`|def |self\.)(\w+)", _MANUAL)}
+# The methods of an algorithm that are promised.
+TO_EXTEND = {"act", "action_values", "discount", "loss", "parts", "q_value", "replace", "value"}
 SECTIONS = {"": Config, "run": RunSettings, "team": TeamSettings, "team.agents": Member}
 
 
