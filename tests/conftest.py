@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.mpi import choose_mpi, skip_without_mpi
 
 # Set before JAX loads, and inherited by every process that a test starts. Tests that build the
 # same network then compile it once between them.
@@ -23,6 +24,8 @@ if version("jaxlib").startswith("0.10."):
 os.environ.setdefault(
     "XLA_FLAGS", " ".join(f"--{flag}={str(fast).lower()}" for flag, (fast, _) in _HASTY.items())
 )
+
+choose_mpi()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -48,11 +51,31 @@ def optimizing_compiler(monkeypatch):
     monkeypatch.setattr(compiled, "_options", lambda kind: chosen(kind) | level)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("mpi"):
+        skip_without_mpi(compilers=bool(item.get_closest_marker("native")))
+
+
+def _forbid_skip(report):
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"this test may not skip: {report.longrepr}"
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    """With TRIMTAB_REQUIRE_NATIVE=1, a missing compiler or MPI is a failure and not a skip."""
+def pytest_runtest_makereport(item):
+    """TRIMTAB_NO_SKIP makes any skip fail; TRIMTAB_REQUIRE_NATIVE, one for a compiler or MPI."""
     report = yield
     needs_tools = item.get_closest_marker("native") or item.get_closest_marker("mpi")
-    if report.skipped and needs_tools and os.environ.get("TRIMTAB_REQUIRE_NATIVE") == "1":
-        report.outcome, report.longrepr = "failed", f"this test may not skip: {report.longrepr}"
+    if os.environ.get("TRIMTAB_NO_SKIP") or (
+        needs_tools and os.environ.get("TRIMTAB_REQUIRE_NATIVE")
+    ):
+        _forbid_skip(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    if os.environ.get("TRIMTAB_NO_SKIP"):
+        _forbid_skip(report)
     return report

@@ -9,6 +9,7 @@ import shlex
 import pytest
 from ruamel.yaml import YAML
 from support.givens import GIVENS
+from support.mpi import skip_without_mpi
 from support.pages import PAGES, ROOT, blocks
 
 from trimtab.algorithms import registry
@@ -81,6 +82,8 @@ _RUNNERS = {"python": run_python, "yaml": run_yaml, "sh": run_sh}
 @pytest.mark.filterwarnings("ignore:.*episodes were cut off")  # A policy that is barely trained.
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks([page], *_RUNNERS)])
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    if any("mpi4py" in block.code for block in blocks([page], "python")):
+        skip_without_mpi()
     monkeypatch.chdir(tmp_path)
     # Other tests share this process.
     monkeypatch.setattr(registry, "_outside", {})

@@ -6,11 +6,9 @@ assert nothing, so a failed check cannot strand the others.
 """
 
 import fcntl
-import importlib.util
 import os
 import pickle
 import runpy
-import shutil
 import subprocess
 import sys
 import time
@@ -20,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from support.mpi import skip_without_mpi
 
 MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -54,8 +53,7 @@ class _Run(NamedTuple):
 
 def mpiexec(ranks, *arguments):
     """Run Python on `ranks` ranks, whose thread pools are left for the library to size."""
-    if shutil.which("mpiexec") is None or importlib.util.find_spec("mpi4py") is None:
-        pytest.skip("needs mpiexec and mpi4py")
+    skip_without_mpi()
     kept = {k: v for k, v in os.environ.items() if not k.endswith(("_NUM_THREADS", "NPROC"))}
     environment = kept | MPI_SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = ["mpiexec", "-n", str(ranks), sys.executable, *map(str, arguments)]
