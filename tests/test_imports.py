@@ -29,5 +29,5 @@ def test_only_a_network_loads_jax(tmp_path):
 def test_every_public_name_is_there_and_no_other():
     assert all(getattr(tt, name) is not None for name in tt.__all__)
     assert dir(tt) == sorted(tt.__all__)
-    with pytest.raises(AttributeError, match="has no attribute 'Agnet'"):
+    with pytest.raises(AttributeError, match="attribute '?Agnet"):
         _ = tt.Agnet

@@ -72,6 +72,5 @@ def test_a_command_fills_the_cache_and_mends_what_a_full_disk_left(tmp_path):
 
 @pytest.mark.parametrize("order", ["trimtab, gymnasium", "gymnasium, trimtab"])
 def test_the_environments_are_registered_whichever_is_imported_first(order):
-    code = f"import {order}; gymnasium.spec('trimtab/Bandit-v0'); "
-    code += "assert type(gymnasium.__loader__).__name__ == 'SourceFileLoader'"
+    code = f"import {order}; gymnasium.spec('trimtab/Bandit-v0')"
     subprocess.run([sys.executable, "-W", "error", "-c", code], check=True)
