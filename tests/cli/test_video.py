@@ -31,10 +31,11 @@ def test_a_gif_holds_each_frame_of_the_first_episode(trimtab, run, line):
         assert (times, gif.info["duration"]) == ([*range(length_in(output) + 1)], 100)
 
 
-def test_a_film_plays_back(trimtab, run):
+@pytest.mark.parametrize("file", ["films/walk.mp4", "walk.webm"])
+def test_a_film_plays_back(trimtab, run, file):
     imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
-    output = trimtab("eval run --video films/walk.mp4")[1]
-    facts, *frames = imageio_ffmpeg.read_frames("films/walk.mp4")
+    output = trimtab(f"eval run --video {file}")[1]
+    facts, *frames = imageio_ffmpeg.read_frames(file)
     assert (facts["size"], facts["fps"], len(frames)) == ((46, 16), 10, length_in(output) + 1)
 
 
@@ -49,7 +50,6 @@ def test_a_long_episode_is_thinned_evenly(trimtab, run, monkeypatch):
 
 def test_what_cannot_be_recorded_is_refused(trimtab, run, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    monkeypatch.setenv("PATH", "")
     assert "pip install imageio-ffmpeg" in trimtab("eval run --video a.mp4")[2]
     assert "draws no pictures" in trimtab("eval run --env trimtab/Bandit-v0 --video")[2]
     assert "cannot write run/agent.tt/a.gif" in trimtab("eval run --video run/agent.tt/a.gif")[2]

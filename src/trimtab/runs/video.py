@@ -1,11 +1,10 @@
 """Record what an environment draws, as an animated picture or a film."""
 
+import importlib.util
 import math
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,8 @@ from PIL import Image
 from trimtab.errors import ConfigError, TrimtabError, reason_of
 from trimtab.files.replacing import replace_bytes
 
-_PICTURES, _FILMS = (".gif", ".webp"), (".mp4", ".webm")
+_PICTURES = (".gif", ".webp")
+_FILMS = {".mp4": "libx264", ".webm": "libvpx-vp9"}
 _DEFAULT_RATE = 30
 _MOST_BYTES = 2**29
 # Browsers slow down a GIF whose frames last under 20 ms.
@@ -30,7 +30,11 @@ class Recording:
         if self._suffix not in (*_PICTURES, *_FILMS):
             known = ", ".join((*_PICTURES, *_FILMS))
             raise ConfigError(f"--video: expected a name that ends in {known}; got {path}.")
-        self._ffmpeg = _find_ffmpeg(self._suffix) if self._suffix in _FILMS else None
+        if self._suffix in _FILMS and importlib.util.find_spec("imageio_ffmpeg") is None:
+            raise ConfigError(
+                f"--video: {self._suffix} needs ffmpeg. Install it with "
+                "`pip install imageio-ffmpeg`, or name a .gif."
+            )
         self.frames: list[Image.Image] = []
         self._rate, self._stride, self._seen = float(_DEFAULT_RATE), 1, 0
 
@@ -74,37 +78,35 @@ class Recording:
         try:
             with tempfile.TemporaryDirectory() as folder:
                 draft = Path(folder, f"video{self._suffix}")
-                if self._ffmpeg:
-                    _encode(self._ffmpeg, self.frames, rate, draft)
+                if self._suffix in _FILMS:
+                    _encode(self.frames, rate, draft)
                 else:
                     first, *rest = self.frames
                     duration = round(1000 / rate)
                     first.save(draft, save_all=True, append_images=rest, duration=duration, loop=0)
                 replace_bytes(self.path, draft.read_bytes())
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # The second is how imageio_ffmpeg fails.
             raise TrimtabError(f"cannot write {self.path}: {reason_of(error)}.") from None
 
 
-def _find_ffmpeg(suffix: str) -> str:
-    with suppress(ImportError, RuntimeError):
-        import imageio_ffmpeg
+def _encode(frames: Sequence[Image.Image], rate: float, path: Path) -> None:
+    import imageio_ffmpeg
 
-        return str(imageio_ffmpeg.get_ffmpeg_exe())
-    if found := shutil.which("ffmpeg"):
-        return found
-    raise ConfigError(
-        f"--video: {suffix} needs ffmpeg. Install it with `pip install imageio-ffmpeg`, "
-        "or name a .gif."
+    writer = imageio_ffmpeg.write_frames(
+        str(path),
+        frames[0].size,
+        fps=rate,
+        codec=_FILMS[path.suffix],
+        quality=None,
+        # Players want even sides. Padding gets them without blurring the picture.
+        macro_block_size=1,
+        output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"],
+        ffmpeg_log_level="error",
     )
-
-
-def _encode(ffmpeg: str, frames: Sequence[Image.Image], rate: float, path: Path) -> None:
-    size = "{}x{}".format(*frames[0].size)
-    source = f"-f rawvideo -pix_fmt rgb24 -s {size} -r {rate} -i -"
-    # Players want this pixel format, and it wants even sides.
-    target = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"
-    command = [ffmpeg, "-loglevel", "error", *source.split(), *target.split(), str(path)]
-    pixels = b"".join(frame.tobytes() for frame in frames)
-    done = subprocess.run(command, input=pixels, capture_output=True, check=False)
-    if done.returncode:
-        raise TrimtabError(f"ffmpeg failed: {done.stderr.decode(errors='replace').strip()}")
+    with closing(writer):
+        writer.send(None)
+        for frame in frames:
+            writer.send(frame.tobytes())
+    # The writer does not look at ffmpeg's exit status.
+    if imageio_ffmpeg.count_frames_and_secs(str(path))[0] != len(frames):
+        raise OSError("ffmpeg did not write every frame")

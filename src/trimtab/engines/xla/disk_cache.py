@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 VARIABLE = "TRIMTAB_CACHE"
 _OFF = ("", "0", "off", "no", "false", "none")
 _MOST_BYTES = 2**30
@@ -43,10 +45,7 @@ def use_disk_cache() -> Path | None:
 def _root() -> Path | None:
     if (given := os.environ.get(VARIABLE)) is not None:
         return None if given.strip().lower() in _OFF else Path(given).expanduser().absolute()
-    if (chosen := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
-        return chosen / "trimtab"
-    usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
-    return Path.home() / usual / "trimtab"
+    return platformdirs.user_cache_path("trimtab", appauthor=False)
 
 
 def _processor() -> str:
@@ -58,7 +57,10 @@ def _processor() -> str:
 
 
 def _prune(folder: Path) -> None:
-    """Remove the entries that were read longest ago, until the rest fit."""
+    """Remove the entries that were read longest ago, until the rest fit.
+
+    Under JAX's own size limit each read is a write too, so a full or read-only cache goes unused.
+    """
     entries = [(path.stat(), path) for path in folder.glob("*-cache")]
     room = _MOST_BYTES
     for facts, path in sorted(entries, key=lambda entry: -entry[0].st_atime):
