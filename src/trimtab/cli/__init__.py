@@ -24,29 +24,27 @@ from trimtab.cli import (
     screen,
     train,
 )
-from trimtab.cli.help import Command, Group
 
 app = typer.Typer(
-    cls=Group,
     help="Reinforcement learning that plugs into a loop somebody else owns.",
     no_args_is_help=True,
     add_completion=False,
-    rich_markup_mode=None,
+    rich_markup_mode="rich",
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-app.command("train", cls=Command)(train.train)
+app.command("train")(train.train)
 app.command("eval", cls=evaluate.EvalCommand)(evaluate.evaluate)
-app.command("plot", cls=Command)(plot.plot)
-app.command("inspect", cls=Command)(inspect.inspect)
-app.command("collect", cls=Command)(collect.collect)
-app.command("check", cls=Command)(check.check)
-app.command("pretrain", cls=Command)(pretrain.pretrain)
-app.command("export", cls=Command)(export.export)
-app.command("build-lib", cls=Command)(native.build_lib)
-app.command("flags", cls=Command)(native.flags)
-app.command("convert", cls=Command)(convert.convert)
+app.command("plot")(plot.plot)
+app.command("inspect")(inspect.inspect)
+app.command("collect")(collect.collect)
+app.command("check")(check.check)
+app.command("pretrain")(pretrain.pretrain)
+app.command("export")(export.export)
+app.command("build-lib")(native.build_lib)
+app.command("flags")(native.flags)
+app.command("convert")(convert.convert)
 
 
 def _show_version(asked: bool) -> None:

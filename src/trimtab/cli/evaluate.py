@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from trimtab.cli import launch, screen
-from trimtab.cli.help import Command
 from trimtab.cli.options import AllowCode, Sample
 
 _VIDEO = "episode.gif"
 
 
-class EvalCommand(Command):
+class EvalCommand(TyperCommand):
     """Lets `--video` go without its file, which Typer cannot declare."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
