@@ -28,6 +28,7 @@ def table_team(names, **options):
 @pytest.mark.parametrize(
     ("policies", "expected"),
     [
+        (None, ["red_0", "red_1", "blue_0"]),
         ("roles", ["red", "red", "blue"]),
         ("shared", ["shared"] * 3),
         ("each", ["red_0", "red_1", "blue_0"]),
@@ -41,7 +42,7 @@ def test_policies(policies, expected):
 
 def test_a_role_with_different_spaces_does_not_share():
     spaces = {"agent_0": Discrete(2), "agent_1": Discrete(3)}
-    team = tt.Team(tt.QLearning(), spaces, spaces, critic="independent")
+    team = tt.Team(tt.QLearning(), spaces, spaces, critic="independent", policies="roles")
     assert team.policies == {"agent_0": "agent_0", "agent_1": "agent_1"}
 
 
@@ -55,6 +56,8 @@ def test_a_role_with_different_spaces_does_not_share():
         ),
         (lambda: table_team("ab", policies="share"), "Did you mean 'shared'"),
         (lambda: table_team("ab", policies={"c": "x"}), "no agent 'c'"),
+        (lambda: table_team("ab", mask={"c": "action_mask"}), "mask: there is no agent 'c'"),
+        (lambda: table_team(["a0", "a1"], mask={"a0": "action_mask"}), "need the same mask"),
         (lambda: table_team([1, "1"]), "two agents are named"),
         (lambda: table_team([]), "at least one agent"),
         (lambda: tt.Team(SMALL_PPO, SPACE, PUSH), "observation_spaces: expected a dict"),

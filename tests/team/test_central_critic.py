@@ -23,9 +23,9 @@ def _fresh_records():
     SAMPLES.clear()
 
 
-def rivals(algorithm, **options):
+def rivals(algorithm, policies="roles", **options):
     spaces = dict.fromkeys(RIVALS, CLOCK), dict.fromkeys(RIVALS, PUSH)
-    return tt.Team(algorithm, *spaces, seed=0, **options)
+    return tt.Team(algorithm, *spaces, policies=policies, seed=0, **options)
 
 
 def at(time):
@@ -79,9 +79,10 @@ def test_one_structure_and_the_action_that_was_taken(tmp_path):
     assert all(structure == expected for structure in STRUCTURES)
 
 
-def test_replay_pairs_taken_actions_and_bootstraps_from_the_policies():
+@pytest.mark.parametrize("policies", ["roles", None])
+def test_replay_pairs_taken_actions_and_bootstraps_from_the_policies(policies):
     sizes = {"batch_size": 8, "learning_starts": 8, "buffer_size": 12}
-    team = rivals(tt.DDPG(hidden=[4], critic=RecordingCritic, learning_rate=0.0, **sizes))
+    team = rivals(tt.DDPG(hidden=[4], critic=RecordingCritic, learning_rate=0.0, **sizes), policies)
     taken = {}
     for time in range(1, 13):
         taken[time] = team.act(at(time))
@@ -106,7 +107,7 @@ def test_replay_pairs_taken_actions_and_bootstraps_from_the_policies():
 
 def test_the_critic_sees_who_is_alive():
     ppo = SMALL_PPO.replace(critic=RecordingCritic, rollout_size=8)
-    team = tt.Team.for_env(ppo, Relay(), state=True, seed=0)
+    team = tt.Team.for_env(ppo, Relay(), state=True, policies="roles", seed=0)
     tt.train(team, Relay(), 4)
     present = {0: {0, 1}, 1: {0, 1}, 2: {1, 2}, 3: {1, 2}, 4: {1, 2}}
     frames = set()
@@ -179,10 +180,10 @@ def test_an_actor_runs_saves_and_exports_alone(tmp_path):
         seed=0,
     )
     obs = {agent: observed.sample() for agent in (0, 1)}
-    for _ in range(8):
+    for _ in range(16):
         team.act(obs)
         team.observe(obs := {agent: observed.sample() for agent in (0, 1)}, {0: 1.0, 1: -1.0})
-    assert team.updates == 1
+    assert team.updates == 2
     team.policy(1).save(tmp_path / "alone.tt")
     alone = tt.Policy.load(tmp_path / "alone.tt")
     assert alone.observation_space == observed

@@ -10,6 +10,7 @@ from support.games import SMALL_PPO, Relay
 import trimtab as tt
 from trimtab.cli import launch, main
 from trimtab.envs.two_step import TwoStep
+from trimtab.jobs.saved import imports_code
 
 TWO_STEP = "trimtab/TwoStep-v0"
 
@@ -60,7 +61,7 @@ def test_the_two_step_game_reaches_8():
     ids=["a2c", "reinforce", "dqn"],
 )
 def test_agents_join_leave_and_keep_to_their_masks(algorithm, critic):
-    team = tt.Team.for_env(algorithm, Relay(), state=True, critic=critic, seed=0)
+    team = tt.Team.for_env(algorithm, Relay(), state=True, critic=critic, policies="roles", seed=0)
     reports = tt.train(team, [Relay(), Relay(), Relay()], 25, every=25)
     assert (team.steps, reports[-1].returns.tolist()) == (25, [8] * 6)
     assert team.updates > 0
@@ -97,6 +98,9 @@ def test_environments_that_are_refused():
         ([TwoStep()] * 2, "one environment twice"),
         ("CartPole-v1", "needs a PettingZoo module"),
         ("mpe2.simple_spread_v0", "cannot make"),
+        ("classic/rps-v1", "Available version: v2"),
+        ("classic/tictactoe-v3", "turn-based"),
+        (TwoStep, "Call it to make one"),
     ]:
         with pytest.raises(tt.ConfigError, match=message):
             tt.train(team, env, 1)
@@ -110,6 +114,13 @@ class _Stateless(TwoStep):
     def __init__(self):
         super().__init__()
         del self.state_space
+
+
+@pytest.mark.parametrize("env_id", ["classic/rps-v2", "classic/rps_v2", "mpe/simple-v3"])
+def test_an_id_from_pettingzoos_registry(env_id):
+    team = tt.Team.for_env(SMALL_PPO, env_id, seed=0)
+    assert tt.evaluate(team, env_id, 1).lengths.tolist() == [15 if "rps" in env_id else 25]
+    assert not imports_code(env_id)
 
 
 def test_the_commands_on_mpe2(tmp_path, monkeypatch, capsys):
@@ -126,8 +137,9 @@ def test_the_commands_on_mpe2(tmp_path, monkeypatch, capsys):
     settings = "algorithm.hidden=[4] algorithm.rollout_size=96 team.state=true run.num_envs=2 "
     settings += "run.eval_episodes=2 run.env_options.max_cycles=5"
     options = " ".join(f"--set {setting}" for setting in settings.split())
-    trained = trimtab(f"train mpe2.simple_spread_v4 --steps 33 --out run {options}")
+    trained = trimtab(f"train mpe2.simple_spread_v4 --steps 97 --out run {options}")
     assert "3 agents, central critic" in trained["team"]
     assert "agent/explained_variance" in (tmp_path / "run/metrics.csv").read_text()
     assert trimtab("eval run")["evaluation"] == trained["evaluation"]
     assert trimtab("train run/config.yaml --out again")["evaluation"] == trained["evaluation"]
+    assert "2 agents" in trimtab("train classic/rps-v2 --steps 8 --set run.eval_episodes=1")["team"]

@@ -9,29 +9,45 @@ import numpy as np
 from trimtab.errors import ConfigError
 from trimtab.spaces.problem import Problem
 from trimtab.team.central import View
-from trimtab.team.config import TeamConfig
+from trimtab.team.config import Member, TeamConfig
 from trimtab.team.group import Group
 
 
 def build_groups(config: TeamConfig, seed: int) -> dict[str, Group]:
-    team, members = config.team, config.team.groups()
-    seeds = np.random.SeedSequence(seed).generate_state(len(members)).tolist()
-    configs = {
-        name: config.for_policy(agents[0], own_seed)
-        for (name, agents), own_seed in zip(members.items(), seeds, strict=True)
-    }
-    problems = {name: own.problem() for name, own in configs.items()}
+    """By the name of the policy."""
+    team, roles = config.team, config.team.roles()
+    # Each policy's role, and its seats there.
+    places = {role: (role, np.ones(len(agents), bool)) for role, agents in roles.items()}
+    if team.policies is None:
+        places = {
+            str(agent.name): (role, np.arange(len(agents)) == seat)
+            for role, agents in roles.items()
+            for seat, agent in enumerate(agents)
+        }
+    problems = {role: _problem(config, agents) for role, agents in roles.items()}
     with_actions = sees_actions(config)
     views: dict[str, View] = {}
     if team.critic == "central":
-        sizes = {name: len(agents) for name, agents in members.items()}
-        views = {name: View(name, problems, sizes, team.state, with_actions) for name in members}
+        sizes = {role: len(agents) for role, agents in roles.items()}
+        views = {role: View(role, problems, sizes, team.state, with_actions) for role in roles}
         _check_central(config, problems.values(), with_actions)
-    groups = {
-        name: Group([a.name for a in agents], configs[name], views.get(name), team.critic_encoder)
-        for name, agents in members.items()
-    }
+    seeds = np.random.SeedSequence(seed).generate_state(len(places)).tolist()
+    groups = {}
+    for (name, (role, seats)), own_seed in zip(places.items(), seeds, strict=True):
+        own = config.for_policy(roles[role][0], own_seed)
+        agents = [agent.name for agent in roles[role]]
+        groups[name] = Group(role, agents, seats, own, views.get(role), team.critic_encoder)
     return connected(groups, config)
+
+
+def _problem(config: TeamConfig, role: list[Member]) -> Problem:
+    if len({config.mask_of(agent) for agent in role}) > 1:
+        raise ConfigError(
+            f"{[agent.name for agent in role]} are alike, so they need the same mask. Give all of "
+            'them one, or part them with policies="each".',
+            ("mask",),
+        )
+    return config.for_policy(role[0], 0).problem()
 
 
 def connected(groups: dict[str, Group], config: TeamConfig) -> dict[str, Group]:

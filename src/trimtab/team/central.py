@@ -1,10 +1,10 @@
 """What a central critic sees: one declared observation, of which the actor gets only `own`.
 
     own: the agent's observation
-    others: {policy name: {observation, alive, action}}, with a first axis over its other agents
+    others: {role: {observation, alive, action}}, with a first axis over its other agents
     state: the environment's global state
 
-Stacking by policy gives every agent of a policy the same structure.
+Stacking by role gives every agent of a role the same structure.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ OWN = "own"
 
 
 class Seats(NamedTuple):
-    """One policy's agents in every copy of the environment. Arrays are `[copies, agents, ...]`."""
+    """One role's agents in every copy of the environment. Arrays are `[copies, agents, ...]`."""
 
     obs: Leaves
     live: Array
@@ -35,7 +35,7 @@ class Seats(NamedTuple):
 
 
 class Others(NamedTuple):
-    """Where one policy's agents lie among the leaves of the composed observation."""
+    """Where one role's agents lie among the leaves of the composed observation."""
 
     observation: list[int]
     alive: int
@@ -56,7 +56,7 @@ def blanks(spec: Spec, *leading: int) -> Leaves:
 
 
 class View:
-    """The composed observation of the policy `name`, among `problems` with `sizes` agents each."""
+    """The composed observation of the role `name`, among `problems` with `sizes` agents each."""
 
     def __init__(
         self,
@@ -68,26 +68,26 @@ class View:
     ) -> None:
         self._name, self._own = name, problems[name]
         seen: dict[str, Space[Any]] = {}
-        for policy, problem in problems.items():
-            if count := sizes[policy] - (policy == name):
+        for role, problem in problems.items():
+            if count := sizes[role] - (role == name):
                 parts = {
                     "observation": _stacked(problem.observation.space, count),
                     "alive": MultiBinary(count),
                 }
                 if with_actions:
                     parts["action"] = _stacked(problem.action.space, count)
-                seen[policy] = Dict(parts)
+                seen[role] = Dict(parts)
         spaces = {OWN: self._own.observation.space, "others": Dict(seen) if seen else None}
         spaces["state"] = state
         self.spec = Spec(Dict({k: v for k, v in spaces.items() if v is not None}), "observation")
         self.own, self._state = self._under(OWN), self._under("state")
         self.others = {
-            policy: Others(
-                self._under("others", policy, "observation"),
-                self._under("others", policy, "alive")[0],
-                self._under("others", policy, "action"),
+            role: Others(
+                self._under("others", role, "observation"),
+                self._under("others", role, "alive")[0],
+                self._under("others", role, "action"),
             )
-            for policy in seen
+            for role in seen
         }
         self.blanks = blanks(self.spec)
 
@@ -119,10 +119,10 @@ class View:
         """The leaves other than `own`, by position, for the agents at `copies` and `seats`."""
         leaves = {i: values[copies] for i, values in zip(self._state, state, strict=True)}
         cut_off = everyone[self._name].truncated[copies, seats, None]
-        for policy, where in self.others.items():
-            theirs = everyone[policy]
+        for role, where in self.others.items():
+            theirs = everyone[role]
             columns = np.arange(len(self.blanks[where.alive]))
-            if policy == self._name:
+            if role == self._name:
                 columns = columns + (columns >= seats[:, None])
             index = copies[:, None], columns
             # An agent that is cut off bootstraps from a game in which those cut off with it go on.

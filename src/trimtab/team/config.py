@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from gymnasium import Space
-from pydantic import PlainValidator
+from pydantic import BeforeValidator, PlainValidator
 
-from trimtab.config.config import Config
+from trimtab.config.config import Config, LeafPath
 from trimtab.encoders import Encoders
+from trimtab.envs.adapters.masks import MASK_KEY, mask_size
 from trimtab.envs.adapters.parallel import masked_agents, state_space_of
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import ANY_CASE, Settings
@@ -25,7 +26,9 @@ def _as_name(value: Any) -> Name:
     return value
 
 
-def _as_policies(value: Any) -> str | dict[str, str]:
+def _as_policies(value: Any) -> str | dict[str, str] | None:
+    if value is None:
+        return None
     if isinstance(value, Mapping):
         return {str(agent): str(policy) for agent, policy in value.items()}
     if (rule := str(value).strip().lower()) not in _RULES:
@@ -34,6 +37,17 @@ def _as_policies(value: Any) -> str | dict[str, str]:
             f"{suggest(rule, _RULES)}"
         )
     return rule
+
+
+def _as_masks(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(agent): path for agent, path in value.items() if path is not None}
+    return value
+
+
+def _check_agents(given: Iterable[str], names: list[str], *keys: str) -> None:
+    if unknown := [name for name in given if name not in names]:
+        raise ConfigError(f"there is no agent {unknown[0]!r}. {suggest(unknown[0], names)}", keys)
 
 
 def _as_state(value: Any) -> Space[Any] | None:
@@ -58,7 +72,7 @@ class Member(Settings):
 
 class TeamSettings(Settings):
     critic: Annotated[Literal["central", "independent"], ANY_CASE] = "central"
-    policies: Annotated[str | dict[str, str], PlainValidator(_as_policies)] = "roles"
+    policies: Annotated[str | dict[str, str] | None, PlainValidator(_as_policies)] = None
     others_actions: bool | None = None
     state: Annotated[Space[Any] | None, PlainValidator(_as_state)] = None
     critic_encoder: Encoders = None
@@ -68,15 +82,15 @@ class TeamSettings(Settings):
         state = None if self.state is None else describe_space(self.state)
         return super().to_data() | {"state": state}
 
-    def groups(self) -> dict[str, list[Member]]:
-        """The agents of each policy, by the policy's name."""
+    def roles(self) -> dict[str, list[Member]]:
+        """The agents that a critic sees as one stack. They share a policy if `policies` is set."""
         if not self.agents:
             raise ConfigError("a team needs at least one agent.", ("team", "agents"))
         name, count = Counter(str(agent.name) for agent in self.agents).most_common(1)[0]
         if count > 1:
             raise ConfigError(f"two agents are named {name!r}.", ("team", "agents"))
         groups: dict[str, list[Member]] = defaultdict(list)
-        for agent, policy in zip(self.agents, self._policy_names(), strict=True):
+        for agent, policy in zip(self.agents, self._role_names(), strict=True):
             groups[policy].append(agent)
             if not agent.resembles(first := groups[policy][0]):
                 raise ConfigError(
@@ -86,14 +100,12 @@ class TeamSettings(Settings):
                 )
         return dict(groups)
 
-    def _policy_names(self) -> list[str]:
+    def _role_names(self) -> list[str]:
         names = [str(agent.name) for agent in self.agents]
         if isinstance(self.policies, dict):
-            if unknown := [name for name in self.policies if name not in names]:
-                reason = f"there is no agent {unknown[0]!r}. {suggest(unknown[0], names)}"
-                raise ConfigError(reason, ("team", "policies"))
+            _check_agents(self.policies, names, "team", "policies")
             return [self.policies.get(name, name) for name in names]
-        if self.policies != "roles":
+        if self.policies in ("each", "shared"):
             return names if self.policies == "each" else ["shared"] * len(names)
         roles = [re.sub(r"[\W_]*\d+$", "", name) or "agent" for name in names]
         example = dict(zip(roles, self.agents, strict=True))
@@ -102,7 +114,18 @@ class TeamSettings(Settings):
 
 
 class TeamConfig(Config):
+    mask: Annotated[LeafPath | dict[str, LeafPath] | None, BeforeValidator(_as_masks)] = None  # type: ignore[assignment]
     team: TeamSettings
+
+    def mask_of(self, member: Member) -> str | None:
+        agents = self.team.agents
+        if isinstance(self.mask, dict):
+            _check_agents(self.mask, [str(agent.name) for agent in agents], "mask")
+            return self.mask.get(str(member.name))
+        # One path for the whole team passes over those with nothing to mask, unless all are such.
+        if self.mask is None or mask_size(member.action):
+            return self.mask
+        return None if any(mask_size(agent.action) for agent in agents) else self.mask
 
     def for_policy(self, member: Member, seed: int) -> Config:
         """The config of an agent that is alone with `member`'s spaces. The team updates it."""
@@ -115,7 +138,8 @@ class TeamConfig(Config):
             raise ConfigError("what a team's agents have in common is `team.state`.", ("shared",))
         spaces = {"observation": member.observation, "action": member.action}
         common = {key: value for key, value in self if key not in ("team", "run")}
-        return Config.parse(common | spaces | {"seed": seed, "auto_update": False})
+        own = {"mask": self.mask_of(member), "seed": seed, "auto_update": False}
+        return Config.parse(common | spaces | own)
 
 
 def members(observation_spaces: Any, action_spaces: Any) -> list[dict[str, Any]]:
@@ -148,5 +172,7 @@ def with_env(data: Mapping[str, Any], env: Any) -> dict[str, Any]:
         )
     if team.get("state") is True:
         team["state"] = state_space_of(env)
-    mask = {"mask": "action_mask"} if "mask" not in data and masked_agents(env) else {}
-    return {**data, **mask, "team": team}
+    if "mask" in data or not (masked := masked_agents(env)):
+        return {**data, "team": team}
+    mask = MASK_KEY if len(masked) == len(names) else dict.fromkeys(masked, MASK_KEY)
+    return {**data, "mask": mask, "team": team}

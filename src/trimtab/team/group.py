@@ -41,6 +41,7 @@ class _SeatCall(Call):
 class Move(NamedTuple):
     """Actions that are chosen, and not yet recorded."""
 
+    live: Array
     call: Call
     plan: Plan | None
     decision: Decision
@@ -49,20 +50,28 @@ class Move(NamedTuple):
 class Group:
     """`act` and `observe` come in halves, so that every policy is checked before any changes.
 
+    `agents` are all those of its `role`, and `seats` flags the ones that this policy acts for.
     `own` is the config of the actor alone. Without a `view`, it is the whole config.
     """
 
     def __init__(
-        self, agents: Sequence[Name], own: Config, view: View | None, critic_encoder: Any
+        self,
+        role: str,
+        agents: Sequence[Name],
+        seats: Array,
+        own: Config,
+        view: View | None,
+        critic_encoder: Any,
     ) -> None:
-        self.agents, self._own, self._view = list(agents), own, view
-        self.problem, self.normalized = own.problem(), own.normalize_observations
+        self.role, self.agents, self.seats = role, list(agents), seats
+        self._own, self._view = own, view
+        self.core = Core(own if view is None else view.config(own, critic_encoder), Ranks(None))
+        self.problem = self.core.problem if view is None else own.problem()
+        self.normalized = own.normalize_observations
         self.checker = CallChecker(self.problem, normalized=self.normalized)
         self.blank_obs, self.blank_action = map(
             blanks, (self.problem.observation, self.problem.action)
         )
-        config = own if view is None else view.config(own, critic_encoder)
-        self.core = Core(config, Ranks(None))
         self._queries = Queries(self.core)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,8 +85,9 @@ class Group:
 
     def choose(self, seats: Seats) -> Move:
         """Choose for the live seats. Only the random generator moves."""
-        core, streams, call = self.core, self.core.acting.streams, self._call(seats.live)
-        frames = [leaf[seats.live] for leaf in seats.obs]
+        live, width = seats.live & self.seats, len(seats.live) * int(self.seats.sum())
+        core, streams, call = self.core, self.core.acting.streams, self._call(live)
+        frames = [leaf[live] for leaf in seats.obs]
         if self._view is not None:
             # The actor needs only `own`. `commit` writes the rest, once everyone has acted.
             rest = dict(enumerate(streams.newest(call)))
@@ -87,19 +97,19 @@ class Group:
             frames = self._view.joined(frames, rest)
         core.acting.expect_act(call, frames)
         # Sizes follow all the seats, whoever happens to be there at the start.
-        plan = core.progress.plan(seats.live.size, "act", ragged=True)
+        plan = core.progress.plan(width, "act", ragged=True)
         decision = core.model.act(
             streams.stacks(call),
             streams.carry[call.slots],
             "explore",
             core.progress.now(plan),
             core.rng,
-            steady=call.size == seats.live.size,
+            steady=call.size == width,
         )
-        return Move(call, plan, decision)
+        return Move(live, call, plan, decision)
 
-    def commit(self, move: Move, live: Array, everyone: Mapping[str, Seats], state: Leaves) -> None:
-        core, recorder, (call, plan, decision) = self.core, self.core.acting, move
+    def commit(self, move: Move, everyone: Mapping[str, Seats], state: Leaves) -> None:
+        core, recorder, (live, call, plan, decision) = self.core, self.core.acting, move
         core.progress.adopt(plan)
         if self._view is not None:
             recorder.amend(call, self._view.compose(everyone, state, *np.nonzero(live)))
@@ -124,12 +134,16 @@ class Group:
     def draw_actions(self, groups: Mapping[str, "Group"], stacks: Leaves) -> None:
         """Write what the current policies would do into the newest frames of `stacks`."""
         assert self._view is not None
-        for policy, where in self._view.others.items():
+        for role, where in self._view.others.items():
             (rows, columns), theirs = stacks_of(stacks, where)
-            if len(rows):
-                drawn = groups[policy]._draw(theirs, self.core.rng)
-                for position, action in zip(where.action, drawn, strict=True):
-                    stacks[position][rows, -1, columns] = action
+            for group in (group for group in groups.values() if group.role == role):
+                # The viewer's own seat is left out of its role's stack.
+                seats = group.seats
+                seats = np.delete(seats, self.seats.argmax()) if role == self.role else seats
+                if (its := seats[columns]).any():
+                    drawn = group._draw([leaf[its] for leaf in theirs], self.core.rng)
+                    for position, action in zip(where.action, drawn, strict=True):
+                        stacks[position][rows[its], -1, columns[its]] = action
 
     def _draw(self, own: Leaves, rng: np.random.Generator) -> Leaves:
         assert self._view is not None
@@ -144,17 +158,16 @@ class Group:
         obs = own if self._view is None else {OWN: own}
         return self._queries.predict(obs, sample, seed, history)
 
-    def values(self, seats: Seats, everyone: Mapping[str, Seats], state: Leaves) -> Array:
-        """The critic's answer for each live seat, and 0 for the others."""
-        obs, live = [leaf[seats.live] for leaf in seats.obs], seats.live
+    def values(self, live: Array, everyone: Mapping[str, Seats], state: Leaves) -> Array:
+        """The critic's answer for each `live` seat."""
+        seats = everyone[self.role]
+        obs = [leaf[live] for leaf in seats.obs]
         if self._view is not None:
             obs = self._view.joined(obs, self._view.compose(everyone, state, *np.nonzero(live)))
         action = None
         if seats.action is not None and self.core.config.algorithm.off_policy:
             action = self.problem.action.nest([leaf[live] for leaf in seats.action])
-        values = np.zeros(live.shape)
-        values[live] = self._queries.value(self.core.problem.observation.nest(obs), action, False)
-        return values
+        return self._queries.value(self.core.problem.observation.nest(obs), action, False)
 
     @cached_property
     def _alone(self) -> tuple[Config, Model]:
@@ -182,11 +195,11 @@ class Group:
 
 def choose_all(groups: Mapping[str, Group], everyone: Mapping[str, Seats]) -> dict[str, Move]:
     """A move for each policy that has a live seat. If one is refused, no generator has moved."""
-    acting = {policy: group for policy, group in groups.items() if everyone[policy].live.any()}
+    acting = {name: g for name, g in groups.items() if (everyone[g.role].live & g.seats).any()}
     generators = [group.core.rng.bit_generator for group in acting.values()]
     before = [generator.state for generator in generators]
     try:
-        return {policy: group.choose(everyone[policy]) for policy, group in acting.items()}
+        return {policy: group.choose(everyone[group.role]) for policy, group in acting.items()}
     except BaseException:
         for generator, earlier in zip(generators, before, strict=True):
             generator.state = earlier

@@ -1,15 +1,15 @@
-"""From a call's dicts, keyed by agent, to arrays by policy. Nothing here changes any state."""
+"""From a call's dicts, keyed by agent, to arrays by role. Nothing here changes any state."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from trimtab.data.ring import Steps
+from trimtab.envs.adapters.copies import about
 from trimtab.errors import ContractError, suggest
 from trimtab.spaces.arguments import check_flag_shape, read_flag
 from trimtab.spaces.notation import shape_text
@@ -18,14 +18,6 @@ from trimtab.spaces.spec import Array, Leaves, Shape, Spec
 from trimtab.team.central import Seats
 from trimtab.team.config import Name
 from trimtab.team.group import Group
-
-
-@contextmanager
-def about(agent: Name) -> Iterator[None]:
-    try:
-        yield
-    except ContractError as error:
-        raise ContractError(f"agent {agent!r}: {error}") from None
 
 
 def spread(blank: Leaves, shape: Shape) -> Leaves:
@@ -49,8 +41,8 @@ class TeamCallChecker:
     ) -> None:
         self._groups, self._ignores_state = groups, ignores_state
         self._places = {
-            agent: (policy, seat)
-            for policy, group in groups.items()
+            agent: (role, seat)
+            for role, group in groups.items()
             for seat, agent in enumerate(group.agents)
         }
         self._state = None
@@ -61,7 +53,7 @@ class TeamCallChecker:
             self._state = Reader(spec, as_float32=() if normalized else leaves, limits=limits)
 
     def place(self, agent: Any) -> tuple[str, int]:
-        """An agent's policy, and its seat there."""
+        """An agent's role, and its seat there."""
         if agent not in self._places:
             raise ContractError(f"there is no agent {agent!r}. {suggest(agent, self._places)}")
         return self._places[agent]
@@ -93,37 +85,37 @@ class TeamCallChecker:
                     except ContractError as error:  # The reader knows these flags by that name.
                         raise ContractError(re.sub("^terminated:", "live:", str(error))) from None
         leading = next((reading.leading for reading, _ in readings.values()), ())
-        everyone = {policy: self._nobody(policy, leading) for policy in self._groups}
+        everyone = {role: self._nobody(role, leading) for role in self._groups}
         for agent, (reading, there) in readings.items():
-            policy, seat = self._places[agent]
+            role, seat = self._places[agent]
             with about(agent):
                 _check_leading("observation", reading.leading, leading)
-            everyone[policy].live[:, seat] = there.reshape(-1)
-            for table, leaf in zip(everyone[policy].obs, reading.arrays, strict=True):
+            everyone[role].live[:, seat] = there.reshape(-1)
+            for table, leaf in zip(everyone[role].obs, reading.arrays, strict=True):
                 table[:, seat] = leaf
         return leading, everyone
 
-    def _nobody(self, policy: str, leading: Shape) -> Seats:
-        group = self._groups[policy]
+    def _nobody(self, role: str, leading: Shape) -> Seats:
+        group = self._groups[role]
         shape = (math.prod(leading), len(group.agents))
         return Seats(spread(group.blank_obs, shape), np.zeros(shape, bool), np.zeros(shape, bool))
 
     def outcomes(
         self, given: Mapping[str, Any], live: Any, leading: Shape, acted: Mapping[str, Array]
     ) -> dict[str, tuple[Seats, Steps, Array]]:
-        """By policy: who is where now, the outcomes, and which final observations were lost."""
+        """By role: who is where now, the outcomes, and which final observations were lost."""
         obs = self.keyed(given["observation"], "observation")
         flags = {} if live is None else self.keyed(live, "live")
         for name, value in given.items():
             if isinstance(value, Mapping):
                 self.keyed(value, name)
         outcomes = {}
-        for policy, group in self._groups.items():
-            seats = self._nobody(policy, leading)
+        for role, group in self._groups.items():
+            seats = self._nobody(role, leading)
             terminated, lost = np.zeros_like(seats.live), np.zeros_like(seats.live)
             steps = Steps([], np.zeros(lost.shape), terminated, seats.truncated, seats.obs)
             for seat, agent in enumerate(group.agents):
-                waits = acted[policy][:, seat]
+                waits = acted[role][:, seat]
                 if agent not in obs and not waits.any():
                     continue
                 with about(agent):
@@ -134,22 +126,22 @@ class TeamCallChecker:
                     lost[:, seat] = reading.lost
                 for table, leaf in zip(seats.obs, reading.arrays, strict=True):
                     table[:, seat] = leaf
-            outcomes[policy] = seats, steps, lost
+            outcomes[role] = seats, steps, lost
         return outcomes
 
     def with_actions(self, everyone: dict[str, Seats], actions: Any, leading: Shape) -> None:
         """Put each live agent's action into its seat."""
         actions = self.keyed(actions, "actions")
-        for policy, group in self._groups.items():
-            tables = spread(group.blank_action, everyone[policy].live.shape)
-            for seat in np.flatnonzero(everyone[policy].live.any(axis=0)):
+        for role, group in self._groups.items():
+            tables = spread(group.blank_action, everyone[role].live.shape)
+            for seat in np.flatnonzero(everyone[role].live.any(axis=0)):
                 with about(agent := group.agents[seat]):
                     if agent not in actions:
                         raise ContractError("actions: it has an observation, and no action.")
                     leaves = group.checker.action(actions[agent], leading)
                 for table, leaf in zip(tables, leaves, strict=True):
                     table[:, seat] = leaf
-            everyone[policy] = everyone[policy]._replace(action=tables)
+            everyone[role] = everyone[role]._replace(action=tables)
 
     def state(self, state: Any, leading: Shape, needed: Array) -> Leaves:
         """`needed` flags the copies in which a critic will look at it."""

@@ -2,7 +2,9 @@
 
 import copy
 import secrets
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,8 +18,9 @@ from trimtab.agent.saved_config import saved_config
 from trimtab.agent.weights import start_team
 from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import open_config
+from trimtab.envs.adapters.copies import about
 from trimtab.envs.adapters.parallel import open_parallel
-from trimtab.errors import ContractError
+from trimtab.errors import CheckpointError, ContractError
 from trimtab.files.archive import PathLike, open_archive
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.spec import Array
@@ -25,7 +28,7 @@ from trimtab.team.assembly import build_groups, connected, sees_actions
 from trimtab.team.checkpoint import restore_team, save_team
 from trimtab.team.config import Name, TeamConfig, members, with_env
 from trimtab.team.group import choose_all
-from trimtab.team.reading import TeamCallChecker, about, spread
+from trimtab.team.reading import TeamCallChecker, spread
 from trimtab.team.turns import Turns, any_agent
 
 ByAgent = Mapping[Any, Any]
@@ -40,12 +43,14 @@ class Team:
     Args:
         critic: A "central" critic also sees the other agents. An "independent" one does not, and
             ignores `others_actions`, `state_space` and `critic_encoder`. Actors never see them.
-        policies: Who shares a policy. With "roles", agents whose names differ only in a last
-            number and whose spaces are equal. Or "shared", "each", or a dict from agent to name.
+        policies: Who shares a policy, and so acts alike on the same observation. By default nobody
+            does. With "roles", agents whose names differ only in a last number and whose spaces
+            are equal. Or "shared", "each", or a dict from agent to name.
         others_actions: Whether the critic sees what the others do at the same step. By default it
             does if the algorithm is off-policy.
         state_space: The space of a global state for the critic, which calls then pass as `state`.
         critic_encoder: Encoders for the critic's `others` and `state`, by path.
+        mask: The path of the action mask, or a dict of paths for the agents that have one.
     """
 
     metadata: Any
@@ -58,7 +63,7 @@ class Team:
         action_spaces: Mapping[Any, Space[Any]],
         *,
         critic: Literal["central", "independent"] = "central",
-        policies: Literal["roles", "shared", "each"] | Mapping[Any, str] = "roles",
+        policies: Literal["roles", "shared", "each"] | Mapping[Any, str] | None = None,
         others_actions: bool | None = None,
         state_space: Space[Any] | None = None,
         critic_encoder: Mapping[str, Any] | None = None,
@@ -67,7 +72,7 @@ class Team:
         frame_stack: int = 1,
         normalize_observations: bool = False,
         normalize_rewards: bool = False,
-        mask: str | None = None,
+        mask: str | Mapping[Any, str] | None = None,
         critic_only: str | Sequence[str] = (),
         observation_limit: float | Mapping[str, float] | None = None,
         reward_limit: float | None = None,
@@ -101,6 +106,11 @@ class Team:
         self._start(TeamConfig.parse(data))
 
     def _start(self, config: TeamConfig) -> Self:
+        if config.weights is not None and config.team.policies is None:
+            # The file says who shares its weights. `start_team` reports one that cannot be read.
+            with suppress(CheckpointError), open_archive(config.weights, "team") as archive:
+                policies = archive.manifest["config"]["team"]["policies"]
+                config = config.replace(team=config.team.replace(policies=policies))
         self._build(config)
         start_team(self._config, [group.core for group in self._groups.values()])
         return self
@@ -111,10 +121,12 @@ class Team:
         self._config = config.replace(seed=self._seed)
         self._groups = groups = build_groups(config, self._seed)
         central = config.team.critic == "central"
+        # The policies of a role have the same spaces, so any of them can read a call for all.
+        self._roles = {group.role: group for group in groups.values()}
         self._checker = TeamCallChecker(
-            groups, self.state_space, config.observation_limit, ignores_state=not central
+            self._roles, self.state_space, config.observation_limit, ignores_state=not central
         )
-        self._turns = Turns({policy: group.agents for policy, group in groups.items()})
+        self._turns = Turns({role: group.agents for role, group in self._roles.items()})
         self.metadata = None
         return self
 
@@ -177,21 +189,22 @@ class Team:
                 be NaN or None, and the actions in them mean nothing.
         """
         leading, everyone = self._checker.observations(obs, live)
-        flags = {policy: seats.live for policy, seats in everyone.items()}
+        flags = {role: seats.live for role, seats in everyone.items()}
         self._turns.expect_act(leading, flags)
         shown = self._checker.state(state, leading, any_agent(flags)) if obs else []
         moves = choose_all(self._groups, everyone)
         actions = {}
-        for policy, group in self._groups.items():
-            tables = spread(group.blank_action, flags[policy].shape)
-            if policy in moves:
-                for table, leaf in zip(tables, moves[policy].decision.action, strict=True):
-                    table[flags[policy]] = leaf
-            everyone[policy] = everyone[policy]._replace(action=tables)
+        for role, group in self._roles.items():
+            tables = spread(group.blank_action, flags[role].shape)
+            for policy, move in moves.items():
+                if self._groups[policy].role == role:
+                    for table, leaf in zip(tables, move.decision.action, strict=True):
+                        table[move.live] = leaf
+            everyone[role] = everyone[role]._replace(action=tables)
             for seat, agent in enumerate(group.agents):
                 actions[agent] = group.problem.action.present([t[:, seat] for t in tables], leading)
         for policy, move in moves.items():
-            self._groups[policy].commit(move, flags[policy], everyone, shown)
+            self._groups[policy].commit(move, everyone, shown)
         if moves:
             self._turns.act(leading, flags)
             self._learn_from_actions()
@@ -219,13 +232,14 @@ class Team:
         given = {"observation": obs, "reward": reward}
         given |= {"terminated": terminated, "truncated": truncated}
         outcomes = self._checker.outcomes(given, live, leading, acted)
-        everyone = {policy: seats for policy, (seats, _, _) in outcomes.items()}
-        valued = {policy: acted[policy] & seats.live for policy, seats in everyone.items()}
+        everyone = {role: seats for role, (seats, _, _) in outcomes.items()}
+        valued = {role: acted[role] & seats.live for role, seats in everyone.items()}
         shown = self._checker.state(state, leading, any_agent(valued))
-        for policy, (_, steps, lost) in outcomes.items():
-            if acted[policy].any():
-                self._groups[policy].record(acted[policy], steps, lost, everyone, shown)
-        self._turns.observe({policy: s.live & ~s.truncated for policy, s in everyone.items()})
+        for group in self._groups.values():
+            _, steps, lost = outcomes[group.role]
+            if (own := acted[group.role] & group.seats).any():
+                group.record(own, steps, lost, everyone, shown)
+        self._turns.observe({role: s.live & ~s.truncated for role, s in everyone.items()})
         if self._config.auto_update is not False:
             self.update()
 
@@ -244,7 +258,7 @@ class Team:
     def update(self, *, force: bool = False) -> dict[str, float]:
         """Run the learning that is due, as `Agent.update`. Metrics are named `policy/metric`."""
         groups = self._groups.items()
-        return _named({policy: calls.update(group.core, force) for policy, group in groups})
+        return self._named({policy: calls.update(group.core, force) for policy, group in groups})
 
     def predict(
         self, obs: ByAgent, *, sample: bool = False, seed: int | None = None, history: bool = False
@@ -253,7 +267,7 @@ class Team:
         seeds = None if seed is None else np.random.default_rng(read_seed(seed))
         actions = {}
         for agent, own in self._checker.keyed(obs, "observation").items():
-            group = self._groups[self._checker.place(agent)[0]]
+            group = self._groups[self._policy_of(agent)]
             drawn = None if seeds is None else int(seeds.integers(2**31))
             with about(agent):
                 actions[agent] = group.predict(own, sample, drawn, history)
@@ -270,25 +284,37 @@ class Team:
             actions = self.predict(obs)
         if actions is not None:
             self._checker.with_actions(everyone, actions, leading)
-        playing = any_agent({policy: seats.live for policy, seats in everyone.items()})
+        playing = any_agent({role: seats.live for role, seats in everyone.items()})
         shown = self._checker.state(state, leading, playing)
-        values: dict[Name, Array] = {}
-        for policy, group in self._groups.items():
-            if everyone[policy].live.any():
-                columns = group.values(everyone[policy], everyone, shown).T
-                values |= dict(zip(group.agents, columns, strict=True))
-        return {agent: values.get(agent, np.zeros(0)).reshape(leading) for agent in obs}
+        values = {role: np.zeros(seats.live.shape) for role, seats in everyone.items()}
+        for group in self._groups.values():
+            if (live := everyone[group.role].live & group.seats).any():
+                values[group.role][live] = group.values(live, everyone, shown)
+        places = {agent: self._checker.place(agent) for agent in obs}
+        return {a: values[role][:, seat].reshape(leading) for a, (role, seat) in places.items()}
 
     def policy(self, agent: Name) -> Policy:
         """A frozen copy of one agent's actor, which runs, saves and exports without the team."""
-        return self._groups[self._checker.place(agent)[0]].actor(self.metadata)
+        return self._groups[self._policy_of(agent)].actor(self.metadata)
+
+    def _policy_of(self, agent: Name) -> str:
+        role, seat = self._checker.place(agent)
+        return str(self._roles[role].agents[seat]) if self._config.team.policies is None else role
+
+    def _named(self, metrics: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+        """Each policy's metrics, and their means over each role."""
+        found = defaultdict(list)
+        for policy, own in metrics.items():
+            role = self._groups[policy].role
+            for name in (policy,) if role in self._groups else (role, policy):
+                for key, value in own.items():
+                    found[f"{name}/{key}"].append(value)
+        return {name: sum(values) / len(values) for name, values in found.items()}
 
     @property
     def policies(self) -> dict[Name, str]:
         """The name of each agent's policy."""
-        return {
-            agent.name: self._checker.place(agent.name)[0] for agent in self._config.team.agents
-        }
+        return {agent.name: self._policy_of(agent.name) for agent in self._config.team.agents}
 
     @property
     def observation_spaces(self) -> dict[Name, Space[Any]]:
@@ -316,8 +342,8 @@ class Team:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The latest value of each metric, named `policy/metric`."""
-        return _named({policy: group.core.metrics for policy, group in self._groups.items()})
+        """The latest value of each metric, named `policy/metric`, and its mean as `role/metric`."""
+        return self._named({policy: group.core.metrics for policy, group in self._groups.items()})
 
     @property
     def algorithm(self) -> Algorithm:
@@ -333,7 +359,7 @@ class Team:
         return data | {"algorithm": common}
 
     @property
-    def mask(self) -> str | None:
+    def mask(self) -> str | dict[str, str] | None:
         return self._config.mask
 
     @property
@@ -352,7 +378,3 @@ class Team:
             f"Team({type(self.algorithm).__name__}, {len(self.policies)} agents, "
             f"{self._config.team.critic} critic, {self.steps:,} steps)"
         )
-
-
-def _named(metrics: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    return {f"{policy}/{k}": v for policy, own in metrics.items() for k, v in own.items()}

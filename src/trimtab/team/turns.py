@@ -18,7 +18,7 @@ def any_agent(flags: Mapping[str, Array]) -> Array:
 
 
 class Turns:
-    """Flags are `[copies, seats]`, by policy."""
+    """Flags are `[copies, seats]`, by role."""
 
     def __init__(self, agents: Mapping[str, Sequence[Name]]) -> None:
         self._agents = agents
@@ -45,12 +45,12 @@ class Turns:
                 f"observation: earlier calls fixed the leading axes as {shape_text(self.leading)}, "
                 f"and this one has {shape_text(leading)}. To change them, call abandon() first."
             )
-        for policy, going in self._open.items():
-            if (missing := going & ~live[policy] & playing[:, None]).any():
+        for role, going in self._open.items():
+            if (missing := going & ~live[role] & playing[:, None]).any():
                 copy, seat = np.argwhere(missing)[0]
                 where = f" in copy {copy}" if math.prod(leading) > 1 else ""
                 raise ContractError(
-                    f"act: agent {self._agents[policy][seat]!r}{where} is in mid-episode, and has "
+                    f"act: agent {self._agents[role][seat]!r}{where} is in mid-episode, and has "
                     "no observation. If it has left, say so in observe, with terminated=."
                 )
 
@@ -67,8 +67,8 @@ class Turns:
 
     def observe(self, going_on: Mapping[str, Array]) -> None:
         self.steps += int(any_agent(self.acted).sum())
-        for policy, acted in self.acted.items():
-            self._open[policy] = np.where(acted, going_on[policy], self._open.get(policy, False))
+        for role, acted in self.acted.items():
+            self._open[role] = np.where(acted, going_on[role], self._open.get(role, False))
         self.acted = {}
 
     def state(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Steps copies of a parallel environment together, in the form that a team takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,16 @@ from gymnasium import Space
 from trimtab.envs.adapters.base import driver_of, take_over
 from trimtab.envs.adapters.batches import rows_of
 from trimtab.envs.adapters.making import check_spaces
-from trimtab.envs.adapters.masks import MASK_KEY, OBSERVATION_KEY, masked_space, needs_mask
-from trimtab.envs.adapters.parallel import state_space_of
-from trimtab.errors import ConfigError, ContractError
+from trimtab.envs.adapters.masks import (
+    MASK_KEY,
+    OBSERVATION_KEY,
+    flat_mask,
+    masked_space,
+    needs_mask,
+)
+from trimtab.envs.adapters.parallel import mask_in, reset_game, state_space_of, step_game
+from trimtab.errors import ConfigError, ContractError, warn
+from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
 from trimtab.spaces.spec import Array, Spec
 
 ByAgent = dict[Any, Any]
@@ -23,6 +31,27 @@ class Batch(NamedTuple):
     obs: ByAgent
     live: dict[Any, Array]
     state: list[Any] | None
+
+
+def _each(given: ByAgent, agents: Sequence[Any], read: Callable[[Any], Any]) -> ByAgent:
+    """The agents' values, read before an array of one type can hide what they were."""
+    values = {}
+    for agent in filter(given.__contains__, agents):
+        with about(agent):
+            values[agent] = read(given[agent])
+    return values
+
+
+def _one_flag(value: Any, name: str) -> bool:
+    return bool(flatten_flag(read_flag(value, name), (), name)[0])
+
+
+@contextmanager
+def about(agent: Any) -> Iterator[None]:
+    try:
+        yield
+    except ContractError as error:
+        raise ContractError(f"agent {agent!r}: {error}") from None
 
 
 class Copies:
@@ -42,13 +71,14 @@ class Copies:
         observation_spaces: Mapping[Any, Space[Any]],
         action_spaces: Mapping[Any, Space[Any]],
         state_space: Space[Any] | None,
-        mask: str | None,
+        mask: str | Mapping[str, str] | None,
     ) -> None:
         self._envs, self._with_state = envs, state_space is not None
         self._agents = list(observation_spaces)
         self.width = self.live = len(envs)
         self.finished: list[tuple[int, float, int]] = []
         self._mask_sizes: dict[Any, int] = {}
+        self._unmasked = set()
         for env in envs:
             if unknown := [agent for agent in env.possible_agents if agent not in action_spaces]:
                 raise ConfigError(
@@ -57,7 +87,10 @@ class Copies:
             for agent in env.possible_agents:
                 ours = observation_spaces[agent], action_spaces[agent]
                 observed, acted = env.observation_space(agent), env.action_space(agent)
-                if needs_mask(observed, ours[0], mask):
+                path = mask.get(str(agent)) if isinstance(mask, Mapping) else mask
+                if path is None:
+                    self._unmasked.add(agent)
+                if needs_mask(observed, ours[0], path):
                     observed, self._mask_sizes[agent] = masked_space(observed, acted)
                 if reason := check_spaces(*ours, observed, acted):
                     raise ConfigError(f"the environment does not fit agent {agent!r}. {reason}.")
@@ -82,22 +115,24 @@ class Copies:
 
     def _start(self, copy: int, seed: int | None) -> None:
         env = self._envs[copy]
-        obs, infos = env.reset(seed=seed)
-        if not env.agents:
-            raise ContractError("the environment has no agents after its reset.")
+        obs, infos = reset_game(env, seed)
         # The dicts may hold keys that are no agent's.
-        self._seen[copy] = {a: self._observed(a, obs, infos, last=False) for a in env.agents}
+        self._seen[copy] = {a: self._observed(a, obs, infos) for a in env.agents}
         self._states[copy] = env.state() if self._with_state else None
         self.returns[copy], self._lengths[copy] = dict.fromkeys(self._agents, 0.0), 0
 
-    def _observed(self, agent: Any, obs: ByAgent, infos: ByAgent, *, last: bool) -> Any:
-        if (value := obs.get(agent)) is None or agent not in self._mask_sizes:
+    def _observed(self, agent: Any, obs: ByAgent, infos: ByAgent) -> Any:
+        value, mask = obs.get(agent), mask_in(infos, agent)
+        if mask is not None and agent in self._unmasked:
+            self._unmasked.clear()
+            warn(
+                f"the info of agent {agent!r} has an action mask, and the team was built without "
+                f'one. To use it, build the team with mask="{MASK_KEY}".'
+            )
+        if value is None or agent not in self._mask_sizes:
             return value
-        if (mask := infos.get(agent, {}).get(MASK_KEY)) is None:
-            if not last:
-                raise ContractError(f'agent {agent!r}: its info has no "{MASK_KEY}".')
-            mask = np.ones(self._mask_sizes[agent], np.int8)
-        return {OBSERVATION_KEY: value, MASK_KEY: mask}
+        legal = np.ones(self._mask_sizes[agent], np.int8) if mask is None else flat_mask(mask)
+        return {OBSERVATION_KEY: value, MASK_KEY: legal}
 
     def batch(self, count: int) -> Batch:
         """What the agents of the first `count` copies are to act on."""
@@ -122,10 +157,13 @@ class Copies:
         for copy, env in enumerate(self._envs[:count]):
             acted = self._seen[copy]
             chosen = {agent: rows_of(actions[agent], copy) for agent in acted}
-            obs, rewards, ends, cuts, infos = env.step(chosen)
+            obs, rewards, ends, cuts, infos = step_game(env, chosen)
+            rewards = _each(rewards, self._agents, lambda value: read_reward(value, ())[0])
+            ends = _each(ends, self._agents, lambda value: _one_flag(value, "terminated"))
+            cuts = _each(cuts, self._agents, lambda value: _one_flag(value, "truncated"))
             # An agent that finishes on the step that it joins has nothing to learn or to show.
             going = [a for a in env.agents if not (ends.get(a) or cuts.get(a))]
-            seen = {a: self._observed(a, obs, infos, last=a not in going) for a in (*acted, *going)}
+            seen = {a: self._observed(a, obs, infos) for a in (*acted, *going)}
             for agent in self._agents:
                 reward[agent][copy] = rewards.get(agent, 0.0)
                 self.returns[copy][agent] += reward[agent][copy]

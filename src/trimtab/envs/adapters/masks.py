@@ -44,9 +44,25 @@ def is_masked(env: AnyEnv) -> bool:
 
 def offers_mask(env: Env[Any, Any]) -> bool:
     """Whether `with_action_mask` would find a mask. This may reset the environment."""
-    if not _mask_size(env.action_space):
+    if not mask_size(env.action_space):
         return False
     return env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in env.reset(seed=0)[1]
+
+
+def some_action(space: Space[Any], mask: Any = None) -> Any:
+    """An action to probe with: each choice's first legal value, and the reals nearest to zero."""
+    spec = Spec(space, "action")
+    counts = ActionCode(spec).counts
+    legal = np.ones(sum(counts)) if mask is None else _checked(flat_mask(mask), (sum(counts),))
+    firsts = (part.argmax() for part in np.split(legal, np.cumsum(counts, dtype=int)))
+    arrays = [
+        leaf.low + np.fromiter(firsts, int, leaf.size).reshape(leaf.shape)
+        if leaf.discrete
+        else np.clip(0, leaf.low, leaf.high)
+        for leaf in spec.leaves
+    ]
+    typed = zip(arrays, spec.leaves, strict=True)
+    return spec.present([np.array([array], leaf.dtype) for array, leaf in typed], ())
 
 
 def needs_mask(offered: Space[Any], wanted: Space[Any], mask: str | None) -> bool:
@@ -58,15 +74,24 @@ def _is_masked_space(space: Space[Any]) -> bool:
     return isinstance(space, Dict) and space.keys() == {OBSERVATION_KEY, MASK_KEY}
 
 
-def _mask_size(action_space: Space[Any]) -> int:
+def mask_size(action_space: Space[Any]) -> int:
     """One flag for each value of each discrete action."""
     return sum(ActionCode(Spec(action_space, "action")).counts)
 
 
 def masked_space(observation_space: Space[Any], action_space: Space[Any]) -> tuple[Dict, int]:
-    if not (size := _mask_size(action_space)):
+    if not (size := mask_size(action_space)):
         raise ConfigError(f"an action mask needs discrete choices, got {action_space}.")
     return Dict({OBSERVATION_KEY: observation_space, MASK_KEY: MultiBinary(size)}), size
+
+
+def flat_mask(mask: Any) -> Array:
+    """One stream's mask as a row. Gymnasium's `sample` takes a nest, with an array per choice."""
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask, key=str)]
+    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        return np.concatenate([flat_mask(part) for part in mask])
+    return np.ravel(mask)
 
 
 def _checked(mask: Any, shape: tuple[int, ...]) -> Array:
