@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support.pages import PAGES, ROOT, prose_of
+from support.pages import PAGES, ROOT, prose_of, text_of
 
 _LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)")
 
@@ -25,6 +25,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{target}#{anchor}"
 
 
-def test_every_page_is_listed():
-    listed = {target for page in ("README.md", "docs/algorithms.md") for target, _ in links(page)}
-    assert set(PAGES) - listed <= {"README.md"}
+def test_the_navigation_lists_every_page():
+    navigation = text_of("mkdocs.yml").partition("\nnav:")[2]
+    listed = {f"docs/{page}" for page in re.findall(r"[\w/-]+\.md", navigation)}
+    assert listed == set(PAGES) - {"README.md"}
