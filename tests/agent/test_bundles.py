@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 import trimtab as tt
 from trimtab.algorithms import registry
 from trimtab.engines.xla.bundles import Bundling
-from trimtab.engines.xla.optimization import Optimization
 from trimtab.extend import Loss, OffPolicy, Part, Scheduled
+from trimtab.learning.optimization import Optimization
+from trimtab.learning.transition_cache import Rows
 
 NEST = Dict(x=Box(-9, 9, (2,)), k=Discrete(5, start=2), b=MultiBinary(2), p=Box(0, 255, (), "u1"))
 
@@ -61,11 +62,11 @@ def batches(monkeypatch):
     """What each update would learn from, with no network run, and whether it was kept ready."""
     seen = []
 
-    def run_rows(_, rows, count):
-        seen.append((True, rows.columns.split(rows.values)))
+    def run(_, batch, count, rng):
+        kept = isinstance(batch, Rows)
+        seen.append((kept, batch.columns.split(batch.values) if kept else batch))
 
-    monkeypatch.setattr(Optimization, "run_rows", run_rows)
-    monkeypatch.setattr(Optimization, "run", lambda _, batch, count: seen.append((False, batch)))
+    monkeypatch.setattr(Optimization, "run", run)
     return seen
 
 
@@ -84,7 +85,7 @@ def test_kept_transitions_equal_fresh_ones_over_many_laps_of_the_store(batches):
     keeping, building = (
         tt.Agent(algorithm, NEST, Discrete(3), frame_stack=2, seed=0) for _ in range(2)
     )
-    building._core.trainer._ready = None
+    building._core.trainer.source._cache = None
     feed(keeping, 200)
     feed(building, 200)
     assert [ready for ready, _ in batches] == [True] * 200 + [False] * 200

@@ -24,6 +24,6 @@ def test_a_tiny_loop_may_draw_normals(barriers):
 def test_convolutions_on_a_cpu_take_one_step_to_a_call():
     def block(encoder):
         agent = tt.Agent(tt.DQN(), Box(0, 1, (3, 3)), Discrete(2), encoder=encoder, device="cpu")
-        return agent._core.trainer._optimization.block_size(4, 8)
+        return agent._core.trainer.optimization.block_size(4, 8)
 
     assert [block(None), block(tt.encoders.Conv(channel_axis=None))] == [4, 1]

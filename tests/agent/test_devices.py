@@ -64,16 +64,16 @@ from trimtab.engines.xla import devices as compiled
 def trained(agent):
     for obs in np.linspace(-1, 1, 8):
         agent.observe(None, float(agent.act([obs])), terminated=True)
-    held = agent._core.trainer._optimization._held
+    held = agent._core.model.engine.held
     [device] = {device for array in jax.tree.leaves(held) for device in array.devices()}
-    assert device == agent._core.model.device and device.id == 1
+    assert device == agent._core.model.engine.device and device.id == 1
     return agent.action_values([0.5])
 
 def new():
     algorithm = tt.DQN(hidden=(), learning_starts=2, batch_size=4)
     return tt.Agent(algorithm, Box(-1, 1, (1,)), Discrete(2), seed=0, device="cpu:1")
 
-assert new()._core.model.device.id == 1
+assert new()._core.model.engine.device.id == 1
 # As on a GPU: JAX's own asynchronous client, and no options.
 compiled._own_cpus, compiled._options = jax.local_devices, lambda kind: {}
 jax.config.update("jax_transfer_guard_device_to_device", "disallow")

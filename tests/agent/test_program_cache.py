@@ -1,8 +1,6 @@
 """Equal agents share their compiled programs, and nothing else."""
 
 import gc
-import inspect
-import re
 import weakref
 from contextlib import contextmanager
 
@@ -15,8 +13,7 @@ from numpy.testing import assert_array_equal
 from support.networks import weights
 
 import trimtab as tt
-from trimtab.algorithms.learner import Learner
-from trimtab.engines.xla import program_cache as blueprint
+from trimtab.engines.xla import program_cache
 
 NUMBER = Box(-np.inf, np.inf, (1,))
 SMALL = {"hidden": (), "batch_size": 4, "learning_starts": 2}
@@ -35,7 +32,7 @@ def trained(agent):
 
 
 def plan(agent):
-    return agent._core.model.blueprint
+    return agent._core.model.engine.cache
 
 
 @contextmanager
@@ -53,12 +50,12 @@ def compiler_work():
         jax.monitoring.unregister_event_duration_listener(note)
 
 
-def test_a_second_agent_compiles_nothing_and_learns_as_if_alone(monkeypatch):
-    monkeypatch.setattr(blueprint, "_recent", type(blueprint._recent)())
+def test_a_second_agent_compiles_nothing_and_learns_as_if_alone():
+    program_cache._recent.cache_clear()
     with compiler_work() as events:
         alone = trained(dqn(seed=1, learning_rate=0.1))
     assert events
-    blueprint._recent.clear()
+    program_cache._recent.cache_clear()
     first = dqn(seed=0, learning_rate=0.5)
     before = trained(first)
     second = dqn(seed=1, learning_rate=0.1)
@@ -82,18 +79,6 @@ def test_a_second_agent_compiles_nothing_and_learns_as_if_alone(monkeypatch):
 )
 def test_whatever_a_program_depends_on_keeps_agents_apart(change):
     assert plan(dqn(**change)) is plan(dqn(seed=1, **change)) is not plan(dqn())
-
-
-def test_no_learner_reads_a_setting_that_sharers_may_differ_in():
-    def learners(base):
-        return [found for kind in base.__subclasses__() for found in (kind, *learners(kind))]
-
-    kinds = [tt.DQN, tt.SAC, tt.TD3, tt.PDQN, tt.PPO]  # Loads their learners.
-    ours = [kind for kind in learners(Learner) if kind.__module__.startswith("trimtab.")]
-    assert len(ours) >= len(kinds)
-    read = {name for k in ours for name in re.findall(r"settings\.(\w+)", inspect.getsource(k))}
-    assert "hidden" in read
-    assert not read & blueprint.HOST_SETTINGS
 
 
 def test_encoders_of_one_shape_are_told_apart():
@@ -124,13 +109,15 @@ def test_the_cache_is_bounded_and_keeps_no_agent_alive():
     agent = dqn()
     trained(agent)
     core = agent._core
-    parts = [weakref.ref(x) for x in (core.ring, core.model, core.model.weights["q"].small)]
+    parts = [
+        weakref.ref(x) for x in (core.ring, core.model, core.model.engine.held.weights["q"].small)
+    ]
     kept = weakref.ref(plan(agent))
     del agent, core
     gc.collect()
     assert kept() is not None
     assert [part() for part in parts] == [None] * 3
-    for width in range(blueprint._MOST_BLUEPRINTS):
+    for width in range(program_cache._MOST_AGENTS):
         dqn(hidden=width + 1)
-    assert len(blueprint._recent) == blueprint._MOST_BLUEPRINTS
-    assert kept() not in blueprint._recent.values()
+    assert program_cache._recent.cache_info().currsize == program_cache._MOST_AGENTS
+    assert plan(dqn()) is not kept()

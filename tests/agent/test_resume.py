@@ -161,8 +161,7 @@ def test_a_run_may_be_resumed_between_any_two_calls(tmp_path, kind, ragged):
 def test_an_observation_that_overflows_the_network_changes_nothing():
     def run(refused):
         agent = tt.Agent(tt.A2C(hidden=()), Box(-np.inf, np.inf, (4096,)), Box(-1, 1, ()), seed=0)
-        weights = agent._core.model.weights
-        agent._core.model.weights = jax.tree.map(lambda x: 0 * x + 1, weights)
+        agent._core.model.restore(jax.tree.map(np.ones_like, agent._core.model.state()))
         if refused:
             with pytest.raises(tt.ContractError, match="output non-finite.*normalize_obs"):
                 agent.act(np.full(4096, 3e38))

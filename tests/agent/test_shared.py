@@ -86,7 +86,7 @@ def test_each_value_is_kept_once_and_its_place_is_reused():
 def test_a_wide_call_never_holds_a_copy_for_each_stream():
     space, cells = Dict(cell=NUMBER, field=Box(0, 9, (100, 100))), np.zeros(1000, np.float32)
     agent = spy_agent(space, shared="field", frame_stack=2, normalize_observations=True)
-    agent.spy.act = lambda stacks, *_, **__: tt.agent.engine.Decision([np.zeros(1000, int)])
+    agent.spy.act = lambda stacks, *_, **__: tt.learning.model.Decision([np.zeros(1000, int)])
     frames = [{"cell": cells, "field": np.full((100, 100), t, np.float32)} for t in range(4)]
     tracemalloc.start()
     for before, after in pairwise(frames):

@@ -173,7 +173,7 @@ def test_a_wide_batch_goes_through_in_blocks_that_keep_their_order_and_draw_apar
     def numbered(block, number):
         return np.float32([1, 0]) * block + np.float32([0, 1]) * number
 
-    tiled = np.asarray(in_tiles(numbered, rows, agent._core.model.blueprint, ()))
+    tiled = np.asarray(in_tiles(numbered, rows, agent._core.model.engine.cache, ()))
     assert tiled[:, 0].tolist() == list(range(WIDE))
     size = np.count_nonzero(tiled[:, 1] == 0)
     first, second = agent.act(np.zeros((WIDE, 2)))[: 2 * size].reshape(2, size)

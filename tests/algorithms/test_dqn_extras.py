@@ -175,7 +175,7 @@ def test_everything_at_once_resumes_bit_for_bit_and_keeps_two_slow_copies(tmp_pa
     play(agent, 5)
     agent.save(tmp_path / "agent.tt")
     resumed = tt.Agent.load(tmp_path / "agent.tt")
-    assert resumed._core.model.blueprint is agent._core.model.blueprint, "it compiles nothing"
+    assert resumed._core.model.engine.cache is agent._core.model.engine.cache, "it compiles nothing"
     for each in (agent, resumed):
         play(each, 9)
     assert_array_equal(weights(resumed), weights(agent))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import weights
 
 import trimtab as tt
-from trimtab.engines.xla.optimization import Optimization
+from trimtab.learning.optimization import Optimization
 from trimtab.nets import network
 from trimtab.nets.memory import Core
 

@@ -1,11 +1,16 @@
 """Defaults, and what is refused at construction. Nothing here compiles."""
 
+import inspect
+import re
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import trimtab as tt
+from trimtab.algorithms.learner import Learner
 from trimtab.algorithms.registry import parse_algorithm
+from trimtab.learning.programs import HOST_SETTINGS
 
 NUMBER, LEVER = Box(-1, 1, (1,)), Box(-1, 1, (2,))
 HALF_OPEN = Box(np.float32([-1, 0]), np.float32([1, np.inf]))
@@ -128,3 +133,15 @@ def test_an_action_space_it_cannot_serve_names_those_that_can(kind, actions, mes
 def test_critic_only_leaves_need_a_separate_critic(kind):
     with pytest.raises(tt.ConfigError, match="no separate critic"):
         tt.Agent(kind(), Dict(a=NUMBER, b=NUMBER), ACTIONS[kind], critic_only="b")
+
+
+def test_no_learner_reads_a_setting_that_sharers_may_differ_in():
+    def learners(base):
+        return [found for kind in base.__subclasses__() for found in (kind, *learners(kind))]
+
+    kinds = [tt.DQN, tt.SAC, tt.TD3, tt.PDQN, tt.PPO]  # Loads their learners.
+    ours = [kind for kind in learners(Learner) if kind.__module__.startswith("trimtab.")]
+    assert len(ours) >= len(kinds)
+    read = {name for k in ours for name in re.findall(r"settings\.(\w+)", inspect.getsource(k))}
+    assert "hidden" in read
+    assert not read & HOST_SETTINGS

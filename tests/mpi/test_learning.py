@@ -240,7 +240,7 @@ def threads(comm, folder):
     agent = build("dqn", comm)
     names = [file.read_text() for file in Path("/proc/self/task").glob("*/comm")]
     # Each of XLA's clients has a pool, and an agent computes on one of them.
-    clients = {agent._core.model.device.client, jax.devices("cpu")[0].client}
+    clients = {agent._core.model.engine.device.client, jax.devices("cpu")[0].client}
     blas = {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
     return sum("XLAEigen" in name for name in names) / len(clients), blas
 

@@ -84,9 +84,9 @@ def test_a_block_ends_where_learning_is_due_and_one_program_serves_every_length(
     agent = agent_for(env, train_every=25, learning_starts=40)
     with open_loop(agent, env, 110, lambda: False) as loop:
         loop.reset(0)
-        compiled_before = loop._collector._program._cache_size()
+        compiled_before = loop._collector._run._program._cache_size()
         loop.collect(110)
-        assert loop._collector._program._cache_size() - compiled_before <= 1
+        assert loop._collector._run._program._cache_size() - compiled_before <= 1
     # One step settles the sizes. The rest end at the first steps that reach 50, 75, 100 and 110.
     assert blocks == [1, 16, 8, 9, 3]
     assert (agent.steps, agent.updates) == (110, 3)

@@ -210,7 +210,7 @@ def test_some_objective_must_have_a_weight():
 def test_another_seed_compiles_nothing(log, tmp_path):
     configs = [PretrainConfig(**SETTINGS | {"seed": seed}) for seed in (1, 2)]
     first, second = (Run(log, tmp_path / "e.tt", config, resume=False) for config in configs)
-    assert first.trainer._programs is second.trainer._programs
+    assert first.trainer.engine.cache is second.trainer.engine.cache
 
 
 def test_a_step_that_is_not_finite_never_reaches_the_weights(log, tmp_path):
@@ -219,10 +219,10 @@ def test_a_step_that_is_not_finite_never_reaches_the_weights(log, tmp_path):
     before = trainer.state()
     batch.obs[1][0, 0] = np.nan
     for _ in range(9):
-        trainer.finish(trainer.begin(batch, rng))
+        trainer.step(batch, rng)
     assert trainer.take_metrics() == {"updates": 9, "skipped_updates": 9}
     with pytest.raises(tt.DivergedError, match="the last 10"):
-        trainer.finish(trainer.begin(batch, rng))
+        trainer.step(batch, rng)
     assert_same(trainer.state() | {"counts": None}, before | {"counts": None})
 
 

@@ -19,7 +19,7 @@ def test_the_goal_objective_learns_the_way_from_any_cell_to_any_other(tmp_path):
     config = PretrainConfig(updates=1500, sgi=sgi, encoder=tt.encoders.MLP(hidden=32), seed=0)
     run = Run(data, tmp_path / "encoder.tt", config, resume=False)
     list(run.reports())
-    saved, packings = run.trainer.state()["weights"], run.trainer._packings
+    saved, packings = run.trainer.state()["weights"], run.trainer.engine.programs.packings
     encoder, heads = (packings[n].unpack(packings[n].from_names(saved[n])) for n in packings)
     start, goal = np.nonzero(1 - np.eye(9))
 

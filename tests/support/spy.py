@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
-from trimtab.learning.engine import Decision, Model, Trainer
+from trimtab.learning.model import Decision, Model, Trainer
 from trimtab.learning.normalizers import Normalizers
 
 NUMBER = Box(-np.inf, np.inf, ())

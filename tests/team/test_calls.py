@@ -132,11 +132,11 @@ def test_a_later_policys_overflow_leaves_the_first_policys_draws_alone():
     algorithm = SMALL_PPO.replace(activation="relu", hidden=[32])
     team, twin = pair(algorithm), pair(algorithm)
     model = team._groups["b"].core.model
-    good = model.weights
-    model.weights = jax.tree.map(lambda x: np.full(x.shape, np.nan, x.dtype), good)
+    good = model.state()
+    model.restore(jax.tree.map(lambda x: np.full_like(x, np.nan), good))
     with pytest.raises(tt.ContractError, match="non-finite"):
         team.act(OBS, state=STATE)
-    model.weights = good
+    model.restore(good)
     for _ in range(4):
         np.testing.assert_equal(team.act(OBS, state=STATE), twin.act(OBS, state=STATE))
         for one in (team, twin):

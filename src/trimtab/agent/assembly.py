@@ -1,27 +1,44 @@
 """Builds the model and the trainer that an algorithm needs. JAX is imported only here, late."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trimtab.algorithms.base import HOW_TO_EXTEND, Algorithm
+import numpy as np
+
+from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config import Config
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
-from trimtab.errors import ConfigError
-from trimtab.learning.engine import Model, Trainer, TrainingContext
+from trimtab.learning.model import Model, Trainer, TrainingContext
+from trimtab.learning.normalizers import Normalizers
 from trimtab.spaces.problem import Problem
+
+if TYPE_CHECKING:
+    from trimtab.learning.engine import Engine
 
 
 def build_model(config: Config, problem: Problem) -> Model:
     if isinstance(config.algorithm, TableAlgorithm):
         return TableModel(config.algorithm, problem, config)
-    from trimtab.algorithms.families import Neural
-    from trimtab.engines.xla.networks import Networks
+    from trimtab.learning.neural_model import NeuralModel
 
-    if not isinstance(algorithm := config.algorithm, Neural):
-        reason = f"{type(algorithm).__name__} has no way to act or learn. {HOW_TO_EXTEND}"
-        raise ConfigError(reason, ("algorithm",))
-    return Networks(algorithm, problem, config)
+    rng = np.random.default_rng(config.seed)
+    engine = build_engine(config.algorithm, problem, config.encoder, rng, config.device)
+    normalizers = Normalizers(
+        problem, observations=config.normalize_observations, rewards=config.normalize_rewards
+    )
+    return NeuralModel(engine, problem, normalizers)
+
+
+def build_engine(
+    settings: Any, problem: Problem, encoder: Any, rng: np.random.Generator, device: str | None
+) -> "Engine":
+    from trimtab.engines.xla.devices import refuse_if_forked
+    from trimtab.engines.xla.engine import XlaEngine
+    from trimtab.learning.programs import programs_for
+
+    refuse_if_forked()  # Before a user's module is built, which may run JAX.
+    return XlaEngine(*programs_for(settings, problem, encoder, rng), device)
 
 
 def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
@@ -34,10 +51,9 @@ def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
     }
 
 
-def build_trainer(algorithm: Any, model: Any, shop: TrainingContext) -> Trainer:
+def build_trainer(algorithm: Any, model: Any, context: TrainingContext) -> Trainer:
     if isinstance(model, TableModel):
-        return TableTrainer(model, shop)
-    from trimtab.learning.replay import ReplayTrainer
-    from trimtab.learning.rollouts import RolloutTrainer
+        return TableTrainer(model, context)
+    from trimtab.learning.trainers import ReplayTrainer, RolloutTrainer
 
-    return (RolloutTrainer if algorithm.learns_once else ReplayTrainer)(model, algorithm, shop)
+    return (RolloutTrainer if algorithm.learns_once else ReplayTrainer)(model, context)

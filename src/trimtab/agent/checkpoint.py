@@ -16,7 +16,7 @@ from trimtab.config.config import Config
 from trimtab.data.integrity import DamageError, check_counts, check_form
 from trimtab.errors import CheckpointError, TrimtabError
 from trimtab.files.archive import Archive, ArchiveWriter, PathLike, open_archive
-from trimtab.learning.engine import Model
+from trimtab.learning.model import Model
 from trimtab.ranks import Ranks
 
 

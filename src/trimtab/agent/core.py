@@ -11,7 +11,7 @@ from trimtab.agent.pretrained import fix_statistics, with_pretrained
 from trimtab.config.config import Config
 from trimtab.data.ring import Ring
 from trimtab.errors import CheckpointError, ConfigError
-from trimtab.learning.engine import TrainingContext
+from trimtab.learning.model import TrainingContext
 from trimtab.learning.progress import Progress
 from trimtab.ranks import Ranks
 from trimtab.settings import within_memory

@@ -26,7 +26,7 @@ from trimtab.data.lockstep import Lockstep
 from trimtab.data.ring import LOST
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import TableTrainer
-from trimtab.learning.engine import ActBuffers, Chooser, Model
+from trimtab.learning.model import ActBuffers, Chooser, Model
 from trimtab.spaces.plain import PlainReader, bytes_of, flag_check, presenter, reward_check
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Shape

@@ -16,7 +16,7 @@ from trimtab.agent.saved_config import saved_config
 from trimtab.algorithms.base import Mode
 from trimtab.config.config import Config
 from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
-from trimtab.learning.engine import Model
+from trimtab.learning.model import Model
 from trimtab.settings import within_memory
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.problem import Problem

@@ -12,7 +12,7 @@ from trimtab.config.config import AnyConfig, Config
 from trimtab.encoders import Custom, Opened, Pretrained, by_path
 from trimtab.errors import ConfigError
 from trimtab.files.archive import open_archive
-from trimtab.learning.engine import Model
+from trimtab.learning.model import Model
 from trimtab.maths.moments import Moments
 from trimtab.settings import Settings
 from trimtab.spaces.description import parse_space

@@ -10,9 +10,9 @@ import numpy as np
 from trimtab.agent.core import Core
 from trimtab.agent.fast_path import QueryFastPath
 from trimtab.agent.policy import Policy
-from trimtab.algorithms.base import Mode
+from trimtab.algorithms.base import Mode, Question
 from trimtab.errors import ContractError
-from trimtab.learning.engine import Model, Question
+from trimtab.learning.model import Model
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.reader import Reading
 from trimtab.spaces.spec import Array, Leaves, Shape

@@ -73,8 +73,3 @@ def _take(core: Core, archive: Archive, state: Mapping[str, Any]) -> None:
         kept = {"samples": round(share * returns["samples"]), "spread": share * returns["spread"]}
         statistics["return"] = returns | kept
     normalizers.restore(statistics)
-
-    trainer = core.trainer.state()
-    for part, target in trainer.get("targets", {}).items():
-        target["weights"] = weights[part]
-    core.trainer.restore(trainer)

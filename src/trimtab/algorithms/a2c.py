@@ -12,8 +12,9 @@ from jax import Array
 from pydantic import Field
 
 from trimtab.algorithms.actor_critic import ActorCritic
+from trimtab.algorithms.batches import Rollout
 from trimtab.algorithms.families import OnPolicy
-from trimtab.algorithms.learner import Context, Learner, Rollout
+from trimtab.algorithms.learner import Context, Learner
 from trimtab.maths.losses import squared_error
 from trimtab.maths.shapes import same_shape
 from trimtab.nets.network import Builder

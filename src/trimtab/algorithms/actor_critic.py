@@ -11,17 +11,9 @@ import numpy as np
 from jax import Array
 
 from trimtab.algorithms.base import Mode
+from trimtab.algorithms.batches import Rollout
 from trimtab.algorithms.families import OnPolicy
-from trimtab.algorithms.learner import (
-    Choice,
-    Context,
-    Learner,
-    Loss,
-    Nets,
-    Objective,
-    Part,
-    Rollout,
-)
+from trimtab.algorithms.learner import Choice, Context, Learner, Loss, Nets, Objective, Part
 from trimtab.maths.bounds import clip
 from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution, any_action
 from trimtab.maths.random import Random

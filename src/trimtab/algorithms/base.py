@@ -9,6 +9,8 @@ from trimtab.spaces.problem import Problem
 Mode = Literal["greedy", "sample", "explore"]
 """`explore` is `Agent.act`. `sample` draws from the policy, with no warm-up and no state."""
 
+Question = Literal["value", "q_value", "action_values"]
+
 HOW_TO_EXTEND = "Derive yours from tt.extend.OffPolicy or tt.extend.OnPolicy."
 
 

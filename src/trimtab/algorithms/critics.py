@@ -9,8 +9,9 @@ from jax import Array
 from pydantic import Field, model_validator
 
 from trimtab.algorithms.base import needs_bounded_reals
+from trimtab.algorithms.batches import Transitions
 from trimtab.algorithms.families import Replay, actor_critic_rates
-from trimtab.algorithms.learner import Context, Learner, Loss, Nets, Part, Transitions
+from trimtab.algorithms.learner import Context, Learner, Loss, Nets, Part
 from trimtab.encoders import OwnNetwork
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import squared_error, td_target

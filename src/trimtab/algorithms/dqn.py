@@ -17,18 +17,9 @@ from pydantic import Field, model_validator
 
 from trimtab.algorithms import spr
 from trimtab.algorithms.base import Mode, needs_no_critic_only, needs_one_choice
+from trimtab.algorithms.batches import Sequences, Transitions
 from trimtab.algorithms.families import MemoryKind, Replay, exploration_for
-from trimtab.algorithms.learner import (
-    Choice,
-    Context,
-    Learner,
-    Loss,
-    Nets,
-    Objective,
-    Part,
-    Sequences,
-    Transitions,
-)
+from trimtab.algorithms.learner import Choice, Context, Learner, Loss, Nets, Objective, Part
 from trimtab.algorithms.q_heads import Backup, CategoricalHead, ScalarHead
 from trimtab.encoders import OwnNetwork
 from trimtab.errors import ConfigError

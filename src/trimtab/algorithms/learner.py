@@ -12,7 +12,6 @@ from trimtab.algorithms.base import Mode
 from trimtab.errors import ContractError
 from trimtab.maths.random import Random
 from trimtab.nets.inputs import Observation
-from trimtab.nets.network import Memory
 
 Nets = Mapping[str, Any]
 """Modules by the names of their parts."""
@@ -66,59 +65,6 @@ class Choice(NamedTuple):
     """The stream's state for its next step: memory, or correlated noise."""
     notes: Array | None = None
     """Stored with the step, and back in the batch."""
-
-
-class Future(NamedTuple):
-    """The steps from a replayed one on, `[batch, lookahead]`: `action[:, k]` leads to `obs[:, k]`.
-
-    `valid` is false from the episode's end on, where the rest is only filling. The final
-    observation of a truncated episode counts, and that of a terminated one does not.
-    """
-
-    obs: Observation
-    action: Array
-    valid: Array
-
-
-class Transitions(NamedTuple):
-    """Replayed steps: the target is `reward + discount * value(next_obs)`."""
-
-    obs: Observation
-    action: Array
-    reward: Array
-    discount: Array
-    next_obs: Observation
-    weight: Array
-    future: Future | None = None
-
-
-class Sequences(NamedTuple):
-    """Replayed runs of steps, `[batch, time]`.
-
-    `obs` and `memory` start `burn_in` steps before the rest and end after it. `bootstrap` is the
-    position in them of each step's next observation.
-    """
-
-    obs: Observation
-    memory: Memory
-    action: Array
-    reward: Array
-    discount: Array
-    bootstrap: Array
-    weight: Array
-
-
-class Rollout(NamedTuple):
-    """On-policy steps: `[batch]`, or `[batch, time]` with memory."""
-
-    obs: Observation
-    memory: Memory
-    action: Array
-    notes: Array
-    advantage: Array
-    value: Array
-    target: Array
-    weight: Array
 
 
 class Learner(ABC):

@@ -17,17 +17,9 @@ import numpy as np
 from jax import Array
 
 from trimtab.algorithms.base import Mode, needs_bounds, needs_no_critic_only
+from trimtab.algorithms.batches import Transitions
 from trimtab.algorithms.families import Replay, actor_critic_rates, exploration_for
-from trimtab.algorithms.learner import (
-    Choice,
-    Context,
-    Learner,
-    Loss,
-    Nets,
-    Objective,
-    Part,
-    Transitions,
-)
+from trimtab.algorithms.learner import Choice, Context, Learner, Loss, Nets, Objective, Part
 from trimtab.encoders import OwnNetwork
 from trimtab.maths import choices
 from trimtab.maths.losses import squared_error, td_target

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from trimtab.algorithms.actor_critic import ActorCritic
+from trimtab.algorithms.batches import Rollout
 from trimtab.algorithms.families import OnPolicy
-from trimtab.algorithms.learner import Context, Learner, Rollout
+from trimtab.algorithms.learner import Context, Learner
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import clipped_surrogate, clipped_value_error, squared_error
 from trimtab.nets.network import Builder

@@ -16,6 +16,7 @@ from jax import Array
 from pydantic import Field, model_validator
 
 from trimtab.algorithms.base import Mode
+from trimtab.algorithms.batches import Transitions
 from trimtab.algorithms.critics import ContinuousControl, CriticLearner, critics_part, lowest_q
 from trimtab.algorithms.learner import (
     Choice,
@@ -25,7 +26,6 @@ from trimtab.algorithms.learner import (
     Nets,
     Objective,
     Part,
-    Transitions,
     with_warm_up,
 )
 from trimtab.maths.bounds import clip

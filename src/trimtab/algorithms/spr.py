@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from trimtab.algorithms.learner import Future
+from trimtab.algorithms.batches import Future
 from trimtab.errors import ConfigError
 from trimtab.maths.latents import rescale, self_predictive, unit
 from trimtab.maths.random import Random

@@ -17,6 +17,7 @@ from jax import Array
 from pydantic import Field, model_validator
 
 from trimtab.algorithms.base import Mode
+from trimtab.algorithms.batches import Transitions
 from trimtab.algorithms.critics import (
     ContinuousControl,
     CriticLearner,
@@ -32,7 +33,6 @@ from trimtab.algorithms.learner import (
     Nets,
     Objective,
     Part,
-    Transitions,
     with_warm_up,
 )
 from trimtab.maths.random import Random

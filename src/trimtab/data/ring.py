@@ -12,12 +12,14 @@ The column of a shared leaf holds an index, and its values lie once each in a po
 `gather` gives whole arrays as for any leaf. `stacks`, which feeds the networks, gives `Shared`.
 """
 
+import itertools
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.data.pool import SharedColumn, packed
 from trimtab.spaces.shared import INDEX
 from trimtab.spaces.spec import Array, Leaves, Spec
@@ -26,6 +28,7 @@ from trimtab.spaces.wide import put
 LOST = -1
 """A link to a row that the ring does not hold. It is older than every row."""
 _UNPINNED = sys.maxsize
+_LAYOUTS = itertools.count(1)
 
 
 class Steps(NamedTuple):
@@ -92,7 +95,7 @@ class Ring:
             if name.startswith("extras/")
         }
         self.capacity = len(self.reward)
-        self.layout += 1
+        self.layout = next(_LAYOUTS)
 
     @property
     def row_bytes(self) -> int:
@@ -104,6 +107,10 @@ class Ring:
         return sum(column.value_bytes for column in self.shared.values())
 
     # Writing
+
+    def keep(self) -> None:
+        """Before a change. Undoing it gives a new layout, so whatever lists rows starts afresh."""
+        undo.keep(self, layout=next(_LAYOUTS))
 
     def begin(self, obs: Leaves, previous: Array | None = None) -> Array:
         """Write observations that have no step yet. By default each starts an episode."""

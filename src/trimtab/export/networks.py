@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from trimtab.engines.xla.networks import Networks
 from trimtab.export import graph
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Input, Layer, Node, join
+from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.normalizers import LIMIT
 from trimtab.nets import encoders, inputs
 from trimtab.nets.inverted_residual import Residual
@@ -22,8 +21,8 @@ _EXPORTABLE = "Only the encoders mlp, conv, nature and site_mlp can."
 class Wiring:
     """A model's modules by part, in `nets`, and the means to connect them to the inputs."""
 
-    def __init__(self, model: Networks, ports: Mapping[int, Input]) -> None:
-        self.nets: dict[str, Any] = model.unpack(jax.tree.map(np.array, model.weights))
+    def __init__(self, model: NeuralModel, ports: Mapping[int, Input]) -> None:
+        self.nets: dict[str, Any] = model.nets()
         self._model, self._ports = model, ports
 
     def run(self, network: Network, setting: str, *extra: Node) -> Node:

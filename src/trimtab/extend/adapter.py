@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from trimtab.algorithms import learner
+from trimtab.algorithms import batches, learner
 from trimtab.algorithms.base import Mode
 from trimtab.algorithms.learner import Choice, Nets
 from trimtab.errors import ConfigError, ContractError, suggest
@@ -158,7 +158,7 @@ class OffPolicyLearner(_Adapter):
         picks = [run.argmax(axis=-1, keepdims=True).astype(jnp.float32) for run in runs]
         return jnp.concatenate([*picks, 2 * random.uniform((size, code.continuous)) - 1], axis=-1)
 
-    def _batch(self, batch: learner.Transitions) -> Transitions:
+    def _batch(self, batch: batches.Transitions) -> Transitions:
         obs, next_obs = self._observation(batch.obs), self._observation(batch.next_obs)
         discount = self._unless_stuck(batch.next_obs, batch.discount)
         return Transitions(obs, batch.action, batch.reward, discount, next_obs, batch.weight)
@@ -179,7 +179,7 @@ class OnPolicyLearner(_Adapter):
         log_probability = self._shaped(chosen[1], (len(carry),), "act, log-probability")
         return Choice(code, carry, jnp.concatenate([code, log_probability[:, None]], axis=-1))
 
-    def _batch(self, batch: learner.Rollout) -> Rollout:
+    def _batch(self, batch: batches.Rollout) -> Rollout:
         return Rollout(
             self._observation(batch.obs),
             batch.notes[:, :-1],

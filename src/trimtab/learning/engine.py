@@ -1,148 +1,140 @@
-"""The two halves behind an agent: a model that answers, and a trainer that changes it."""
+"""What runs an algorithm's `Programs`. tests/engines holds every engine to this contract."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from trimtab.algorithms.base import Mode
-from trimtab.data.ring import Ring
-from trimtab.errors import ContractError
+from trimtab.algorithms.base import Mode, Question
+from trimtab.learning.model import ActBuffers, Block, Chooser, Decision
 from trimtab.learning.normalizers import Normalizers
-from trimtab.learning.progress import Progress
-from trimtab.ranks import Ranks
-from trimtab.spaces.problem import Problem
+from trimtab.learning.programs import Programs
 from trimtab.spaces.spec import Array, Leaves
 
-Question = Literal["value", "q_value", "action_values"]
+if TYPE_CHECKING:
+    from trimtab.learning.simulator import Simulator, World
 
-NON_FINITE_OUTPUT = (
-    "observation: it makes the network's output non-finite. "
-    "If its values are huge, set normalize_observations=True."
-)
-
-
-class Decision(NamedTuple):
-    action: Leaves
-    carry: Array | None = None
-    notes: Array | None = None
+Now = Mapping[str, float]
+"""The present value of each scheduled setting."""
 
 
-class ActBuffers(NamedTuple):
-    """The arrays that the same streams choose from and write to, call after call."""
+class Tally(NamedTuple):
+    """What came of some gradient steps."""
 
-    stacks: Leaves
-    carry: Array
-    action: Leaves
-    next_carry: Array
-    notes: Array
+    taken: int
+    """The optimiser's steps, which are fewer than the minibatches if those are accumulated."""
+    skipped: int
+    """The minibatches whose loss or gradients were not finite."""
+    streak: int
+    """How many of those came in a row at the end."""
+    sums: list[float]
+    """For each of the engine's `metric_names`, its weighted sum and then its weight."""
+    errors: Array | None = None
+    """Each sample's TD error, if they were asked for."""
 
 
-Chooser = Callable[[Mapping[str, float], np.random.Generator], None]
+class Collector(ABC):
+    """Explores and steps an environment of pure functions, without a return to Python."""
+
+    step_bytes: int
+    """What one step of all copies takes in a block."""
+    reads: frozenset[str]
+    """The scheduled settings that exploring may depend on."""
+
+    @abstractmethod
+    def __call__(
+        self,
+        world: "World",
+        stacks: Leaves,
+        carry: Array,
+        now: Array,
+        room: int,
+        rng: np.random.Generator,
+    ) -> tuple["World", Block]:
+        """`now` has a row for each step: the scheduled settings, then `warm_up`.
+
+        `room` is the most steps that any call will have.
+        """
 
 
-class Model(ABC):
-    """Observations are flat batches of frame stacks, `[streams, frames, ...]`, as stored."""
+class Engine(ABC):
+    """Built from programs and their first weights. From then on it alone holds the weights, the
+    targets and the optimisers, and only NumPy arrays go in and out.
 
-    carry_size = 0
-    """The width of a stream's state from step to step."""
-    remembers = False
-    """Whether that state is memory, on which even greedy actions depend."""
-    notes_size = 0
-    normalizers: Normalizers
+    `obs` is a flat batch of the networks' inputs. A gradient step is undone with the call that it
+    is part of: see `trimtab.undo`.
+    """
+
+    programs: Programs
+    prefers_single_steps = False
+    """Whether `update` is quicker on one minibatch at a time."""
 
     @abstractmethod
     def act(
-        self,
-        stacks: Leaves,
-        carry: Array,
-        mode: Mode,
-        now: Mapping[str, float],
-        rng: np.random.Generator,
-        *,
-        steady: bool = False,
+        self, obs: Any, carry: Array, mode: Mode, now: Now, rng: np.random.Generator, steady: bool
     ) -> Decision:
-        """`steady` promises that later batches have this size, so padding would be a waste."""
+        """As `Model.act`. An output that is not finite is refused, and `rng` is left unmoved."""
 
-    def chooser(self, mode: Mode, buffers: ActBuffers) -> Chooser:
-        """`act` on whatever `buffers` holds when it is called. A refusal changes nothing."""
-
-        def choose(now: Mapping[str, float], rng: np.random.Generator) -> None:
-            action, carry, notes = self.act(
-                buffers.stacks, buffers.carry, mode, now, rng, steady=True
-            )
-            for position, leaf in enumerate(action):
-                buffers.action[position][...] = leaf
-            if carry is not None:
-                buffers.next_carry[...] = carry
-            if notes is not None:
-                buffers.notes[...] = notes
-
-        return choose
+    def bind_act(self, mode: Mode, buffers: ActBuffers, normalizers: Normalizers) -> Chooser | None:
+        """A quicker `act` on the same arrays again and again, if the engine has one."""
+        return None
 
     @abstractmethod
-    def ask(
-        self, question: Question, stacks: Leaves, carry: Array, action: Leaves | None = None
-    ) -> tuple[Array, Array]:
-        """The answer in units of reward, and the new carry."""
+    def ask(self, question: Question, obs: Any, carry: Array, *code: Array) -> tuple[Array, Array]:
+        """The answer in the networks' own units, and the new carry."""
 
-    def table(self) -> Array:
-        """A copy of what a bandit or tabular model has learned."""
-        raise ContractError(
-            "table: this agent has networks, not a table. Ask it with value() or action_values()."
-        )
+    @abstractmethod
+    def update(
+        self, batches: Any, count: int, now: Now, turn: int, rng: np.random.Generator, errors: bool
+    ) -> Tally:
+        """Step on the first `count` of stacked minibatches, or of `Rows`.
+
+        `turn` counts the finite minibatches so far, and decides what is due.
+        """
+
+    @abstractmethod
+    def gradients(
+        self, batch: Any, now: Now, turn: int, rng: np.random.Generator
+    ) -> tuple[Array, Array | None]:
+        """One minibatch's sums as one array for the ranks to add up, and its TD errors."""
+
+    @abstractmethod
+    def apply(self, summed: Array, now: Now, turn: int) -> Tally:
+        """The rest of the step that `gradients` began."""
+
+    @property
+    @abstractmethod
+    def metric_names(self) -> tuple[str, ...]:
+        """Known once a gradient step has run."""
+
+    @abstractmethod
+    def measure(self, batch: Any, now: Now, rng: np.random.Generator) -> Any:
+        """`Programs.measure`."""
+
+    def collector(
+        self, simulator: "Simulator", width: int, normalizers: Normalizers
+    ) -> Collector | None:
+        """None if the environment must be stepped from Python."""
+        return None
+
+    @property
+    def place(self) -> Callable[[Any], Any]:
+        """Moves the state of an environment of pure functions to where the engine computes."""
+        return lambda world: world
+
+    @abstractmethod
+    def weights(self) -> dict[str, Any]:
+        """Copies, by part and path, as checkpoints hold them."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """The same of all else that training changes: targets, optimisers and averages."""
+
+    @abstractmethod
+    def restore(self, weights: Mapping[str, Any], state: Mapping[str, Any] | None = None) -> None:
+        """What `state` lacks starts afresh. Raises ValueError if the weights do not fit."""
 
     @abstractmethod
     def frozen(self) -> Self:
-        """A copy that training never changes, with only what acting needs."""
-
-    @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """A tree of arrays and JSON values, with one entry for each part."""
-
-    @abstractmethod
-    def restore(self, state: Mapping[str, Any]) -> None:
-        """Raises ValueError if the state does not fit."""
-
-
-@dataclass(frozen=True)
-class TrainingContext:
-    """What a trainer works with."""
-
-    problem: Problem
-    ring: Ring
-    progress: Progress
-    ranks: Ranks
-    rng: np.random.Generator
-    seed: int
-
-
-class Trainer(ABC):
-    waits_for_action = False
-    """Whether `act` and `abandon` can make learning due, as `observe` does."""
-    complete: Callable[[Leaves], None] | None = None
-    """Fills in, in place, what frame stacks lack because nobody has acted on them yet."""
-
-    def acted(self, rows: Array, action: Leaves) -> None:  # noqa: B027
-        """Actions were chosen on the observations in `rows`, `LOST` where an episode starts."""
-
-    @abstractmethod
-    def update(self, fresh: int, force: bool) -> dict[str, float]:
-        """Run what is due, given `fresh` new transitions over all ranks. Collective."""
-
-    @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """What is the same on every rank."""
-
-    @abstractmethod
-    def restore(self, state: Mapping[str, Any]) -> None: ...
-
-    @abstractmethod
-    def local_state(self) -> dict[str, Any]:
-        """What belongs to this rank's store."""
-
-    @abstractmethod
-    def restore_local(self, state: Mapping[str, Any] | None) -> None:
-        """None means that the store is not the one that was saved: left out, or dealt anew."""
+        """A copy that training never changes, with only the parts that act."""

@@ -127,6 +127,10 @@ class Normalizers:
         moments = self.returns.settled
         return float(np.sqrt(moments.variance + np.square(moments.mean))) or 1.0
 
+    def rewards(self, reward: Array) -> Array:
+        """As the networks learn from them."""
+        return reward / self.reward_unit
+
     def see(self, obs: Leaves) -> None:
         """Take in observations that were acted on. A final one may be a blow-up, and never is."""
         for position, running in self.leaves.items():

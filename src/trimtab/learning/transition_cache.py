@@ -4,20 +4,57 @@ Building a batch takes some forty NumPy calls, which last as long as a small net
 This only remembers what that building gave, so a checkpoint need not hold it.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from trimtab.data.ring import Ring
 from trimtab.data.starts import Starts
-from trimtab.engines.xla.bundles import Columns, Rows
 from trimtab.spaces.spec import Array
 
 _MOST_BYTES = 2**26
 _MOST_VALUES = 256  # In one transition. Beyond it the calls no longer matter beside the copying.
 _MOST_BETWEEN_ROUNDS = 32  # Transitions. With more, most would be built and never drawn.
 _CHUNK = 2**14
+
+
+class Columns:
+    """Turns a batch like `example` into a float32 row for each sample, and back.
+
+    Its integers must be below 2²⁴, as those that stand for one-hot vectors are.
+    """
+
+    def __init__(self, example: Any) -> None:
+        self._tree: Any
+        leaves, self._tree = jax.tree.flatten(example)
+        self._forms = [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
+        self._ends = list(accumulate(math.prod(shape) for shape, _ in self._forms))
+        self.width = self._ends[-1]
+
+    def join(self, batch: Any) -> Array:
+        flat = [leaf.reshape(len(leaf), leaf[0].size) for leaf in self._tree.flatten_up_to(batch)]
+        return np.concatenate(flat, axis=1, dtype=np.float32)
+
+    def split(self, rows: Any) -> Any:
+        """With any leading axes, on the host or when traced."""
+        leaves = [
+            rows[..., start:end].reshape(rows.shape[:-1] + shape).astype(dtype)
+            for (start, end), (shape, dtype) in zip(
+                pairwise([0, *self._ends]), self._forms, strict=True
+            )
+        ]
+        return jax.tree.unflatten(self._tree, leaves)
+
+
+class Rows(NamedTuple):
+    """Stacked minibatches as one array, `[block, batch, width]`."""
+
+    values: Array
+    columns: Columns
 
 
 class TransitionCache:

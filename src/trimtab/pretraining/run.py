@@ -74,11 +74,9 @@ class Run:
         config, trainer, warned = self.config, self.trainer, False
         if not self.history:
             yield self._report()
-        batch = self.batches.draw(rng := self._rng(_UPDATE, trainer.updates))
         while trainer.updates < config.updates:
-            outcome = trainer.begin(batch, rng)
-            batch = self.batches.draw(rng := self._rng(_UPDATE, trainer.updates + 1))
-            trainer.finish(outcome)
+            rng = self._rng(_UPDATE, trainer.updates)
+            trainer.step(self.batches.draw(rng), rng)
             last = stop() or trainer.updates == config.updates
             if last or trainer.updates % config.every == 0:
                 report = self._report()

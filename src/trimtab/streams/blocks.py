@@ -9,26 +9,12 @@ from trimtab.agent.calls import record
 from trimtab.agent.core import Core
 from trimtab.data.ring import Steps
 from trimtab.errors import ContractError
-from trimtab.learning.engine import NON_FINITE_OUTPUT
+from trimtab.learning.model import NON_FINITE_OUTPUT, Block
 from trimtab.learning.progress import Plan
 from trimtab.maths.returns import discounted_sums
 from trimtab.spaces.spec import Array, Leaves
 from trimtab.streams.index import Call
 from trimtab.streams.streams import CLOSED
-
-
-class Block(NamedTuple):
-    """What the agent chose, and what followed. Every array is `[steps, streams, ...]`."""
-
-    decision: Array
-    """The learner's code, carry and notes."""
-    action: Leaves
-    next_obs: Leaves
-    reward: Array
-    terminated: Array
-    truncated: Array
-    shown: Leaves
-    """What the next step is chosen on: `next_obs`, or a new episode's first observation."""
 
 
 class Opening(NamedTuple):

@@ -16,7 +16,7 @@ from trimtab.algorithms.base import Mode
 from trimtab.config.config import Config
 from trimtab.data.ring import Steps
 from trimtab.encoders import Custom
-from trimtab.learning.engine import Decision, Model
+from trimtab.learning.model import Decision, Model
 from trimtab.learning.progress import Plan
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array, Leaves

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from trimtab.algorithms.base import Mode
+from trimtab.algorithms.base import Mode, Question
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.algorithms.table_steps import MANY, ONE
 from trimtab.config.config import Config
 from trimtab.errors import ConfigError
-from trimtab.learning.engine import Decision, Model, Question
+from trimtab.learning.model import Decision, Model
 from trimtab.learning.normalizers import Normalizers
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaves

@@ -7,7 +7,7 @@ import numpy as np
 
 from trimtab.algorithms.table_steps import NO_ACTION, ONE, Experience
 from trimtab.engines.tables.tables import TableModel
-from trimtab.learning.engine import Trainer, TrainingContext
+from trimtab.learning.model import Trainer, TrainingContext
 from trimtab.spaces.spec import Array, Leaves
 
 CHOSEN = "chosen"

@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-
-from trimtab.spaces.spec import Array
 
 # Beyond this size, copying an array into a bundle costs more than its own crossing.
 _MOST_VALUES = 2**14
@@ -54,38 +51,3 @@ class Bundling:
                 leaves[i], start = joined[start:end].reshape(self._shapes[i]), end
             assert start == len(joined), "this tree is not shaped like the example"
         return jax.tree.unflatten(self._tree, [leaves[i] for i in range(len(leaves))])
-
-
-class Columns:
-    """Turns a batch like `example` into a float32 row for each sample, and back.
-
-    Its integers must be below 2²⁴, as those that stand for one-hot vectors are.
-    """
-
-    def __init__(self, example: Any) -> None:
-        self._tree: Any
-        leaves, self._tree = jax.tree.flatten(example)
-        self._forms = [(leaf.shape[1:], leaf.dtype) for leaf in leaves]
-        self._ends = list(accumulate(math.prod(shape) for shape, _ in self._forms))
-        self.width = self._ends[-1]
-
-    def join(self, batch: Any) -> Array:
-        flat = [leaf.reshape(len(leaf), leaf[0].size) for leaf in self._tree.flatten_up_to(batch)]
-        return np.concatenate(flat, axis=1, dtype=np.float32)
-
-    def split(self, rows: Any) -> Any:
-        """With any leading axes, on the host or when traced."""
-        leaves = [
-            rows[..., start:end].reshape(rows.shape[:-1] + shape).astype(dtype)
-            for (start, end), (shape, dtype) in zip(
-                pairwise([0, *self._ends]), self._forms, strict=True
-            )
-        ]
-        return jax.tree.unflatten(self._tree, leaves)
-
-
-class Rows(NamedTuple):
-    """Stacked minibatches as one array, `[block, batch, width]`."""
-
-    values: Array
-    columns: Columns

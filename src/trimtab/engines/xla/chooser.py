@@ -8,28 +8,27 @@ copies between memoryviews, `struct`, and arithmetic on Python numbers.
 import math
 from collections.abc import Callable, Mapping
 from struct import Struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from trimtab.engines.xla.devices import refuse_if_forked
 from trimtab.engines.xla.forward import ActCall, refuse_output
 from trimtab.engines.xla.scalars import KEY_SIZE, draw_key
-from trimtab.learning.engine import ActBuffers
+from trimtab.learning.model import ActBuffers
 from trimtab.learning.normalizers import Normalizers
+from trimtab.learning.programs import Weights
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.plain import bytes_of, has_format
 from trimtab.spaces.spec import Array
-
-if TYPE_CHECKING:
-    from trimtab.engines.xla.networks import Networks
 
 # Beyond these, NumPy's speed for each value is worth more than its fixed cost.
 _MOST_CODES, _MOST_OUTPUTS = 64, 512
 
 
-def suits(model: "Networks", call: ActCall, buffers: ActBuffers) -> bool:
+def suits(code: ActionCode, call: ActCall, buffers: ActBuffers) -> bool:
     """Whether `QuickChooser` serves: small inputs, and one leaf of discrete or real actions."""
-    code, streams = model.problem.code, len(buffers.carry)
+    streams = len(buffers.carry)
     leaf, *others = code.spec.leaves
     return (
         not (others or call.apart)
@@ -41,16 +40,24 @@ def suits(model: "Networks", call: ActCall, buffers: ActBuffers) -> bool:
 
 
 class QuickChooser:
-    """Leaves on the buffers what `Model.chooser` would, bit for bit."""
+    """Leaves in the buffers what `Model.chooser` would, bit for bit."""
 
-    def __init__(self, model: "Networks", call: ActCall, buffers: ActBuffers) -> None:
-        self._model, self._call = model, call
-        self._packet = _Packet(model.normalizers, call.settings, buffers)
-        self._output = _Output(model.problem.code, buffers)
-        self._on_host = model.device.platform == "cpu"
+    def __init__(
+        self,
+        call: ActCall,
+        weights: Callable[[], Weights],
+        normalizers: Normalizers,
+        code: ActionCode,
+        buffers: ActBuffers,
+        on_host: bool,
+    ) -> None:
+        self._call, self._weights, self._on_host = call, weights, on_host
+        self._packet = _Packet(normalizers, call.settings, buffers)
+        self._output = _Output(code, buffers)
 
     def __call__(self, now: Mapping[str, float], rng: np.random.Generator) -> None:
-        call, weights = self._call, self._model.weights
+        refuse_if_forked()
+        call, weights = self._call, self._weights()
         result = call.program(self._packet.fill(now, rng), *map(weights.get, call.parts))
         output = memoryview(result) if self._on_host else np.asarray(result)
         if not self._output.hand_out(output.tobytes()):

@@ -1,5 +1,6 @@
 """The devices that programs run on, and the options that they are compiled with."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from trimtab.errors import ConfigError
+from trimtab.learning.model import ForkedError
 
 Kind = Literal["small", "large", "large update"]
 """A program is small if each of its matrix products is over in microseconds."""
@@ -46,19 +48,20 @@ def compiled(
     function: Callable[..., Any],
     device: Any,
     *,
-    donate: bool = False,
     kind: Kind = "large",
     barriers: bool = False,
 ) -> Callable[..., Any]:
-    """With `donate`, the first argument's memory is reused for the result.
-
-    `barriers` makes the CPU's compiler honour `optimization_barrier`, at the price of slower tiny
-    loops, such as those of `jax.random`.
-    """
+    """`barriers` makes the CPU's compiler honour `optimization_barrier`, at the price of slower
+    tiny loops, such as those of `jax.random`."""
     chosen = options(device, kind)
     if barriers and device.platform == "cpu" and _keeps_barriers():
         chosen = chosen | {_OFF: ",".join(filter(None, [chosen.get(_OFF), _FOR_BARRIERS]))}
-    return jax.jit(function, donate_argnums=(0,) if donate else (), compiler_options=chosen)
+    return jax.jit(function, compiler_options=chosen)
+
+
+def place(tree: Any, device: Any) -> Any:
+    """Copies on the device, which alias no array that the host may change."""
+    return jax.device_put(jax.tree.map(np.array, tree), device)
 
 
 def options(device: Any, kind: Kind) -> dict[str, Any]:
@@ -112,8 +115,32 @@ def _own_cpus() -> Sequence[Any]:
         return usual
 
 
+_started = _forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = _started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_if_forked() -> None:
+    if _forked:
+        raise ForkedError(
+            "this process was forked from one that had started JAX, whose threads do not survive "
+            "a fork, so networks would hang here. Use spawn: "
+            'multiprocessing.get_context("spawn").Pool().'
+        )
+
+
 def find_device(name: str | None) -> Any:
     """`"cpu"`, `"gpu"` or `"gpu:1"`. None is JAX's default."""
+    global _started
+    refuse_if_forked()
+    _started = True
     platform, colon, number = (name or "").partition(":")
     if name is not None and not (platform and (number.isdecimal() or not colon)):
         raise ConfigError(f"expected cpu, gpu or gpu:1, got {name!r}.", ("device",))

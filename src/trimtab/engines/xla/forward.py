@@ -8,13 +8,12 @@ from typing import Any, NoReturn
 import jax.numpy as jnp
 import numpy as np
 
-from trimtab.algorithms.base import Mode
-from trimtab.algorithms.learner import Context
+from trimtab.algorithms.base import Mode, Question
 from trimtab.engines.xla.program_cache import ProgramCache
 from trimtab.engines.xla.scalars import KEY_SIZE, WORD, draw_key
 from trimtab.engines.xla.tiling import in_tiles
 from trimtab.errors import ContractError
-from trimtab.learning.engine import NON_FINITE_OUTPUT, Question
+from trimtab.learning.model import NON_FINITE_OUTPUT
 from trimtab.maths.random import Random
 from trimtab.nets.packing import Packed
 from trimtab.spaces.shared import Shared
@@ -28,7 +27,7 @@ Layout = tuple[tuple[Shape, np.dtype[Any]] | None, ...]
 
 
 class ActCall:
-    """The learner's `act`, for one mode and one shape of batch.
+    """`Programs.act`, for one mode and one shape of batch.
 
     Each argument of a compiled call costs about as much as a small network does. So only the
     parts that act go in, and one float32 packet holds the random key, the scheduled settings and
@@ -36,13 +35,13 @@ class ActCall:
     """
 
     def __init__(
-        self, blueprint: ProgramCache, mode: Mode, parts: tuple[str, ...], arrays: Sequence[Array]
+        self, cache: ProgramCache, mode: Mode, parts: tuple[str, ...], arrays: Sequence[Array]
     ) -> None:
-        layout = tuple((x.shape, x.dtype) if _fits_packet(blueprint, x) else None for x in arrays)
-        self.parts, self.settings = parts, _scheduled(blueprint)
+        layout = tuple((x.shape, x.dtype) if _fits_packet(cache, x) else None for x in arrays)
+        self.parts, self.settings = parts, _scheduled(cache)
         self._packed = [i for i, form in enumerate(layout) if form and arrays[i].size]
         self.apart = [i for i, form in enumerate(layout) if not form]
-        self.program = blueprint.compiled(_traced_act, mode, parts, layout, rows=len(arrays[-1]))
+        self.program = cache.compiled(_traced_act, mode, parts, layout, rows=len(arrays[-1]))
         """Of the packet, the weights of the `parts`, and the arrays that cross `apart`."""
 
     def __call__(
@@ -69,30 +68,30 @@ def refuse_output(rng: np.random.Generator, draws: int) -> NoReturn:
     raise ContractError(NON_FINITE_OUTPUT)
 
 
-def _fits_packet(blueprint: ProgramCache, values: Array | Shared) -> bool:
+def _fits_packet(cache: ProgramCache, values: Array | Shared) -> bool:
     if isinstance(values, Shared):
         return False
-    leaves = blueprint.problem.observation.leaves
+    leaves = cache.programs.problem.observation.leaves
     exact = values.dtype != np.int32 or all(
         leaf.counts.max(initial=0) <= WORD for leaf in leaves if leaf.kind == "categorical"
     )
     return exact and values.size <= _MOST_PACKED
 
 
-def _scheduled(blueprint: ProgramCache) -> tuple[str, ...]:
-    return (*blueprint.algorithm.at(0), "warm_up")
+def _scheduled(cache: ProgramCache) -> tuple[str, ...]:
+    return (*cache.programs.scheduled, "warm_up")
 
 
 def _traced_act(
-    blueprint: ProgramCache,
+    cache: ProgramCache,
     mode: Mode,
     parts: tuple[str, ...],
     layout: Layout,
     packet: Any,
     *rest: Any,
 ) -> Any:
-    nets = blueprint.unpack(dict(zip(parts, rest, strict=False)))
-    now = {name: packet[KEY_SIZE + i] for i, name in enumerate(_scheduled(blueprint))}
+    programs, weights = cache.programs, dict(zip(parts, rest, strict=False))
+    now = {name: packet[KEY_SIZE + i] for i, name in enumerate(_scheduled(cache))}
     arrays, apart, start = [], iter(rest[len(parts) :]), KEY_SIZE + len(now)
     for form in layout:
         if form is None:
@@ -101,28 +100,26 @@ def _traced_act(
         shape, dtype = form
         arrays.append(packet[start : start + math.prod(shape)].reshape(shape).astype(dtype))
         start += math.prod(shape)
-    learner = blueprint.learner
 
     def choose(batch: Any, block: Any) -> Any:
-        context = Context(now, Random(packet[:KEY_SIZE], block), {})
-        choice = learner.act(nets, tuple(batch[:-1]), batch[-1], mode, context)
-        notes = [choice.notes] if mode == "explore" and learner.notes_size else []
+        random = Random(packet[:KEY_SIZE], block)
+        choice = programs.act(weights, tuple(batch[:-1]), batch[-1], mode, now, random)
+        notes = [choice.notes] if mode == "explore" and programs.notes_size else []
         columns = [choice.code, choice.carry, *notes]
         return jnp.concatenate([jnp.asarray(column, jnp.float32) for column in columns], axis=-1)
 
-    return in_tiles(choose, arrays, blueprint, rest[: len(parts)])
+    return in_tiles(choose, arrays, cache, rest[: len(parts)])
 
 
-def ask_call(blueprint: ProgramCache, question: Question) -> Callable[..., Any]:
+def ask_call(cache: ProgramCache, question: Question) -> Callable[..., Any]:
     """From weights, inputs, carry and perhaps a code, to a row of carry and answer for each."""
-    return blueprint.compiled(_traced_ask, question)
+    return cache.compiled(_traced_ask, question)
 
 
 def _traced_ask(
-    blueprint: ProgramCache, question: Question, weights: Any, obs: Any, carry: Any, *action: Any
+    cache: ProgramCache, question: Question, weights: Any, obs: Any, carry: Any, *action: Any
 ) -> Any:
-    ask = getattr(blueprint.learner, question)
-    answer, carry = ask(blueprint.unpack(weights), obs, carry, *action)
+    answer, carry = cache.programs.ask(question, weights, obs, carry, *action)
     return jnp.concatenate(
         [carry, answer.reshape(len(carry), math.prod(answer.shape[1:]))], axis=-1
     )

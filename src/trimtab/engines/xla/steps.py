@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from trimtab.engines.xla.bundles import Bundling, Columns, Rows
+from trimtab.engines.xla.bundles import Bundling
 from trimtab.engines.xla.program_cache import ProgramCache
-from trimtab.engines.xla.scalars import Scalars
-from trimtab.learning.descent import Descent, Gradients, State
+from trimtab.engines.xla.scalars import KEY_SIZE, draw_key
+from trimtab.learning.descent import Gradients, State
+from trimtab.learning.transition_cache import Columns, Rows
 from trimtab.maths.random import Random
 from trimtab.nets.packing import Packed
-from trimtab.spaces.spec import Shape
+from trimtab.spaces.spec import Array, Shape
 
 # A call's tally is one array: these three counts, then the sum and the weight of each metric.
 TAKEN, SKIPPED, STREAK, METRICS = range(4)
@@ -24,28 +26,39 @@ class Held(NamedTuple):
     """A `State` between calls. Nests cost time at each crossing, so the rest is bundled."""
 
     weights: dict[str, Packed]
-    rest: list[Any]
+    rest: Any
+    """A list of arrays, or None in an engine that has only acted."""
 
 
 class GradientSteps:
     """Equal agents share one of these, so it holds nothing of any agent."""
 
-    def __init__(self, blueprint: ProgramCache, errors: bool) -> None:
-        """With `errors`, the programs also return each sample's TD error."""
-        self.descent = Descent(blueprint.learner, blueprint.algorithm, blueprint.packings)
-        scheduled = [*blueprint.algorithm.at(0), *self.descent.scheduled(0)]
-        # The counters have names that no setting can have.
-        self.scalars = Scalars(scheduled, ("#turn", "#count", "#streak"))
+    def __init__(self, cache: ProgramCache) -> None:
+        self._programs, self.descent = cache.programs, cache.programs.descent
+        self._scheduled = (*cache.programs.scheduled, *self.descent.scheduled(0))
+        self._period = min(self.descent.period, 2**23)  # A turn must be exact in float32.
         self.metric_names: tuple[str, ...] = ()
         """In the order of the tally. Known once a program has been traced."""
-        self._errors = errors
-        self._compile = partial(blueprint.compile, large="large update")
+        self._compile = partial(cache.compile, large="large update")
         self._rest: Bundling
-        self._by_shape: dict[Shape, tuple[Bundling, Callable[..., Any]]] = {}
+        self._by_shape: dict[tuple[Shape, bool], tuple[Bundling, Callable[..., Any]]] = {}
         self._for_rows: dict[Shape, Callable[..., Any]] = {}
         self._gradients_by_size: dict[int, Callable[..., Any]] = {}
         self._unravel: Callable[[Any], Gradients]
-        self.apply = self._compile(self._apply, donate=True, rows=1)
+        self.apply = self._compile(self._apply, rows=1)
+        self.measure = cache.compile(self._measure)
+
+    def pack(
+        self, now: Mapping[str, float], rng: np.random.Generator | None, turn: int, count: int
+    ) -> Array:
+        """A call's single numbers, as one array."""
+        key, values = draw_key(rng) if rng else (0, 0), map(now.__getitem__, self._scheduled)
+        return np.array((*key, *values, turn % self._period, count), np.float32)
+
+    def _unpack(self, scalars: Any) -> tuple[Any, dict[str, Any], Any, Any]:
+        now = {name: scalars[KEY_SIZE + i] for i, name in enumerate(self._scheduled)}
+        turn, count = (scalars[i].astype(jnp.int32) for i in (-2, -1))
+        return scalars[:KEY_SIZE], now, turn, count
 
     def hold(self, state: State) -> Held:
         """Of host arrays."""
@@ -58,26 +71,23 @@ class GradientSteps:
     def state(self, held: Held) -> State:
         return State(held.weights, *self._rest.split(held.rest))
 
-    def several(self, held: Held, batches: Any, scalars: Any) -> Any:
+    def several(self, held: Held, batches: Any, scalars: Any, errors: bool) -> Any:
         """Step on stacked minibatches. Returns the new state, the tally and the TD errors."""
-        shape, given = batches.weight.shape, (batches, scalars)
-        if shape not in self._by_shape:
+        if isinstance(batches, Rows):
+            values, columns = batches
+            if (program := self._for_rows.get(values.shape)) is None:
+                program = self._compile(partial(self._from_rows, columns), rows=values.shape[1])
+                self._for_rows[values.shape] = program
+            return program(held, values, scalars)
+        key, given = (batches.weight.shape, errors), (batches, scalars)
+        if key not in self._by_shape:
             # A block's arrays cross once for many steps, so bundling would only add kernels.
-            bundling = Bundling(given) if shape[0] == 1 else Bundling(given, most_values=-1)
-            traced = partial(self._from_bundles, bundling)
-            program = self._compile(traced, donate=True, rows=batches.weight[0].size)
-            self._by_shape[shape] = bundling, program
-        bundling, program = self._by_shape[shape]
+            single = len(batches.weight) == 1
+            bundling = Bundling(given) if single else Bundling(given, most_values=-1)
+            traced = partial(self._from_bundles, bundling, errors)
+            self._by_shape[key] = bundling, self._compile(traced, rows=batches.weight[0].size)
+        bundling, program = self._by_shape[key]
         return program(held, *bundling.join(given))
-
-    def several_rows(self, held: Held, rows: Rows, scalars: Any) -> Any:
-        """The same, for minibatches that are one array already."""
-        values, columns = rows
-        if (program := self._for_rows.get(values.shape)) is None:
-            traced = partial(self._from_rows, columns)
-            program = self._compile(traced, donate=True, rows=values.shape[1])
-            self._for_rows[values.shape] = program
-        return program(held, values, scalars)
 
     def gradients(self, held: Held, batch: Any, scalars: Any) -> Any:
         """The sums over one minibatch, as one array for the ranks to add up, and its TD errors."""
@@ -85,17 +95,17 @@ class GradientSteps:
             self._gradients_by_size[size] = self._compile(self._gradients, rows=size)
         return self._gradients_by_size[size](held, batch, scalars)
 
-    def _from_bundles(self, bundling: Bundling, held: Held, *arrays: Any) -> Any:
-        return self._several(held, *bundling.split(arrays))
+    def _from_bundles(self, bundling: Bundling, errors: bool, held: Held, *arrays: Any) -> Any:
+        return self._several(errors, held, *bundling.split(arrays))
 
     def _from_rows(self, columns: Columns, held: Held, values: Any, scalars: Any) -> Any:
-        return self._several(held, columns.split(values), scalars)
+        return self._several(False, held, columns.split(values), scalars)
 
-    def _several(self, held: Held, batches: Any, scalars: Any) -> Any:
-        key, now = self.scalars.unpack(scalars)
+    def _several(self, with_errors: bool, held: Held, batches: Any, scalars: Any) -> Any:
+        key, now, first_turn, count = self._unpack(scalars)
 
         def step(i: Any, state: State, counts: Any) -> Any:
-            turn = (now["#turn"] - counts[SKIPPED]).astype(jnp.int32) + i
+            turn = first_turn - counts[SKIPPED].astype(jnp.int32) + i
             batch = jax.tree.map(lambda x: x[i], batches)
             gradients, error = self.descent.gradients(state, batch, now, Random(key, i), turn)
             return *self._advance(state, counts, gradients, now, turn), error
@@ -106,34 +116,34 @@ class GradientSteps:
         def again(i: Any, carry: Any) -> Any:
             state, counts, sums, errors = carry
             state, counts, metrics, error = traced_once(i, state, counts)
-            return state, counts, sums + metrics, errors.at[i].set(error) if self._errors else None
+            return state, counts, sums + metrics, errors.at[i].set(error) if with_errors else None
 
-        state, counts = self.state(held), _first_counts(now)
+        state, counts = self.state(held), jnp.zeros(METRICS, jnp.float32)
         if len(batches.weight) == 1:
             state, counts, sums, errors = step(0, state, counts)
-            errors = errors[None] if self._errors else None
+            errors = errors[None] if with_errors else None
         else:
             sums = jnp.zeros_like(traced_once.eval_shape(jnp.int32(0), state, counts)[2])
-            start = (state, counts, sums, jnp.zeros_like(batches.weight) if self._errors else None)
-            state, counts, sums, errors = jax.lax.fori_loop(
-                jnp.int32(0), now["#count"].astype(jnp.int32), again, start
-            )
+            start = (state, counts, sums, jnp.zeros_like(batches.weight) if with_errors else None)
+            state, counts, sums, errors = jax.lax.fori_loop(jnp.int32(0), count, again, start)
         return self._hold(state), jnp.concatenate([counts, sums]), errors
 
     def _gradients(self, held: Held, batch: Any, scalars: Any) -> Any:
-        key, now = self.scalars.unpack(scalars)
-        turn = now["#turn"].astype(jnp.int32)
+        key, now, turn, _ = self._unpack(scalars)
         gradients, errors = self.descent.gradients(self.state(held), batch, now, Random(key), turn)
         flat, self._unravel = ravel_pytree(gradients)
         return flat, errors
 
     def _apply(self, held: Held, flat: Any, scalars: Any) -> Any:
-        _, now = self.scalars.unpack(scalars)
-        turn = now["#turn"].astype(jnp.int32)
+        _, now, turn, _ = self._unpack(scalars)
         state, counts, metrics = self._advance(
-            self.state(held), _first_counts(now), self._unravel(flat), now, turn
+            self.state(held), jnp.zeros(METRICS, jnp.float32), self._unravel(flat), now, turn
         )
         return self._hold(state), jnp.concatenate([counts, metrics])
+
+    def _measure(self, held: Held, batch: Any, scalars: Any) -> Any:
+        key, now, _, _ = self._unpack(scalars)
+        return self._programs.measure(self.state(held), batch, now, Random(key))
 
     def _advance(self, state: State, counts: Any, gradients: Gradients, now: Any, turn: Any) -> Any:
         state, finite, taken = self.descent.apply(state, gradients, now, turn)
@@ -142,7 +152,3 @@ class GradientSteps:
         change = jnp.stack([taken, ~finite, jnp.where(finite, -counts[STREAK], 1)])
         joined = jnp.concatenate([jnp.zeros(0, jnp.float32), *metrics])
         return state, counts + change, jnp.where(finite, joined, 0.0)
-
-
-def _first_counts(now: Mapping[str, Any]) -> Any:
-    return jnp.stack([jnp.float32(0), jnp.float32(0), now["#streak"]])

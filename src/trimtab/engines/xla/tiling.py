@@ -21,18 +21,18 @@ _MOST_WEIGHTS = 2**15
 
 
 def in_tiles(
-    function: Callable[[Any, Array | int], Array], batch: Any, blueprint: ProgramCache, weights: Any
+    function: Callable[[Any, Array | int], Array], batch: Any, cache: ProgramCache, weights: Any
 ) -> Array:
     """The rows of `function(batch, 0)`, or of `function(block, number)` for each block."""
-    problem, rows = blueprint.problem, len(jax.tree.leaves(batch)[0])
+    problem, rows = cache.programs.problem, len(jax.tree.leaves(batch)[0])
     count = rows // _ROWS
     if (
         count < _LEAST_BLOCKS
-        or blueprint.device.platform != "cpu"
+        or cache.device.platform != "cpu"
         or sum(x.size for x in jax.tree.leaves(weights)) > _MOST_WEIGHTS
         # Each block would encode a shared leaf again. A critic with memory runs here too.
         or problem.encoded_once - problem.critic_only
-        or (problem.encoded_once and blueprint.algorithm.sequence)
+        or (problem.encoded_once and cache.programs.remembers)
     ):
         return function(batch, 0)
     size = -(-rows // count)

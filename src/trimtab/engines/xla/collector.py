@@ -1,19 +1,23 @@
 """The compiled call that explores and steps an environment, for a block of steps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trimtab.algorithms.learner import Context
+from trimtab.engines.xla.devices import refuse_if_forked
 from trimtab.engines.xla.program_cache import ProgramCache
+from trimtab.engines.xla.scalars import KEY_SIZE, WORD
 from trimtab.learning.bundle import Bundle
-from trimtab.learning.normalizers import network_input
+from trimtab.learning.engine import Collector
+from trimtab.learning.model import Block
+from trimtab.learning.normalizers import Normalizers, Running, network_input
+from trimtab.learning.programs import Weights
 from trimtab.learning.simulator import Simulator, World, narrowed, where_rows
 from trimtab.maths.random import Random
-from trimtab.streams.blocks import Block
+from trimtab.spaces.spec import Array, Leaves
 
 
 @jax.tree_util.register_static
@@ -38,20 +42,60 @@ class _Noting(Mapping[str, Any]):
         return len(self._values)
 
 
-def block_bundle(blueprint: ProgramCache, simulator: Simulator) -> Bundle:
+class XlaCollector(Collector):
+    def __init__(
+        self,
+        cache: ProgramCache,
+        weights: Callable[[], Weights],
+        normalizers: Normalizers,
+        simulator: Simulator,
+        width: int,
+    ) -> None:
+        self._weights, self._normalizers = weights, normalizers
+        self._bundle = _block_bundle(cache, simulator)
+        self._program = cache.compiled(_run_block, simulator, rows=width, own_code=False)
+        self.step_bytes = width * self._bundle.row_bytes
+        self.reads = frozenset(cache.programs.scheduled)
+
+    def __call__(
+        self,
+        world: World,
+        stacks: Leaves,
+        carry: Array,
+        now: Array,
+        room: int,
+        rng: np.random.Generator,
+    ) -> tuple[World, Block]:
+        refuse_if_forked()
+        steps = len(now)
+        scalars = np.zeros((room, KEY_SIZE + now.shape[1] + 1), np.float32)
+        # The keys that so many calls of `act` would have drawn.
+        bits = rng.bit_generator.random_raw(steps)
+        scalars[:steps, 0], scalars[:steps, 1] = bits % WORD, bits // WORD % WORD
+        scalars[:steps, KEY_SIZE:-1], scalars[0, -1] = now, steps
+        scalings = {place: _scaling(each) for place, each in self._normalizers.leaves.items()}
+        world, tables, self.reads = self._program(
+            self._weights(), scalings, scalars, world, stacks, carry if carry.size else None
+        )
+        return world, Block._make(self._bundle.split([np.asarray(x)[:steps] for x in tables]))
+
+
+def _scaling(running: Running) -> Array:
+    """The scale, and the mean in two parts: in one, float32 could lose a small variation."""
+    mean = running.mean.astype(np.float32)
+    return np.array([running.scale, mean, running.mean - mean], np.float32)
+
+
+def _block_bundle(cache: ProgramCache, simulator: Simulator) -> Bundle:
     """The fields of a `Block`. Each table is one more write in every turn of the loop."""
-    problem, learner = blueprint.problem, blueprint.learner
-    decision = (problem.code.size + learner.carry_size + learner.notes_size,), np.dtype(np.float32)
+    programs, problem = cache.programs, cache.programs.problem
+    width = problem.code.size + programs.carry_size + programs.notes_size
     action = [(leaf.shape, narrowed(leaf.dtype)) for leaf in problem.action.leaves]
-    return Bundle([decision, action, *simulator.forms])
+    return Bundle([((width,), np.dtype(np.float32)), action, *simulator.forms])
 
 
-def scheduled_names(blueprint: ProgramCache) -> tuple[str, ...]:
-    return (*blueprint.algorithm.at(0), "warm_up")
-
-
-def run_block(
-    blueprint: ProgramCache,
+def _run_block(
+    cache: ProgramCache,
     simulator: Simulator,
     weights: Any,
     scalings: Mapping[int, Any],
@@ -65,22 +109,22 @@ def run_block(
     `scalars` has a row for each step that there is room for: its random key, the scheduled
     settings, and how many steps to take. That number is data, so one program serves any length.
     """
-    problem, learner, nets = blueprint.problem, blueprint.learner, blueprint.unpack(weights)
-    bundle, names = block_bundle(blueprint, simulator), scheduled_names(blueprint)
+    programs, problem = cache.programs, cache.programs.problem
+    bundle, names = _block_bundle(cache, simulator), (*programs.scheduled, "warm_up")
     read: set[str] = set()
 
     def step(time: Any, state: Any) -> Any:
         world, stacks, carry, tables = state
         given = jax.lax.dynamic_index_in_dim(scalars, time, 0, False, allow_negative_indices=False)
-        now = _Noting({name: given[2 + i] for i, name in enumerate(names)}, read)
+        now = _Noting({name: given[KEY_SIZE + i] for i, name in enumerate(names)}, read)
         obs = tuple(
             network_input(leaf, stack, scalings.get(position), jnp)
             for position, (leaf, stack) in enumerate(
                 zip(problem.observation.leaves, stacks, strict=True)
             )
         )
-        choice = learner.act(nets, obs, carry, "explore", Context(now, Random(given[:2]), {}))
-        notes = [choice.notes] if learner.notes_size else []
+        choice = programs.act(weights, obs, carry, "explore", now, Random(given[:KEY_SIZE]))
+        notes = [choice.notes] if programs.notes_size else []
         chosen: Any = [jnp.asarray(x, jnp.float32) for x in (choice.code, choice.carry, *notes)]
         code, carry = chosen[:2]
         action = problem.code.decode(code, jnp)

@@ -1,0 +1,51 @@
+"""When learning is due. `fresh` counts the transitions of all ranks since the last time."""
+
+from typing import Any
+
+from trimtab import undo
+from trimtab.learning.progress import Progress
+
+
+class ReplayCadence:
+    """A round is due at each multiple of `train_every`, from `learning_starts` on."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.emptied_at = 0
+        """The count of steps at which the store was last empty, where the warm-up begins."""
+
+    def _first_and_period(self) -> tuple[int, int]:
+        settings: Any = self._progress.algorithm
+        first = self.emptied_at + settings.learning_starts - self._progress.seeded
+        return first, settings.train_every
+
+    def rounds(self, fresh: int, force: bool) -> int:
+        (first, every), steps = self._first_and_period(), self._progress.steps
+        return max(steps // every - max(steps - fresh, first - 1) // every, int(force))
+
+    def due_in(self) -> int:
+        """The transitions until the next round."""
+        (first, every), steps = self._first_and_period(), self._progress.steps
+        return -(-max(first, steps + 1) // every) * every - steps
+
+
+class RolloutCadence:
+    """One round is due whenever `rollout_size` transitions have come."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.owed = 0
+
+    def rounds(self, fresh: int, force: bool) -> int:
+        undo.note(self, "owed", self.owed)
+        self.owed += fresh
+        size = self._progress.algorithm.rollout or 0
+        if self.owed < size and not force:
+            return 0
+        self.owed = 0 if force else self.owed % size
+        return 1
+
+    def due_in(self) -> int:
+        """The transitions until the next round."""
+        size = self._progress.algorithm.rollout or 0
+        return max(size - self.owed - self._progress.unshared, 1)
