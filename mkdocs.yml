@@ -42,6 +42,7 @@ plugins:
             docstring_options: {warn_missing_types: false}
             filters: public
             inherited_members: true
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true

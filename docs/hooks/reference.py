@@ -86,6 +86,14 @@ class JointEntries(griffe.Extension):
             obj.docstring.value = _JOINT_ENTRY.sub(split, obj.docstring.value)
 
 
+class SpecialMethods(griffe.Extension):
+    """Hides those that tell a user nothing, such as `__repr__`."""
+
+    def on_function_instance(self, *, func, **_):
+        if func.is_special and func.name not in ("__call__", "__getitem__", "__iter__", "__len__"):
+            func.public = False
+
+
 class SettingsTables(griffe.Extension):
     """Shows each settings class as its users see it.
 
