@@ -118,7 +118,7 @@ def test_a_group_is_a_dict(tmp_path):
     ("arrays", "message"),
     [
         (without(D4RL, "rewards"), "found no rewards among"),
-        (without(D4RL, "terminals") | {"dones": TERMINATED}, "found no `terminated`"),
+        ({"obs": T, "action": T, "reward": T, "dones": TERMINATED}, "found no `terminated`"),
         (D4RL | {"actions": T[1:]}, "actions: has 22 rows, and rewards has 23"),
         (D4RL | {"rewards": frames(T)}, "rewards: expected one entry for each row"),
         (D4RL | {"next_observations": T}, "expected the shapes of observations"),
@@ -242,6 +242,44 @@ def test_minari_images_are_written_losslessly_and_jpeg_is_pointed_out(tmp_path):
     assert not store.episodes()[0].truncations.any()
     with pytest.warns(tt.TrimtabWarning, match="JPEG"):
         assert len(tt.Store.load(made_by_minari((32, 32)))) == 23
+
+
+def test_minari_images_from_before_jpeg(tmp_path):
+    path = made_by_minari((32, 32), jpeg_encoding=False)
+    file = path / "data" / "metadata.json"
+    file.write_text(json.dumps(without(json.loads(file.read_text()), "jpeg_encoding")))
+    assert_paired(tt.Store.load(path), finals=True, episodes=ENDED)
+    assert len(tt.Store.load(path / "data" / "main_data.hdf5")) == 23
+
+
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5", "a.csv", "a.tt", "a"])
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    (tmp_path / name).write_text(POINTER)
+    for kind in (tt.Store, tt.Agent, tt.Policy, tt.Team):
+        with pytest.raises(tt.CheckpointError, match="Git LFS pointer.*git lfs pull"):
+            kind.load(tmp_path / name)
+
+
+def test_a_git_lfs_pointer_in_a_folder_is_named(tmp_path):
+    write_shard(tmp_path / "shards", 0, T, TERMINATED)
+    for file in (
+        tmp_path / "shards" / "$store$_action_ckpt.0.gz",
+        made_by_minari((2, 3)) / "data" / "main_data.hdf5",
+    ):
+        file.write_text(POINTER)
+        with pytest.raises(tt.CheckpointError, match="Git LFS pointer"):
+            tt.Store.load(file.parent)
+
+
+def test_damage_to_a_npz_file_is_found_though_its_last_rows_are_not_needed(tmp_path):
+    actions = np.full((3, 4000), 7, np.uint8)
+    np.savez(path := tmp_path / "a.npz", obs=T[:3], action=actions, reward=T[:3], terminal=[0] * 3)
+    path.write_bytes(path.read_bytes().replace(b"\7" * 9, b"\6" * 9, 1))
+    with pytest.raises(tt.ContractError, match="Bad CRC"):
+        tt.Store.load(path, convention="action_follows")
 
 
 def test_hybrid_actions_go_to_minari_by_a_relative_path(tmp_path, monkeypatch):

@@ -48,6 +48,9 @@ EPISODES = st.builds(
 )
 JUNK = st.sampled_from([None, NAN, -7, "n/a"])
 few = settings(max_examples=40)
+any_flags = pytest.mark.filterwarnings(
+    "ignore:every truncated row", "ignore:.* right after another"
+)
 
 
 def joined(episodes):
@@ -59,6 +62,7 @@ def joined(episodes):
 
 @few
 @given(EPISODES, JUNK)
+@any_flags
 def test_action_precedes(episodes, junk):
     rows = [(o, [junk, *a], [junk, *r], f".{ends}") for o, a, r, ends in episodes]
     assert summary(log(**joined(rows), convention=PRECEDES)) == episodes
@@ -66,6 +70,7 @@ def test_action_precedes(episodes, junk):
 
 @few
 @given(EPISODES, JUNK)
+@any_flags
 def test_action_follows_without_final_observations(episodes, junk):
     rows, expected = [], []
     for o, a, r, ends in episodes:
@@ -80,6 +85,7 @@ def test_action_follows_without_final_observations(episodes, junk):
 
 @few
 @given(EPISODES, JUNK, st.booleans())
+@any_flags
 def test_action_follows_with_final_observations(episodes, junk, by_row):
     episodes = [episode for episode in episodes if episode[3][-1] != "."]
     finals = [[junk] * (len(a) - 1) * by_row + o[-1:] for o, a, *_ in episodes]
@@ -140,6 +146,16 @@ def test_a_target_uses_the_final_observation_and_not_the_reset():
     agent.add_store(log([2, 100], [1, 1], "CT", rewards=[1, 0], final_observations=[3, None]))
     agent.update()
     assert agent.table[2, 1] == pytest.approx(3.7)
+
+
+def test_flags_that_other_tools_mean_otherwise_are_pointed_out():
+    with pytest.warns(tt.TrimtabWarning, match="dones & ~timeouts"):
+        log(range(6), [0] * 6, "..B..B")
+    with pytest.warns(tt.TrimtabWarning, match="2 terminated rows come right after.*AntMaze"):
+        log(range(6), [0] * 6, "..TTT.")
+    for chance in (0.3, 0.7, 1):  # As in a card game, or a bandit.
+        ends = np.where(np.random.default_rng(0).random(500) < chance, "T", ".")
+        assert len(log(range(500), [0] * 500, ends)) >= 499
 
 
 def test_the_log_is_copied():
@@ -240,6 +256,8 @@ def test_add_store_refuses_what_does_not_fit_and_changes_nothing(cells, actions,
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"action_space": "discrete"}, "action_space: expected a Gymnasium space"),
+        ({"observation_space": Box}, "observation_space: expected a Gymnasium space"),
         ({"convention": "follows"}, 'expected "action_follows".*"action_precedes"'),
         ({"observations": [1, 2, 3, 4, 5]}, "observations: has 5 rows, and rewards has 4"),
         ({"observations": list(range(6))}, "has 6 rows.*to final_observations="),

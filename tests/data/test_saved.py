@@ -1,6 +1,8 @@
+import io
 import mmap
 import tracemalloc
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,9 +10,8 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from support.logs import assert_paired, frames, stamped
 
 import trimtab as tt
-from trimtab.data.saved import verify
 from trimtab.data.store import inferred_in, ring_of
-from trimtab.files import large
+from trimtab.files import archive, large
 
 
 def stamped_store(shape=(2, 3)):
@@ -79,15 +80,6 @@ def test_large_columns_are_mapped_and_sampled_without_a_copy(tmp_path, key):
         assert (plain[f"columns/observation/{key}"] == values).all()
 
 
-def test_a_mapped_store_can_be_saved_over_its_own_file(tmp_path):
-    stamped_store((200, 200)).save(tmp_path / "log.tt")
-    store = tt.Store.load(tmp_path / "log.tt")
-    assert is_mapped(ring_of(store).observations[0])
-    store.save(tmp_path / "log.tt")
-    for each in (store, tt.Store.load(tmp_path / "log.tt")):
-        assert each.episodes()[-1].observations[:, -1, -1].tolist() == [81, 82, 83, 84, 85]
-
-
 @pytest.mark.parametrize("block", [6, 12, 30])
 def test_a_large_log_is_read_in_blocks_into_a_temporary_file(monkeypatch, block):
     monkeypatch.setattr(large, "BLOCK_BYTES", block)
@@ -147,14 +139,68 @@ def test_files_that_are_no_whole_store_are_refused(tmp_path):
         tt.Store.load(path)
 
 
-def test_verify_finds_damage_in_a_mapped_column(tmp_path):
-    path = tmp_path / "log.tt"
-    stamped_store((200, 200)).save(path)
-    verify(path)
+@pytest.fixture(params=["copied", "too large to copy", "no room for a copy"])
+def mapped_file(request, tmp_path, monkeypatch):
+    if request.param == "too large to copy":
+        monkeypatch.setattr(archive, "_MOST_COPIED_BYTES", 0)
+    if request.param == "no room for a copy":
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    stamped_store((200, 200)).save(tmp_path / "log.tt")
+    return tmp_path / "log.tt", request.param == "copied"
+
+
+def test_loading_finds_damage_in_a_mapped_column(mapped_file):
+    path, _ = mapped_file
     with zipfile.ZipFile(path) as source:
         inside = source.getinfo("columns/observation.npy").header_offset + 5000
     content = bytearray(path.read_bytes())
     content[inside] ^= 1
     path.write_bytes(content)
     with pytest.raises(tt.CheckpointError, match="fails its checksum"):
-        verify(path)
+        tt.Store.load(path)
+
+
+def test_a_file_that_is_written_over_gives_the_loaded_values_or_an_error(mapped_file):
+    path, copied = mapped_file
+    store = tt.Store.load(path)
+    ring = ring_of(store)
+    path.write_bytes(b"something else")
+    for read in (
+        lambda: store.episodes()[0].observations,
+        lambda: store.sample(9, seed=0).obs,
+        lambda: ring.gather(ring.observations, np.arange(3))[0],
+        lambda: (
+            store.save(path.with_name("b.tt"))
+            or tt.Store.load(path.with_name("b.tt")).sample(1).obs
+        ),
+    ):
+        if copied:
+            assert set(np.unique(read())) <= set(range(1, 86))
+        else:
+            with pytest.raises(tt.CheckpointError, match="was written over"):
+                read()
+
+
+def test_a_mapped_store_can_be_saved_over_its_own_file(mapped_file):
+    path, _ = mapped_file
+    store = tt.Store.load(path)
+    assert is_mapped(ring_of(store).observations[0])
+    store.save(path)
+    for each in (store, tt.Store.load(path)):
+        assert each.episodes()[-1].observations[:, -1, -1].tolist() == [81, 82, 83, 84, 85]
+
+
+@pytest.mark.parametrize("path", [None, 3, "", ["a.tt"], io.BytesIO()])
+def test_what_is_no_path_is_refused(path):
+    store = stamped_store()
+    for call in (tt.Store.load, store.save, partial(store.save, format="minari")):
+        with pytest.raises(tt.ContractError, match="path: expected a file's name"):
+            call(path)
+
+
+def test_other_wrong_arguments():
+    with pytest.raises(tt.ContractError, match=r"Use tt\.Store\.load"):
+        tt.Store("log.tt")
+    for sizes in ({"batch_size": 1e13}, {"batch_size": 2, "length": 1e13}):
+        with pytest.raises(tt.ContractError, match="more memory than there is"):
+            stamped_store().sample(**sizes)

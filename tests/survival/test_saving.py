@@ -1,8 +1,8 @@
 """Saves that are killed, or that the disk refuses, in real processes."""
 
+import itertools
 import json
 import os
-import shutil
 import stat
 import subprocess
 import sys
@@ -10,10 +10,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 from support.nests import refusal
-from support.stored import FILES
 
 import trimtab as tt
 from trimtab.files import replacing
@@ -105,6 +105,7 @@ def test_a_full_disk_or_a_read_only_folder_keeps_the_old_file_and_the_live_agent
 
 def test_a_save_leaves_a_live_writers_file_alone(tmp_path, agent):
     with closing(ArchiveWriter(path := tmp_path / "agent.tt")) as slow:
+        slow.put("state", np.zeros(1))
         (temporary,) = tmp_path.iterdir()
         os.utime(temporary, (0, 0))
         agent.save(path)
@@ -162,11 +163,69 @@ def test_nothing_is_saved_that_could_not_be_loaded(tmp_path, agent):
     assert tt.Agent.load(tmp_path / "a.tt").metadata == padding
 
 
-def test_a_minari_data_set_stops_short_of_a_full_disk(tmp_path, monkeypatch):
+MINARI_SAVES = """
+import json, os, resource
+import numpy as np
+import trimtab as tt
+
+log = np.ones((600, 50)), np.zeros(600, int), np.zeros(600), np.arange(600) % 20 == 19, False
+store = tt.Store.from_arrays(*log, convention="action_follows")
+store.save("whole-v0", format="minari")
+size = os.path.getsize("whole-v0/data/main_data.hdf5")
+no_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+for room in (0, 700, 5000, size // 2, size - 5):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, no_limit[1]))
+    try:
+        store.save("log-v0", format="minari")
+    except tt.CheckpointError as error:
+        print(json.dumps([str(error), os.listdir()]))
+"""
+
+
+def test_a_minari_data_set_on_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
     pytest.importorskip("minari")
-    store, usage = tt.Store.load(FILES / "store-wrapped.tt"), shutil.disk_usage(tmp_path)
-    free = iter([2**30, 2**30, 1000])
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=next(free)))
-    message = refusal(tt.CheckpointError, store.save, tmp_path / "log-v0", format="minari")
-    assert message == f"cannot write {tmp_path / 'log-v0'}: No space left on device."
-    assert not list(tmp_path.iterdir())
+    expected = ["cannot write log-v0: File too large.", ["whole-v0"]]
+    assert python("-c", MINARI_SAVES, cwd=tmp_path) == [expected] * 5
+
+
+def write_archive(path):
+    with closing(ArchiveWriter(path)) as writer:
+        writer.finish("agent", writer.put("state", {"new": np.arange(3)}))
+
+
+def raising_at(line, fault):
+    """A trace function that raises at that line, counted through ours and those that clean up."""
+    lines = itertools.count()
+
+    def trace(frame, event, argument):
+        if not frame.f_globals.get("__name__", "").startswith(("trimtab", "contextlib", "zipfile")):
+            return None
+        if event == "line" and next(lines) == line:
+            raise fault
+        return trace
+
+    return trace, lines
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("write", [write_archive, lambda p: replacing.replace_bytes(p, b"new")])
+def test_an_interrupt_at_any_line_leaves_the_old_file_or_the_new(tmp_path, monkeypatch, write):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(time, "localtime", lambda *_: (2000, 1, 1, 0, 0, 0))
+    write(path := tmp_path / "file")
+    new, outcomes, tracer = path.read_bytes(), set(), sys.gettrace()
+    for line in itertools.count():
+        path.write_bytes(b"old")
+        trace, lines = raising_at(line, KeyboardInterrupt)
+        try:
+            sys.settrace(trace)
+            write(path)
+        except KeyboardInterrupt:
+            # While the traceback lives, so that no finaliser has helped.
+            assert os.listdir(tmp_path) == ["file"]  # noqa: PTH208
+            outcomes.add(path.read_bytes())
+        finally:
+            sys.settrace(tracer)
+        if next(lines) <= line:
+            break
+    assert outcomes == {b"old", new}

@@ -86,8 +86,7 @@ def _refuse(flags: dict[str, object], subject: str) -> None:
 def _load(path: Path, config: Path | None, convention: str | None) -> tuple["Store", str]:
     from trimtab.config.config_file import ConfigFile
     from trimtab.data.formats.options import LogOptions
-    from trimtab.data.loading import SAVED, kind_of, load
-    from trimtab.data.saved import verify
+    from trimtab.data.loading import kind_of, load
     from trimtab.data.store import Store
 
     options = LogOptions()
@@ -97,6 +96,4 @@ def _load(path: Path, config: Path | None, convention: str | None) -> tuple["Sto
             options = LogOptions.parse(file.data)
     if convention is not None:
         options = options.replace(convention=convention)
-    if (kind := kind_of(path)) == SAVED:
-        verify(path)
-    return Store(*load(path, options)), kind
+    return Store(*load(path, options)), kind_of(path)

@@ -133,12 +133,13 @@ def _transposed(rows: list[Any], where: str) -> Any:
     return rows
 
 
-def narrowed_space(spec: Spec, columns: Leaves, *, arrays_too: bool) -> Space[Any]:
-    """A widest space, with its single integers made discrete over the values in `columns`."""
+def narrowed_space(spec: Spec, columns: Leaves, rows: Any, *, arrays_too: bool) -> Space[Any]:
+    """A widest space, with its single integers made discrete over the values in those rows."""
     leaves = {}
-    for leaf, values in zip(spec.leaves, columns, strict=True):
+    for leaf, column in zip(spec.leaves, columns, strict=True):
         leaves[leaf.path] = leaf.space
         if leaf.kind == "box" and leaf.dtype.kind in "iu" and (arrays_too or not leaf.shape):
+            values = column[rows]
             low, high = values.min(axis=0, initial=0), values.max(axis=0)
             if leaf.size and max(-int(low.min()), int(high.max())) < 2**61:
                 start = low.astype(np.int64)

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from trimtab.data.formats import reading
-from trimtab.data.formats.arrays import read_hdf5, read_npz
+from trimtab.data.formats.arrays import is_hdf5, read_hdf5, read_npz
 from trimtab.data.formats.dqn_replay import read_dqn_replay, shards_at
 from trimtab.data.formats.minari_sets import data_folder, read_minari
 from trimtab.data.formats.options import LogOptions
@@ -12,8 +12,9 @@ from trimtab.data.formats.text import read_text
 from trimtab.data.ring import Ring
 from trimtab.data.saved import load_ring
 from trimtab.errors import CheckpointError, ContractError, reason_of
+from trimtab.files.archive import first_bytes
 
-SAVED, _MINARI, _DQN_REPLAY = "a saved store", "a Minari data set", "DQN Replay shards"
+_SAVED, _MINARI, _DQN_REPLAY = "a saved store", "a Minari data set", "DQN Replay shards"
 _NPZ, _HDF5, _TEXT = "a .npz file", "an HDF5 file", "a table of text"
 
 _SPACES = ("observation_space", "action_space")
@@ -32,7 +33,7 @@ def load(path: Path, options: LogOptions) -> tuple[Ring, tuple[str, ...]]:
     with reading(path, kind):
         if kind not in _READERS:
             options.refuse(f"{kind}, which describes itself")
-            return load_ring(path) if kind == SAVED else (read_minari(path), ())
+            return load_ring(path) if kind == _SAVED else (read_minari(path), ())
         read, allowed = _READERS[kind]
         options.refuse(kind, allowed=allowed)
         inferred = (
@@ -43,16 +44,17 @@ def load(path: Path, options: LogOptions) -> tuple[Ring, tuple[str, ...]]:
 
 def kind_of(path: Path) -> str:
     try:
+        if data_folder(path):
+            return _MINARI
         if path.is_dir():
-            if data_folder(path):
-                return _MINARI
             if shards_at(path)[1]:
                 return _DQN_REPLAY
             raise ContractError(
                 f"{path} is a folder with no Minari data or DQN Replay shards in it."
             )
-        with path.open("rb") as file:
-            start = file.read(8)
+        if path.exists() and not path.is_file():
+            raise ContractError(f"{path} is a device or a pipe. Copy its data to a file.")
+        start = first_bytes(path)
     except ContractError:
         raise
     except (OSError, ValueError) as error:
@@ -61,9 +63,9 @@ def kind_of(path: Path) -> str:
         return _DQN_REPLAY
     if start.startswith(b"PK\x03\x04") or path.suffix == ".tt":
         return _kind_of_zip(path)
-    # An HDF5 file may start with a block of its writer's own.
-    is_hdf5 = start == b"\x89HDF\r\n\x1a\n" or path.suffix.lower() in (".h5", ".hdf5")
-    return _HDF5 if is_hdf5 else _TEXT
+    if start.startswith(b"MATLAB 5"):
+        raise ContractError(f"{path} is in MATLAB's older format. Save it again with '-v7.3'.")
+    return _HDF5 if is_hdf5(path) or path.suffix.lower() in (".h5", ".hdf5") else _TEXT
 
 
 def _kind_of_zip(path: Path) -> str:
@@ -71,7 +73,7 @@ def _kind_of_zip(path: Path) -> str:
         with zipfile.ZipFile(path) as source:
             names = source.namelist()
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
-        return _NPZ if path.suffix == ".npz" else SAVED  # Its reader says what is wrong.
+        return _NPZ if path.suffix == ".npz" else _SAVED  # Its reader says what is wrong.
     if "xl/workbook.xml" in names or "content.xml" in names:
         raise ContractError(f"{path} is a spreadsheet's own file. Save the sheet as CSV.")
-    return SAVED if "manifest.json" in names else _NPZ
+    return _SAVED if "manifest.json" in names else _NPZ

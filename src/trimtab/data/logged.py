@@ -28,6 +28,8 @@ from trimtab.spaces.spec import Array, Leaves, Spec
 
 Convention = Literal["action_follows", "action_precedes"]
 _NO_ROWS = np.zeros(0, np.int64)
+# Beside its values, a row that is being read takes about this much in indices and masks.
+_BYTES_PER_ROW_READ = 256
 
 
 class _Flags:
@@ -48,7 +50,7 @@ class _Layout(NamedTuple):
     steps: Array
     """Whether a row's action and reward are a step's."""
     extended: Array
-    """The last rows of episodes whose final observation is in no row."""
+    """Whether a row is the last of an episode whose final observation is in no row."""
     truncated: Array
 
 
@@ -62,7 +64,9 @@ def ring_from_log(
     finals: Any,
     observation_space: Space[Any] | None,
     action_space: Space[Any] | None,
+    supplied: Array | None = None,
 ) -> Ring:
+    """`supplied` are the rows that `finals` follow, if their number is not to tell that."""
     follows = _action_follows(convention, finals)
     size = _log_length(rewards)
     observations = tidy(observations, observation_space, {size}, "observations")
@@ -70,41 +74,44 @@ def ring_from_log(
     rewards = tidy(list(rewards) if isinstance(rewards, tuple) else rewards, None, (), "rewards")
     flags = _Flags(terminated, truncated, size)
     _check_lengths(observations, actions, flags)
-    supplied = _NO_ROWS
-    if finals is not None:
+    if finals is None:
+        supplied = _NO_ROWS
+    elif supplied is None:
         finals, supplied = _match_finals(finals, observation_space, flags)
     layout = _lay_out_following(flags, supplied) if follows else _lay_out_preceding(flags)
     used = layout.steps | ~(flags.first & flags.last)
     _check_used(used, follows)
 
     # Each used row of the log gets one in the ring, and each extended row the next one too.
-    widths = used.astype(np.int64)
-    widths[layout.extended] += 1
-    places = np.cumsum(widths) - widths
+    widths = used.astype(np.int8) + layout.extended
     blown_up = None if follows else flags.terminated
     spec, frames = _read_frames(observations, observation_space, widths, blown_up)
     ends = _read_finals(finals, spec, supplied, flags)
     kept = slice(None) if ends.lost is None else ~ends.lost
+    places = np.cumsum(widths)[supplied] - 1
     for column, values in zip(frames, ends.arrays, strict=True):
-        column[places[supplied][kept] + 1] = values[kept]
-    with _only(actions, _stand_ins(layout.steps)) as nest:
-        action_spec = _spec_of(nest, action_space, "actions")
-        chosen = _read(nest, action_spec)
-    with _only(rewards, _stand_ins(layout.steps)) as nest:
-        reward = read_reward(nest, (size,))
+        column[places[kept]] = values[kept]
+    # A step is in the row of the observation before it. No episode's last row holds one.
+    is_step = np.repeat(~flags.last | layout.extended, widths)
+    is_step[np.cumsum(widths)[layout.extended] - 1] = False
+    action_spec, outcome = _read_steps(actions, rewards, action_space, layout.steps, is_step)
     if observation_space is None:
-        observation_space = narrowed_space(spec, frames, arrays_too=False)
+        observation_space = narrowed_space(spec, frames, slice(None), arrays_too=False)
     if action_space is None:
-        action_space = narrowed_space(action_spec, chosen.arrays, arrays_too=True)
+        action_space = narrowed_space(action_spec, outcome[:-1], is_step, arrays_too=True)
 
-    spec = Spec(observation_space, "observation")
-    frames = [x.astype(leaf.dtype, copy=False) for x, leaf in zip(frames, spec.leaves, strict=True)]
-    ring = GivenRing(spec, Spec(action_space, "action"), frames)
+    specs = Spec(observation_space, "observation"), Spec(action_space, "action")
+    dtypes = [leaf.dtype for spec in specs for leaf in spec.leaves] + [np.float64]
+    columns = [x.astype(t, copy=False) for x, t in zip(frames + outcome, dtypes, strict=True)]
+    ring = GivenRing(*specs, columns)
     ring.head = ring.capacity
-    ring.previous[:] = ring.next[:] = np.arange(ring.capacity)
-    columns = [*chosen.arrays, reward, flags.terminated, layout.truncated]
-    rows = places[layout.steps] - (not follows)
-    _write_steps(ring, rows, [column[layout.steps] for column in columns])
+    ring.terminated[is_step] = flags.terminated[layout.steps]
+    ring.truncated[is_step] = layout.truncated[layout.steps]
+    for run in blocks(ring.capacity, _BYTES_PER_ROW_READ):
+        ring.previous[run] = ring.next[run] = np.arange(run.start, run.stop)
+    ring.next += is_step
+    ring.previous[1:] -= is_step[:-1]
+    _warn_of_odd_flags(flags)
     return ring
 
 
@@ -139,7 +146,8 @@ def _check_lengths(observations: Any, actions: Any, flags: _Flags) -> None:
     frames = row_counts(observations, "observations")
     for where, count in (frames | row_counts(actions, "actions")).items():
         if count != flags.size:
-            with_finals = where in frames and count == flags.size + np.count_nonzero(flags.last)
+            extra = count - flags.size if where in frames else 0
+            with_finals = extra in (1, np.count_nonzero(flags.last))
             cure = " Move each episode's last to final_observations=." if with_finals else ""
             raise ContractError(
                 f"{where}: has {count:,} rows, and rewards has {flags.size:,}. "
@@ -172,7 +180,7 @@ def _lay_out_following(flags: _Flags, supplied: Array) -> _Layout:
     steps = ~flags.last | extended
     # A row that only supplies the final observation hands its flag to the step before it.
     handed = flags.truncated & ~steps & ~flags.first
-    return _Layout(steps, np.flatnonzero(extended), flags.truncated | np.roll(handed, -1))
+    return _Layout(steps, extended, flags.truncated | np.roll(handed, -1))
 
 
 def _lay_out_preceding(flags: _Flags) -> _Layout:
@@ -183,7 +191,7 @@ def _lay_out_preceding(flags: _Flags) -> _Layout:
             f'row {row}, so it has 1 observation for 1 step. With "action_precedes" an episode '
             "starts with a row for the reset, and has one more row than steps."
         )
-    return _Layout(~flags.first, _NO_ROWS, flags.truncated)
+    return _Layout(~flags.first, np.zeros(flags.size, bool), flags.truncated)
 
 
 def _check_used(used: Array, follows: bool) -> None:
@@ -200,6 +208,26 @@ def _check_used(used: Array, follows: bool) -> None:
         warn(
             f"{unused:,} of the log's {len(used):,} rows are left out, since each is an episode "
             f"with no whole step. {cure}"
+        )
+
+
+def _warn_of_odd_flags(flags: _Flags) -> None:
+    """Two uses of `terminated` that other tools' logs have, and that mean something else here."""
+    died, cut = flags.terminated, flags.truncated
+    if np.count_nonzero(cut) > 1 and died[cut].all():
+        warn(
+            "every truncated row is terminated too, and counts as a termination. If `terminated` "
+            "marks all ends, as Stable-Baselines3's `dones` does, pass `dones & ~timeouts` for it, "
+            'or name it as "done" in `columns`.'
+        )
+    again, later = died[1:][died[:-1]], died[1:][~died[:-1]]
+    # Episodes of one step are natural where any step is as likely to be the last.
+    count = np.count_nonzero(again)
+    if count > 1 and (died & ~flags.first).any() and again.mean() > 1.25 * later.mean():
+        warn(
+            f"{count:,} terminated rows come right after another, and each is an episode of one "
+            "step. If the flag marks a goal that the episode goes on from, as in D4RL's AntMaze, "
+            'leave it out: terminated=False, or columns={"terminated": None} for a file.'
         )
 
 
@@ -225,25 +253,35 @@ def _only(nest: Any, rows: Array) -> Iterator[Any]:
         warn(renumbered(warning.message))
 
 
-def _spec_of(nest: Any, space: Space[Any] | None, label: str) -> Spec:
-    return Spec(widest_space(nest, label) if space is None else space, label)
+def _spec_of(nest: Any, space: Space[Any] | None, used: Array, label: str) -> Spec:
+    if space is None:
+        rows = _stand_ins(used) if _is_listed(nest) else np.array([used.argmax()])
+        with _only(nest, rows) as sample:
+            space = widest_space(sample, label)
+    return Spec(space, label)
+
+
+def _is_listed(nest: Any) -> bool:
+    return any(isinstance(column, list) for column in columns_in(nest))
+
+
+def _runs(nest: Any, spec: Spec, used: Array) -> Iterator[tuple[slice, Array]]:
+    """Blocks of the log, each with the rows to read for it. Lists are read at once."""
+    for run in blocks(len(used), 0 if _is_listed(nest) else spec.nbytes + _BYTES_PER_ROW_READ):
+        if used[run].any():
+            yield run, run.start + _stand_ins(used[run])
 
 
 def _read_frames(
     nest: Any, space: Space[Any] | None, widths: Array, excused: Array | None
 ) -> tuple[Spec, Leaves]:
-    """The ring's observations: each row of the log `widths` times, read a block at a time."""
-    rows = _stand_ins(widths > 0)
-    listed = any(isinstance(column, list) for column in columns_in(nest))
-    with _only(nest, rows if listed else rows[:1]) as sample:
-        spec = _spec_of(sample, space, "observations")
+    """The ring's observations: each row of the log `widths` times."""
+    spec = _spec_of(nest, space, used := widths > 0, "observations")
     reader, frames, head = Reader(spec), allocate(spec, int(widths.sum())), 0
-    for run in blocks(len(rows), 0 if listed else spec.nbytes):
-        if not widths[run].any():
-            continue
-        with _only(nest, run.start + _stand_ins(widths[run] > 0)) as part:
+    for run, rows in _runs(nest, spec, used):
+        with _only(nest, rows) as part:
             reading = _read(part, spec, None if excused is None else excused[run], reader)
-        source = np.repeat(np.arange(run.stop - run.start), widths[run])
+        source = np.repeat(np.arange(len(rows)), widths[run])
         for column, values in zip(frames, reading.arrays, strict=True):
             values.take(source, axis=0, out=column[head : head + len(source)], mode="clip")
             if reading.lost is not None:  # It repeats the one before it, as in a live run.
@@ -251,6 +289,22 @@ def _read_frames(
                 column[lost] = column[lost - 1]
         head += len(source)
     return spec, frames
+
+
+def _read_steps(
+    actions: Any, rewards: Any, space: Space[Any] | None, used: Array, is_step: Array
+) -> tuple[Spec, Leaves]:
+    """The ring's actions and then its rewards: the log's `used` rows, in those of `is_step`."""
+    spec = _spec_of(actions, space, used, "actions")
+    reader, columns = Reader(spec), [*allocate(spec, len(is_step)), np.zeros(len(is_step))]
+    places = np.flatnonzero(is_step)
+    for run, rows in _runs((actions, rewards), spec, used):
+        with _only((actions, rewards), rows) as (action, reward):
+            arrays = [*_read(action, spec, None, reader).arrays, read_reward(reward, rows.shape)]
+        here, places = np.split(places, [np.count_nonzero(used[run])])
+        for column, values in zip(columns, arrays, strict=True):
+            column[here] = values[used[run]]
+    return spec, columns
 
 
 def _read(
@@ -282,10 +336,3 @@ def _read_finals(finals: Any, spec: Spec, supplied: Array, flags: _Flags) -> Rea
             f"and needs {steps + 1:,} since it did not terminate."
         )
     return ends
-
-
-def _write_steps(ring: Ring, rows: Array, values: Leaves) -> None:
-    columns = [*ring.actions, ring.reward, ring.terminated, ring.truncated]
-    for column, value in zip(columns, values, strict=True):
-        column[rows] = value
-    ring.next[rows], ring.previous[rows + 1] = rows + 1, rows

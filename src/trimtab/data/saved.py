@@ -1,15 +1,41 @@
 """A store in Trimtab's own file: the ring's columns as they are, ready to be mapped."""
 
-from contextlib import closing
+import os
+from contextlib import closing, suppress
+from pathlib import Path
 
 from trimtab.data.integrity import check_links
 from trimtab.data.pool import packed
 from trimtab.data.recording import GivenRing
 from trimtab.data.ring import Ring
-from trimtab.errors import ConfigError
-from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.errors import CheckpointError, ConfigError
+from trimtab.files.archive import ArchiveWriter, PathLike, as_path, open_archive
 from trimtab.spaces.description import describe_space, parse_space
-from trimtab.spaces.spec import Spec
+from trimtab.spaces.spec import Array, Leaves, Spec
+
+
+class _BorrowedRing(GivenRing):
+    """A ring that is mapped straight from the user's file, and so would change with it."""
+
+    file: Path
+    stamp: os.stat_result
+
+    def gather(self, columns: list[Array], rows: Array) -> Leaves:
+        check_unchanged(self)
+        return super().gather(columns, rows)
+
+
+def check_unchanged(ring: Ring) -> None:
+    """A file that was removed, or replaced as `save` does it, lives on for as long as its map."""
+    if isinstance(ring, _BorrowedRing):
+        with suppress(OSError):
+            now, then = ring.file.stat(), ring.stamp
+            written = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+            if written and os.path.samestat(now, then):
+                raise CheckpointError(
+                    f"{ring.file} was written over while a store was mapped from it. Load it "
+                    "again. To replace a file that is in use, copy beside it and then rename."
+                )
 
 
 def save_ring(ring: Ring, inferred: tuple[str, ...], path: PathLike) -> None:
@@ -29,13 +55,16 @@ def save_ring(ring: Ring, inferred: tuple[str, ...], path: PathLike) -> None:
     with closing(ArchiveWriter(path)) as writer:
         if shared:
             manifest["shared"] = writer.put("shared", shared)
-        writer.finish("store", manifest | {"columns": writer.put("columns", columns)})
+        manifest["columns"] = writer.put("columns", columns)
+        check_unchanged(ring)
+        writer.finish("store", manifest)
 
 
 def load_ring(path: PathLike) -> tuple[Ring, tuple[str, ...]]:
     """The ring, which is read-only, and the labels of its inferred spaces."""
     with open_archive(path, "store") as archive:
-        manifest = archive.manifest
+        manifest, file = archive.manifest, as_path(path).resolve()
+        stamp = file.stat()
         try:
             observation, action = (
                 Spec(parse_space(manifest[label]), label) for label in ("observation", "action")
@@ -49,13 +78,10 @@ def load_ring(path: PathLike) -> tuple[Ring, tuple[str, ...]]:
             for position, name in enumerate(names)
             if name in manifest.get("shared", ())
         }
-        ring = GivenRing(observation, action, arrays, shared)
+        kind = _BorrowedRing if archive.mapped_in_place else GivenRing
+        ring = kind(observation, action, arrays, shared)
+        if isinstance(ring, _BorrowedRing):
+            ring.file, ring.stamp = file, stamp
         ring.oldest, ring.head = manifest["oldest"], manifest["head"]
         check_links(ring.columns, ring.capacity, ring.oldest, ring.head)
         return ring, tuple(manifest["inferred"])
-
-
-def verify(path: PathLike) -> None:
-    """Compare every checksum, which loading leaves out for columns of over 64 MiB."""
-    with open_archive(path, "store") as archive:
-        archive.verify()

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from trimtab.data.episodes import steps_by_episode
 from trimtab.data.ring import Ring
-from trimtab.data.windows import episode_order, link_steps
 from trimtab.spaces.spec import Array
 
 _HELD_PIECES = 8
@@ -42,9 +42,7 @@ def usable_steps(ring: Ring, depth: int) -> Segments:
 
     That of a terminated step may be a stand-in, or a solver's blow-up.
     """
-    rows = ring.completed()
-    if len(rows):
-        rows = rows[episode_order(rows, link_steps(ring, rows))]
+    rows, _ = steps_by_episode(ring)
     whole = ring.reach(rows, depth) >= ring.oldest
     return Segments(ring, rows[whole & ~ring.terminated[rows % ring.capacity]])
 

@@ -1,39 +1,25 @@
 """The store as users read it: whole episodes, or sampled windows."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
 
+from trimtab import machine
+from trimtab.data.episodes import Episode, episodes_in
+from trimtab.data.formats.minari_sets import write_minari
+from trimtab.data.formats.options import LogOptions
+from trimtab.data.loading import load
 from trimtab.data.logged import Convention, ring_from_log
-from trimtab.data.pool import Runs
 from trimtab.data.ring import Ring
-from trimtab.data.saved import save_ring
+from trimtab.data.saved import check_unchanged, save_ring
 from trimtab.data.starts import Starts
-from trimtab.data.windows import episode_order, link_steps
 from trimtab.errors import ConfigError, ContractError
-from trimtab.files.archive import PathLike
+from trimtab.files.archive import PathLike, as_path
 from trimtab.spaces.arguments import read_count, read_seed
-from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Episode:
-    """T steps as the environment saw them. `observations` has T + 1 entries."""
-
-    observations: Any
-    actions: Any
-    rewards: Array
-    terminations: Array
-    truncations: Array
-
-    def __len__(self) -> int:
-        return len(self.rewards)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +45,11 @@ class Store:
     """
 
     def __init__(self, ring: Ring, inferred: tuple[str, ...] = ()) -> None:
+        if not isinstance(ring, Ring):
+            raise ContractError(
+                "tt.Store is not made directly. Use tt.Store.load for a file, tt.Store.from_arrays "
+                "for a log, or agent.store."
+            )
         self._ring, self._inferred = ring, inferred
         self._starts: dict[int, Starts] = {}
 
@@ -90,6 +81,11 @@ class Store:
             observation_space, action_space: By default, inferred from the data.
         """
         spaces = {"observation": observation_space, "action": action_space}
+        for label, space in spaces.items():
+            if not isinstance(space, Space | None):
+                raise ContractError(
+                    f"{label}_space: expected a Gymnasium space or None, got {space!r:.80}."
+                )
         log = observations, actions, rewards, terminated, truncated
         ring = ring_from_log(*log, convention, final_observations, observation_space, action_space)
         return cls(ring, tuple(label for label, space in spaces.items() if space is None))
@@ -113,16 +109,13 @@ class Store:
         Args:
             convention: As in `from_arrays`.
             columns: The name of the column or array for each of "observations", "actions",
-                "rewards", "terminated", "truncated", "episode", "next_observations" and
-                "final_observations", where it is not the usual one. A list of names makes a
-                vector, and a mapping makes a Dict.
+                "rewards", "terminated", "truncated", "done", "episode", "episode_starts",
+                "next_observations" and "final_observations", where it is not the usual one. A list
+                of names makes a vector, and a mapping makes a Dict.
             decimal: The decimal mark of a CSV file whose numbers leave it in doubt.
             observation_space, action_space: Spaces, or their form in a config file. By default,
                 inferred from the data.
         """
-        from trimtab.data.formats.options import LogOptions
-        from trimtab.data.loading import load
-
         options = LogOptions(
             convention=convention,
             columns=columns,
@@ -130,19 +123,16 @@ class Store:
             observation_space=observation_space,
             action_space=action_space,
         )
-        return cls(*load(_expanded(path), options))
+        return cls(*load(as_path(path), options))
 
     def save(self, path: PathLike, *, format: Literal["trimtab", "minari"] = "trimtab") -> None:
         """Write one file, which replaces any earlier one whole, or else a new Minari folder."""
-        if format == "trimtab":
-            save_ring(self._ring, self._inferred, path)
-        elif format == "minari":
-            from trimtab.data.formats.minari_sets import write_minari
-
-            spaces = self.observation_space, self.action_space
-            write_minari(self._each_episode(), spaces, _expanded(path))
-        else:
+        if not isinstance(format, str) or format not in ("trimtab", "minari"):
             raise ConfigError(f'expected "trimtab" or "minari", got {format!r}.', ("format",))
+        if format == "trimtab":
+            save_ring(ring_of(self), self._inferred, path)
+        else:
+            write_minari(ring_of(self), as_path(path))
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -154,7 +144,7 @@ class Store:
 
     def __len__(self) -> int:
         """The number of transitions held."""
-        return len(self._ring.completed())
+        return len(ring_of(self).completed())
 
     def __repr__(self) -> str:
         return f"Store({len(self):,} transitions)"
@@ -164,27 +154,7 @@ class Store:
 
         Episodes that saw the same values of a shared leaf have one read-only array of them.
         """
-        return list(self._each_episode())
-
-    def _each_episode(self) -> Iterator[Episode]:
-        ring = self._ring
-        rows = ring.completed()
-        following = link_steps(ring, rows)
-        order = episode_order(rows, following)
-        ends = np.flatnonzero(following[order] < 0) + 1
-        columns: list[Any] = ring.observations
-        held = np.arange(ring.oldest, ring.head) % ring.capacity if ring.shared else rows
-        readers = [Runs(x, held).take if isinstance(x, Shared) else x.__getitem__ for x in columns]
-        return (self._episode(steps, readers) for steps in np.split(rows[order], ends)[:-1])
-
-    def _episode(self, steps: Array, readers: list[Callable[[Array], Array]]) -> Episode:
-        ring = self._ring
-        frames = np.append(steps, ring.next[steps[-1] % ring.capacity]) % ring.capacity
-        return Episode(
-            ring.observation.nest([np.asarray(read(frames)) for read in readers]),
-            ring.action.nest(ring.gather(ring.actions, steps)),
-            *ring.gather([ring.reward, ring.terminated, ring.truncated], steps),
-        )
+        return list(episodes_in(ring_of(self)))
 
     def sample(
         self, batch_size: int, *, length: int = 1, stack: int | None = None, seed: int | None = None
@@ -195,7 +165,14 @@ class Store:
         """
         batch_size, length = read_count(batch_size, "batch_size"), read_count(length, "length")
         depth = 1 if stack is None else read_count(stack, "stack")
-        ring, rng = self._ring, np.random.default_rng(read_seed(seed))
+        ring, rng = ring_of(self), np.random.default_rng(read_seed(seed))
+        # Each frame also has a few indices.
+        size = batch_size * (length + 1) * depth * (ring.observation.nbytes + 32)
+        if size > 2**26 and size > machine.total_memory():
+            raise ContractError(
+                f"sample: these windows take {size // 2**30:,} GiB, which is more memory than "
+                "there is. Lower batch_size, length or stack."
+            )
         starts = self._starts.setdefault(depth, Starts(ring, depth))
         starts.refresh()
         if not len(starts.rows):
@@ -218,13 +195,9 @@ class Store:
         )
 
 
-def _expanded(path: PathLike) -> Path:
-    """Unlike `Path.expanduser`, this leaves the name of an unknown user as it is."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def ring_of(store: Store) -> Ring:
     """The rows behind a store, for the package's own use."""
+    check_unchanged(store._ring)
     return store._ring
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trimtab.data.episodes import steps_by_episode
 from trimtab.data.ring import Ring
-from trimtab.data.windows import episode_order, link_steps
 from trimtab.files.large import blocks
 from trimtab.spaces.spec import Array, Leaf
 
@@ -16,19 +16,17 @@ class Summary:
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
         self.non_finite = 0
-        steps = ring.completed()
+        steps, last = steps_by_episode(ring)
         self.lines = [("steps", f"{len(steps):,}")]
         if len(steps):
-            self.lines += [*self._episodes(steps), *self._leaves(steps)]
+            self.lines += [*self._episodes(steps, last), *self._leaves(steps)]
             self.lines.append(("non-finite", f"{self.non_finite:,}" if self.non_finite else "none"))
 
-    def _episodes(self, steps: Array) -> Iterator[tuple[str, str]]:
-        ring, following = self._ring, link_steps(self._ring, steps)
-        order = episode_order(steps, following)
+    def _episodes(self, steps: Array, last: Array) -> Iterator[tuple[str, str]]:
+        ring = self._ring
         reward, terminated, truncated = ring.gather(
-            [ring.reward, ring.terminated, ring.truncated], steps[order]
+            [ring.reward, ring.terminated, ring.truncated], steps
         )
-        last = np.flatnonzero(following[order] < 0)
         lengths = np.diff(last, prepend=-1)
         died, cut = terminated[last].sum(), (truncated & ~terminated)[last].sum()
         ends = f"{died:,} terminated, {cut:,} truncated, {len(last) - died - cut:,} unfinished"

@@ -8,21 +8,24 @@ digest of the manifest is a member too, so an edit to anything shows even if it 
 import hashlib
 import json
 import os
+import shutil
 import struct
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from trimtab.errors import CheckpointError, TrimtabError, reason_of
-from trimtab.files.large import npy_header
+from trimtab.errors import CheckpointError, ContractError, TrimtabError, reason_of
+from trimtab.files.large import npy_header, read_to_end
 from trimtab.files.limits import check_npy, check_zip
-from trimtab.files.replacing import Replacement
+from trimtab.files.replacing import Replacement, check_writable
 from trimtab.settings import MOST_DEPTH, too_deep
 
 FORMAT = 1
@@ -32,8 +35,8 @@ _ARRAY = "$array"
 # extra field that Android's zipalign uses, which other readers skip.
 _MAPPED_BYTES, _ALIGNMENT, _PADDING_FIELD = 2**20, 64, 0xD935
 _LOCAL_HEADER = struct.Struct("<26xHH")
-# A mapped array up to this size is checksummed all the same, which takes a moment.
-_CHECKED_BYTES = 2**26
+# Up to this size, a file's arrays are mapped from private copies, which nobody can write over.
+_MOST_COPIED_BYTES = 2**31
 # A file may unpack to this many times its size, or to this many bytes if that is more.
 _MOST_EXPANSION, _ALWAYS_ALLOWED = 100, 2**25
 _USES = {
@@ -44,17 +47,41 @@ _USES = {
 PathLike = str | os.PathLike[str]
 
 
+def as_path(path: PathLike) -> Path:
+    """A caller's path, with `~` expanded. That of an unknown user stays as it is."""
+    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
+        raise ContractError(f"path: expected a file's name, as text or a Path, got {path!r:.80}.")
+    return Path(os.path.expanduser(os.fsdecode(path)))  # noqa: PTH111
+
+
+def first_bytes(path: Path) -> bytes:
+    """What a file starts with. Git's stand-in for a large file is refused."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs."):
+        raise CheckpointError(
+            f"{path} is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`."
+        )
+    return start
+
+
 class ArchiveWriter:
-    """Writes under a temporary name, so that the file at `path` is always a whole one."""
+    """Writes under a temporary name, so that the file at `path` is always a whole one.
+
+    Always `close` it. A place that cannot be written to is refused at once.
+    """
 
     def __init__(self, path: PathLike) -> None:
-        self._path = Path(path)
+        self._path = as_path(path)
         try:
+            check_writable(self._path)
             self._replacement = Replacement(self._path)
         except (OSError, ValueError, RuntimeError) as error:
             raise self._failure(error) from None
-        self._file = self._replacement.file
-        self._zip = zipfile.ZipFile(self._file, "w")
+
+    @cached_property
+    def _zip(self) -> zipfile.ZipFile:
+        return _ZipWriter(self._replacement.file, "w")
 
     def put(self, name: str, tree: Any) -> Any:
         """Write the arrays of `tree` under `name`, and return the rest for the manifest."""
@@ -64,9 +91,10 @@ class ArchiveWriter:
             return [self.put(f"{name}/{i}", item) for i, item in enumerate(tree)]
         if not isinstance(tree, np.ndarray | np.generic):
             return tree
-        entry = self._entry(f"{name}.npy", tree.nbytes)
-        with self._guarded(), self._zip.open(entry, "w", force_zip64=True) as member:
-            np.lib.format.write_array(member, np.asarray(tree), allow_pickle=False)
+        with self._guarded():
+            entry = self._entry(f"{name}.npy", tree.nbytes)
+            with self._zip.open(entry, "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(tree), allow_pickle=False)
         return {_ARRAY: entry.filename, "crc32": entry.CRC}
 
     def _entry(self, name: str, size: int) -> zipfile.ZipInfo:
@@ -74,7 +102,7 @@ class ArchiveWriter:
         if size >= _MAPPED_BYTES:
             entry.CRC = entry.compress_size = 0
             field = struct.Struct("<HHH")
-            start = self._file.tell() + len(entry.FileHeader(zip64=True)) + field.size
+            start = self._replacement.file.tell() + len(entry.FileHeader(zip64=True)) + field.size
             padding = -start % _ALIGNMENT
             entry.extra = field.pack(_PADDING_FIELD, 2 + padding, _ALIGNMENT) + bytes(padding)
         return entry
@@ -94,24 +122,24 @@ class ArchiveWriter:
 
     def close(self) -> None:
         """Remove what was written, unless it was finished."""
-        with suppress(OSError, ValueError):
-            self._zip.close()
         self._replacement.close()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
             yield
-        except BaseException as error:
-            self.close()
-            if isinstance(error, OSError):
-                raise self._failure(error) from None
-            raise
+        except OSError as error:
+            raise self._failure(error) from None
 
     def _failure(self, error: Exception) -> CheckpointError:
         return CheckpointError(
             f"cannot write {self._path}: {reason_of(error)}. Any earlier file is intact."
         )
+
+
+class _ZipWriter(zipfile.ZipFile):
+    def __del__(self) -> None:
+        """An abandoned file is gone by now, and must not be finished."""
 
 
 def _seal_of(manifest: bytes) -> bytes:
@@ -125,10 +153,12 @@ def _member(key: str) -> str:
 
 
 class Archive:
-    """An open file. Arrays are read only when `get` asks for them."""
+    """An open file. Arrays are read only when `get` or `map` asks for them."""
 
     def __init__(self, path: PathLike, source: zipfile.ZipFile, size: int) -> None:
-        self._path, self._zip = path, source
+        self._path, self._zip, self._size = path, source, size
+        self.mapped_in_place = False
+        """Whether an array from `map` would change if the file were written over."""
         self._references: dict[str, Any] = {}
         if (unpacked := check_zip(source, size)) > max(_MOST_EXPANSION * size, _ALWAYS_ALLOWED):
             raise CheckpointError(
@@ -193,52 +223,38 @@ class Archive:
             return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
     def map(self, reference: Any) -> Any:
-        """One array. A large one is mapped in place, read-only; a huge one skips its checksum."""
+        """One array, checked like any other. A large one is mapped from a file, read-only."""
         entry, file = self._entry(reference), self._zip.fp
         if entry.file_size < _MAPPED_BYTES or entry.compress_type != zipfile.ZIP_STORED or not file:
             return self.get(reference)
         with self._zip.open(entry) as member:
-            check_npy(member, entry.file_size, entry.filename)
+            shape, by_column, dtype = check_npy(member, entry.file_size, entry.filename)
+            npy_header(member)
+            offset = member.tell()
+            if by_column or not dtype.isnative:
+                return self.get(reference)
+            try:
+                if self._size <= _MOST_COPIED_BYTES:
+                    with suppress(OSError), tempfile.TemporaryFile() as copy:
+                        shutil.copyfileobj(member, copy)
+                        return np.asarray(np.memmap(copy, dtype, "r", 0, shape))
+                read_to_end(member)
+            except zipfile.BadZipFile:
+                raise ValueError(f"{entry.filename} fails its checksum") from None
         file.seek(entry.header_offset)
-        file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
-        shape, by_column, dtype = npy_header(file)
-        offset = file.tell()
+        offset += file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
         # NumPy copies all of a misaligned array to take a few rows from it.
-        if by_column or offset % dtype.alignment or not dtype.isnative:
+        if offset % dtype.alignment:
             return self.get(reference)
-        if entry.file_size <= _CHECKED_BYTES:
-            self._check(entry)
+        self.mapped_in_place = True
         return np.asarray(np.memmap(file, dtype, "r", offset, shape))
-
-    def _check(self, entry: zipfile.ZipInfo) -> None:
-        try:
-            with self._zip.open(entry) as member:
-                while member.read(2**17):
-                    pass
-        except zipfile.BadZipFile:
-            raise ValueError(f"{entry.filename} fails its checksum") from None
-
-    def verify(self) -> None:
-        """Compare every checksum, of arrays that loading does not read too."""
-        for entry in self._zip.infolist():
-            self._check(entry)
-        for reference in _references_in(self.manifest | {"config": None, "metadata": None}):
-            self._entry(reference)
-
-
-def _references_in(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, dict) and isinstance(tree.get(_ARRAY), str):
-        yield tree
-    elif isinstance(tree, dict | list):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _references_in(item)
 
 
 @contextmanager
 def open_archive(path: PathLike, *kinds: str) -> Iterator[Archive]:
     """Open a file of one of `kinds`. Whatever is missing or malformed is a `CheckpointError`."""
-    file = Path(path)
-    with _reading(path), _open_zip(file := file.expanduser()) as source:
+    file = as_path(path)
+    with _reading(path), _open_zip(file) as source:
         archive = Archive(path, source, file.stat().st_size)
         if (kind := archive.manifest["kind"]) not in kinds:
             cure = _USES.get(kind, "")
@@ -250,9 +266,8 @@ def _open_zip(path: Path) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(path)
     except zipfile.BadZipFile:
-        with path.open("rb") as file:
-            if b"PK".startswith(file.read(2)):
-                raise
+        if b"PK".startswith(first_bytes(path)[:2]):
+            raise
         raise CheckpointError(f"{path} is not a Trimtab checkpoint, which is a zip file.") from None
 
 

@@ -3,7 +3,8 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import IO, Any
 
 import numpy as np
@@ -63,21 +64,44 @@ class FileColumn:
         return values
 
 
-def npy_column(file: IO[bytes]) -> FileColumn | Array:
-    """The array in an open .npy stream. It is read at once if its rows are not laid end to end."""
-    shape, by_column, dtype = npy_header(file)
-    if by_column or dtype.hasobject or not shape:
-        file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
-    start = file.tell()
+Column = Array | FileColumn
 
-    def read(rows: slice) -> Array:
-        count = rows.stop - rows.start
-        file.seek(start + rows.start * column.row_bytes)
-        return np.frombuffer(file.read(count * column.row_bytes), dtype).reshape(count, *shape[1:])
 
-    column = FileColumn(shape, dtype, read)
-    return column
+def joined(columns: Sequence[Column]) -> FileColumn:
+    """Columns end to end, which are still read only as they are needed."""
+    if len(shapes := {column.shape[1:] for column in columns}) > 1:
+        raise ValueError(f"the parts of one array have rows of the shapes {sorted(shapes)}")
+    starts = np.cumsum([0, *map(len, columns)])
+
+    def read(run: slice) -> Array:
+        rows = np.arange(run.start, run.stop)
+        owners = np.searchsorted(starts, rows, "right") - 1
+        return np.concatenate(
+            [columns[i][rows[owners == i] - starts[i]] for i in np.unique(owners)]
+        )
+
+    dtype = np.result_type(*{column.dtype for column in columns})
+    return FileColumn((int(starts[-1]), *shapes.pop()), dtype, read)
+
+
+def selected(column: Column, rows: Array) -> FileColumn:
+    """Some rows of a column, in order, which are read only as they are needed."""
+    return FileColumn((len(rows), *column.shape[1:]), column.dtype, lambda run: column[rows[run]])
+
+
+def read_to_end(file: IO[bytes]) -> None:
+    """Only there is a zip or gzip stream held to its checksum."""
+    while file.read(2**17):
+        pass
+
+
+class Streams(ExitStack):
+    """Open zip or gzip streams. All are held to their checksums, however little was read."""
+
+    def add(self, stream: Any) -> Any:
+        self.enter_context(stream)
+        self.push(lambda failure, *_: None if failure else read_to_end(stream))
+        return stream
 
 
 def npy_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:

@@ -11,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 
 from trimtab import machine
-from trimtab.files.large import npy_header
-from trimtab.spaces.spec import Shape
+from trimtab.files.large import Column, FileColumn, npy_header
+from trimtab.spaces.spec import Array, Shape
 
 MOST_DEFLATION = 1032
 """The most that zip's and gzip's method can shrink anything (RFC 1951: 258 bytes in 2 bits)."""
@@ -58,6 +58,34 @@ def check_npy(
         raise ValueError(f"{name} claims to be {dtype} {shape}, and has {bound}{held:,} bytes")
     file.seek(0)
     return shape, by_column, dtype
+
+
+def column_in(file: IO[bytes], size: int, name: str, *, exact: bool = True) -> Column:
+    """The array in a .npy stream of `size` bytes, or unless `exact` of at most that many.
+
+    It stays in the file if its rows are laid end to end.
+    """
+    shape, by_column, dtype = check_npy(file, size, name, exact=exact)
+    if by_column or not shape:
+        check_room(shape, dtype)
+        return np.lib.format.read_array(file, allow_pickle=False)
+    npy_header(file)
+    start = file.tell()
+
+    def read(rows: slice) -> Array:
+        count = rows.stop - rows.start
+        file.seek(start + rows.start * column.row_bytes)
+        return np.frombuffer(file.read(count * column.row_bytes), dtype).reshape(count, *shape[1:])
+
+    column = FileColumn(shape, dtype, read)
+    return column
+
+
+def whole(column: Column) -> Array:
+    if not isinstance(column, FileColumn):
+        return column
+    check_room(column.shape, column.dtype)
+    return column[np.arange(len(column))]
 
 
 def check_room(shape: Shape, dtype: np.dtype[Any]) -> None:

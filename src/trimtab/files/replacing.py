@@ -8,8 +8,11 @@ import shutil
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 _TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.trimtab\.tmp")
 _LONGEST_STEM = 200
@@ -18,7 +21,11 @@ _IDLE_SECONDS = 3600
 
 
 class Replacement:
-    """Write to `file`, and then `commit`. Always `close`. Faults are `OSError`s."""
+    """Write to `file`, and then `commit`. Always `close`. Faults are `OSError`s.
+
+    Nothing is made before `file` is first used. So an interrupt that comes before the caller's
+    `with` block has begun leaves nothing behind.
+    """
 
     def __init__(self, path: Path) -> None:
         # Through a link, so that the link stays one.
@@ -27,24 +34,30 @@ class Replacement:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         if target.exists() and not target.is_file():
             raise OSError(errno.EINVAL, "it is a device or a pipe, not a regular file")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        stem = target.name
+        self._undo: list[Callable[[], None]] = []
+
+    @cached_property
+    def file(self) -> BinaryIO:
+        folder, stem = self._target.parent, self._target.name
+        folder.mkdir(parents=True, exist_ok=True)
         if len(name := os.fsencode(stem)) > _LONGEST_STEM:
             stem = f"{zlib.crc32(name):08x}"
         # First, since on a full disk this is what makes room.
-        _sweep(target.parent, stem)
+        _sweep(folder, stem)
         while True:
-            self._temporary = target.parent / f".{stem}.{secrets.token_hex(4)}.trimtab.tmp"
-            self.file = self._temporary.open("xb")
+            self._temporary = folder / f".{stem}.{secrets.token_hex(4)}.trimtab.tmp"
+            self._undo.append(self._temporary.unlink)
+            file = self._temporary.open("xb")
+            self._undo.append(file.close)
             # Another writer's sweep may have come between the opening and the lock.
-            if _lock(self.file.fileno()) is not False and self._temporary.exists():
-                return
+            if _lock(file.fileno()) is not False and self._temporary.exists():
+                return file
             self.close()
 
     def commit(self) -> None:
+        self.file.flush()
         with suppress(OSError):
             shutil.copymode(self._target, self._temporary)
-        self.file.flush()
         os.fsync(self.file.fileno())
         if sys.platform == "win32":  # Elsewhere it stays open, and so locked, until it has moved.
             self.file.close()
@@ -59,9 +72,16 @@ class Replacement:
 
     def close(self) -> None:
         """Remove what was written, unless it was committed."""
-        for close in (self.file.close, self._temporary.unlink):
+        for undo in reversed(self._undo):
             with suppress(OSError):
-                close()
+                undo()
+
+
+def check_writable(path: Path) -> None:
+    """Raise now the `OSError` that starting to replace `path` would."""
+    with closing(Replacement(path)) as trial:
+        trial.file.flush()
+        trial.close()  # An interrupt can come between a `with` block and its exit.
 
 
 def _sweep(folder: Path, stem: str) -> None:

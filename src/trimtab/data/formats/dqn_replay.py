@@ -6,19 +6,18 @@ rows of zeros come before each episode, and no episode's final frame is stored.
 
 import gzip
 import re
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trimtab.data.formats.flat import column_in, whole
 from trimtab.data.formats.options import LogOptions
 from trimtab.data.logged import ring_from_log
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError
-from trimtab.files.large import FileColumn
-from trimtab.files.limits import MOST_DEFLATION
+from trimtab.files.archive import first_bytes
+from trimtab.files.large import Column, Streams, joined, selected
+from trimtab.files.limits import MOST_DEFLATION, column_in, whole
 from trimtab.spaces.spec import Array
 
 _PADDING = 3
@@ -27,9 +26,9 @@ _ANY_PART = re.compile(r".+_ckpt\.(\d+)\.gz")
 
 
 class _Shard(NamedTuple):
-    frames: FileColumn | Array
-    rows: Array
-    """Those that are steps. The other arrays hold only these."""
+    """The rows that are steps."""
+
+    frames: Column
     action: Array
     reward: Array
     terminal: Array
@@ -47,29 +46,27 @@ def shards_at(path: Path) -> tuple[Path, list[int]]:
 
 def read_dqn_replay(path: Path, options: LogOptions) -> Ring:
     folder, numbers = shards_at(path)
-    with ExitStack() as files:
-        shards = [_open(folder, number, files) for number in numbers]
+    with Streams() as streams:
+        shards = [_open(folder, number, streams) for number in numbers]
         action, reward, terminal = (
             np.concatenate([getattr(shard, name) for shard in shards])
             for name in ("action", "reward", "terminal")
         )
         # The next shard need not go on where one stops.
-        ends = np.cumsum([len(shard.rows) for shard in shards])
+        ends = np.cumsum([len(shard.frames) for shard in shards])
         cut = np.isin(np.arange(len(terminal)), ends - 1) & (terminal == 0)
-        log = _joined(shards, ends), action, reward, terminal, cut
+        log = joined([shard.frames for shard in shards]), action, reward, terminal, cut
         spaces = options.observation_space, options.action_space
         return ring_from_log(*log, "action_follows", None, *spaces)
 
 
-def _open(folder: Path, number: int, files: ExitStack) -> _Shard:
-    def opened(file: Path) -> Any:
-        return files.enter_context(gzip.open(file))
-
+def _open(folder: Path, number: int, streams: Streams) -> _Shard:
     def part(name: str) -> Any:
         if not (file := folder / f"{name}_ckpt.{number}.gz").exists():
             raise ContractError(f"shard {number} lacks {file.name}.")
-        most = MOST_DEFLATION * file.stat().st_size
-        return column_in(opened(file), most, file.name, exact=False)
+        first_bytes(file)
+        stream = streams.add(gzip.open(file))  # noqa: SIM115
+        return column_in(stream, MOST_DEFLATION * file.stat().st_size, file.name, exact=False)
 
     frames = part("$store$_observation")
     action, reward, terminal = (
@@ -93,18 +90,4 @@ def _open(folder: Path, number: int, files: ExitStack) -> _Shard:
             f"padding, which is {_PADDING} rows of zeros before each episode."
         )
     rows = np.flatnonzero(~padding[:used])
-    return _Shard(frames, rows, action[rows], reward[rows], terminal[rows])
-
-
-def _joined(shards: list[_Shard], ends: Array) -> FileColumn:
-    def read(run: slice) -> Array:
-        parts = []
-        for shard, end in zip(shards, ends, strict=True):
-            start = end - len(shard.rows)
-            parts.append(
-                shard.frames[shard.rows[max(run.start - start, 0) : max(run.stop - start, 0)]]
-            )
-        return np.concatenate(parts)
-
-    first = shards[0].frames
-    return FileColumn((int(ends[-1]), *first.shape[1:]), first.dtype, read)
+    return _Shard(selected(frames, rows), action[rows], reward[rows], terminal[rows])

@@ -1,33 +1,29 @@
-"""Minari data sets, read and written by Minari itself."""
+"""Minari data sets. Minari reads them, and writes all but their HDF5 file."""
 
-import errno
+import io
 import os
-import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gymnasium import Space
-
-from trimtab.data.columns import columns_in, map_columns
+from trimtab.data.columns import map_columns
+from trimtab.data.episodes import Episode, episodes_in
 from trimtab.data.formats import require
 from trimtab.data.recording import Recording
 from trimtab.data.ring import Ring
 from trimtab.errors import CheckpointError, ConfigError, ContractError, reason_of, warn
+from trimtab.files.archive import first_bytes
 from trimtab.spaces.spec import Spec
 
-if TYPE_CHECKING:
-    from trimtab.data.store import Episode
-
 _PACKAGES = "minari h5py pillow"
-# For what HDF5 has cached and not yet written.
-_SPARE_BYTES = 2**26
+MAIN_FILE = "main_data.hdf5"
 
 
 def data_folder(path: Path) -> Path | None:
-    """Where a data set keeps its files, given that folder or the one above it."""
-    return next((f for f in (path / "data", path) if (f / "metadata.json").is_file()), None)
+    """Where a data set keeps its files, given that folder, the one above it, or its HDF5 file."""
+    folders = [path.parent] if path.name == MAIN_FILE else [path / "data", path]
+    return next((folder for folder in folders if (folder / "metadata.json").is_file()), None)
 
 
 def _storage_module() -> Any:
@@ -35,7 +31,9 @@ def _storage_module() -> Any:
 
 
 def read_minari(path: Path) -> Ring:
-    module, folder = _storage_module(), data_folder(path)
+    module, folder = _storage_module(), data_folder(path) or path
+    for file in filter(Path.is_file, folder.rglob("*")):
+        first_bytes(file)
     # Minari would make the environment to learn them, and so run code that the file names.
     stated = module.MinariStorage.read_raw_metadata(folder)
     if not {"observation_space", "action_space"} <= stated.keys():
@@ -51,7 +49,14 @@ def read_minari(path: Path) -> Ring:
     ring = recording.ring
     leaves = ring.observation.leaves + ring.action.leaves
     if storage.jpeg_encoding and any(module.is_image_space(leaf.space) for leaf in leaves):
-        warn(f"{path} keeps its images as JPEG, so they differ a little from what was observed.")
+        try:
+            list(storage.get_episodes(range(count)[:1]))
+        except (OSError, TypeError):
+            # Before 0.5.3 images were raw, which the metadata of that time does not say.
+            spaces = storage.observation_space, storage.action_space
+            storage = type(storage)(folder, *spaces, jpeg_encoding=False)
+        else:
+            warn(f"{path} keeps its images as JPEG, so they differ a little from the originals.")
     for episode in storage.get_episodes(range(count)):
         frames = episode["observations"]
         action, reward, terminated, truncated = (
@@ -66,15 +71,12 @@ def read_minari(path: Path) -> Ring:
     return ring
 
 
-def write_minari(
-    episodes: Iterable["Episode"], spaces: tuple[Space[Any], Space[Any]], path: Path
-) -> None:
+def write_minari(ring: Ring, path: Path) -> None:
     """Into a temporary folder first, so that `path` only ever holds a whole data set."""
     storage_type = _storage_module().MinariStorage
-    minari = require("minari", "a Minari data set", _PACKAGES)
-    require("h5py", "a Minari data set", _PACKAGES)
-    for space, label in zip(spaces, ("observation", "action"), strict=True):
-        _check_space(Spec(space, label))
+    minari, h5py = (require(name, "a Minari data set", _PACKAGES) for name in ("minari", "h5py"))
+    _check_space(ring.observation)
+    _check_space(ring.action)
     metadata = {"dataset_id": _dataset_id(minari, path), "minari_version": minari.__version__}
     if path.exists():
         raise CheckpointError(f"{path} exists, and a Minari data set is never written over.")
@@ -83,19 +85,67 @@ def write_minari(
         # Minari fails on a relative path.
         with tempfile.TemporaryDirectory(dir=path.parent.resolve(), prefix=".") as scratch:
             (folder := Path(scratch, path.name)).mkdir()
-            _check_room(folder, 0)
+            spaces = ring.observation.space, ring.action.space
             storage = storage_type.new(folder / "data", *spaces, jpeg_encoding=False)
-            storage.update_metadata(metadata)
-            storage.update_episodes(_buffer(minari, episode, folder) for episode in episodes)
+            totals = _write_episodes(h5py, episodes_in(ring), folder / "data" / MAIN_FILE)
+            storage.update_metadata(metadata | totals | {"dataset_size": storage.get_size()})
             folder.rename(path)
     except (OSError, RuntimeError) as error:  # The second is HDF5's.
         raise CheckpointError(f"cannot write {path}: {reason_of(error)}.") from None
 
 
-def _check_room(folder: Path, size: int) -> None:
-    """HDF5 does not recover from a failed write, and may take the process with it."""
-    if shutil.disk_usage(folder).free < size + _SPARE_BYTES:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+class _QuietFile(io.FileIO):
+    """Keeps a failed write from HDF5, which does not recover and may crash the process."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        left = memoryview(content)
+        try:
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return len(content)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+def _write_episodes(h5py: Any, episodes: Iterable[Episode], path: Path) -> dict[str, int]:
+    count = steps = 0
+    with _QuietFile(path, "r+") as file:
+        with h5py.File(file, "w", track_order=True) as target:
+            for episode in episodes:
+                # In Minari every episode has an end.
+                episode.truncations[-1] |= not episode.terminations[-1]
+                group = target.create_group(f"episode_{count}")
+                group.attrs.update(id=count, total_steps=len(episode))
+                for name, array in _datasets(vars(episode), "."):
+                    group[name] = array
+                    file.check()
+                count, steps = count + 1, steps + len(episode)
+        file.check()
+        os.fsync(file.fileno())
+    return {"total_episodes": count, "total_steps": steps}
+
+
+def _datasets(nest: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(nest, tuple):
+        nest = {f"_index_{i}": item for i, item in enumerate(nest)}
+    if isinstance(nest, dict):
+        for key, item in nest.items():
+            yield from _datasets(item, f"{name}/{key}")
+    else:
+        yield name, nest
 
 
 def _check_space(spec: Spec) -> None:
@@ -125,10 +175,3 @@ def _dataset_id(minari: Any, path: Path) -> str:
             f"{path}: a Minari data set needs a name with a version, such as random-v0."
         ) from None
     return name
-
-
-def _buffer(minari: Any, episode: "Episode", folder: Path) -> Any:
-    _check_room(folder, sum(column.nbytes for column in columns_in(vars(episode))))
-    # In Minari every episode has an end.
-    episode.truncations[-1] |= not episode.terminations[-1]
-    return minari.data_collector.EpisodeBuffer(**vars(episode))

@@ -8,7 +8,7 @@ from gymnasium import Space
 from pydantic import BeforeValidator, field_validator
 
 from trimtab.data.logged import Convention
-from trimtab.errors import ConfigError, ContractError, suggest
+from trimtab.errors import ConfigError, ContractError, suggest, warn
 from trimtab.settings import ANY_CASE, Settings
 from trimtab.spaces.description import parse_space
 
@@ -18,11 +18,14 @@ USUAL_NAMES = {
     "rewards": ("rewards", "reward"),
     "terminated": ("terminated", "terminations", "terminals", "terminal"),
     "truncated": ("truncated", "truncations", "timeouts", "timeout"),
+    "done": ("done", "dones", "episode_terminals"),
     "episode": ("episode", "episode_id"),
+    "episode_starts": ("episode_starts", "episode_start"),
     "next_observations": ("next_observations", "next_observation", "next_obs"),
     "final_observations": ("final_observations", "final_observation"),
 }
 _REQUIRED = ("observations", "actions", "rewards")
+FLAGS = ("terminated", "truncated", "done", "episode_starts")
 NESTED = ("observations", "actions", "next_observations", "final_observations")
 
 
@@ -78,7 +81,9 @@ class LogOptions(Settings):
                 raise ContractError(
                     f"found no {role} among {_listed(present)}. Name them in `columns`."
                 )
-        if "terminated" not in roles and "terminated" not in given:
+        told = roles.keys() | given.keys()
+        # The ends that are not time limits are the terminations.
+        if "terminated" not in told and not ("done" in roles and "truncated" in told):
             raise ContractError(
                 f"found no `terminated` among {_listed(present)}. Name it in `columns`, or set it "
                 "to null there if no episode terminates. A `done` that also marks time limits is "
@@ -121,7 +126,16 @@ def _resolve(names: Any, present: Collection[str], role: str) -> Any:
         return columns
     if (found := _find(names, present)) is None:
         raise ContractError(f"found no {names!r} for the {role}. {suggest(names, present)}")
+    if isinstance(found, str) and _is_other_symbol(names, found, present):
+        warn(f"found no {names!r} for the {role}, and took {found!r}. Check that it is the same.")
     return found
+
+
+def _is_other_symbol(name: str, found: str, present: Collection[str]) -> bool:
+    """Case tells T from t and Cp from cp, except in a file that has even words in capitals."""
+    symbol = re.match(r"[^\W\d_]{1,2}(?![^\W\d_])", name)
+    capitals = all(map(str.isupper, present)) and max(map(len, present)) > 3
+    return symbol is not None and symbol[0] not in found and not capitals
 
 
 def _find(name: str, present: Collection[str]) -> Any:

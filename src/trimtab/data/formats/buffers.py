@@ -1,0 +1,94 @@
+"""The arrays of a Stable-Baselines3 buffer, which are `[steps, environments, ...]`.
+
+A replay buffer is a ring that is written at `pos`, and has zeros where it has not been yet. Once a
+rollout buffer has been trained on, some of its arrays hold one environment after another.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from trimtab.data.formats.options import LogOptions, names_in
+from trimtab.errors import ContractError, warn
+from trimtab.files.large import Column
+from trimtab.files.limits import whole
+from trimtab.spaces.spec import Array
+
+Arrays = Callable[[str], Column]
+
+
+def unstacked(
+    roles: Mapping[str, Any], present: Collection[str], array: Arrays, options: LogOptions
+) -> tuple[Arrays, list[int]] | None:
+    """A buffer's arrays with the environments end to end, and the length of each one's run.
+
+    None for any other log, and for a buffer's arrays that are in that order already.
+    """
+    names = set(names_in(roles))
+    replay = {"dones", "timeouts"} <= names
+    if not (replay or "episode_starts" in names) or not isinstance(roles["rewards"], str):
+        return None
+    if len(shape := array(roles["rewards"]).shape) not in (1, 2) or not all(shape):
+        return None
+    steps, width = (*shape, 1)[:2]
+    stacked = width > 1 or len(shape) == 2 < len(array(next(names_in(roles["actions"]))).shape)
+    flag = whole(array("dones" if replay else "episode_starts"))
+    # A whole episode in each row shows in a flag at the same end of every row.
+    if flag.shape != shape or (min(steps, width) > 1 and flag[:, -1 if replay else 0].all()):
+        return None
+
+    def by_step(name: str) -> Array:
+        values = whole(array(name))
+        if stacked and values.shape[:2] == shape:
+            return values
+        if values.shape[:1] != (steps * width,):
+            raise ContractError(f"{name}: has shape {values.shape}, and rewards has {shape}.")
+        return values.reshape(width, steps, *values.shape[1:]).swapaxes(0, 1)
+
+    found = {key: whole(array(key)) for key in (set(present) - names) & {"pos", "full"}}
+    cursor = {key: value for key, value in found.items() if value.size == 1}
+    if not (stacked or cursor) and any(_ends_written(array(name)) for name in names):
+        return None
+    arrays = {name: by_step(name) for name in names}
+    order = _oldest_first(arrays.values(), steps, cursor)
+    if replay and "next_observations" not in roles and "pos" in cursor and cursor.get("full"):
+        order = order[1:]  # To save memory, the newest next observation has replaced this one's.
+    if replay and stacked:
+        _warn_if_scaled([arrays[name] for name in names_in(roles["actions"])], options.action_space)
+
+    def flat(name: str) -> Array:
+        values = arrays[name].swapaxes(0, 1)[:, order]
+        is_discrete = stacked and values.dtype.kind == "i" and values.shape[2:] == (1,)
+        return values.reshape(width * len(order), *(() if is_discrete else values.shape[2:]))
+
+    return flat, [len(order)] * width
+
+
+def _ends_written(column: Column) -> bool:
+    return not column.shape or not len(column) or bool(column[np.array([len(column) - 1])].any())
+
+
+def _oldest_first(arrays: Collection[Array], steps: int, cursor: Mapping[str, Array]) -> Array:
+    filled = np.any([values.any(axis=tuple(range(1, values.ndim))) for values in arrays], axis=0)
+    written = len(np.trim_zeros(filled, "b"))
+    if "pos" not in cursor:
+        if written < steps:
+            warn(
+                f"the last {steps - written:,} of the buffer's {steps:,} rows are all zeros, and "
+                "are left out as never written. Save its `pos` and `full` too, to be exact."
+            )
+        return np.arange(written)
+    if not 0 <= (pos := int(cursor["pos"].item())) <= steps:
+        raise ContractError(f"pos: is {pos:,}, and the buffer has {steps:,} rows.")
+    return np.roll(np.arange(steps), -pos) if cursor.get("full", written > pos) else np.arange(pos)
+
+
+def _warn_if_scaled(actions: list[Array], space: Any) -> None:
+    is_other_box = isinstance(space, Box) and ((space.low != -1) | (space.high != 1)).any()
+    if is_other_box and all(np.abs(values).max() <= 1 for values in actions):
+        warn(
+            "Stable-Baselines3's agents keep their actions scaled to [-1, 1], and these are read "
+            f"as they are. For {space}, save `model.policy.unscale_action(buffer.actions)`."
+        )

@@ -1,0 +1,243 @@
+"""Logs as other programs lay them out: their episode ends come out right, or are asked about."""
+
+import h5py
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from support.logs import EPISODES, assert_paired, frames, stamped
+
+import trimtab as tt
+
+T, TERMINATED, TRUNCATED = stamped()
+STEPS = {"actions": T, "rewards": T / 2, "terminated": TERMINATED, "truncated": TRUNCATED}
+SIX = {"obs": [1, 2, 3, 7, 8, 9], "actions": [0] * 6, "rewards": [1] * 6}
+NEVER, THIRD = [0] * 6, [0, 0, 1, 0, 0, 1]
+
+
+@pytest.fixture(params=["npz", "hdf5"])
+def load(request, tmp_path):
+    def load(arrays, convention="action_follows", **options):
+        path = tmp_path / f"log.{request.param}"
+        if request.param == "npz":
+            np.savez(path, **arrays)
+        else:
+            with h5py.File(path, "w") as file:
+                file.update(arrays)
+        return tt.Store.load(path, convention=convention, **options)
+
+    return load
+
+
+def episodes(store):
+    """Each one's observations, and T if it terminated or C if it was cut off."""
+    return [
+        (
+            e.observations.ravel().tolist(),
+            "T" * e.terminations[-1:].sum() + "C" * e.truncations.sum(),
+        )
+        for e in store.episodes()
+    ]
+
+
+CUT = [([1, 2, 3], "C"), ([7, 8, 9], "C")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "columns", "expected"),
+    [
+        ({"episode_starts": [1, 0, 0, 1, 0, 0]}, {"terminated": None}, [CUT[0], ([7, 8, 9], "")]),
+        ({"terminals": NEVER, "episode_terminals": THIRD}, None, CUT),
+        ({"dones": THIRD, "timeouts": THIRD}, None, CUT),
+        ({"dones": THIRD, "timeouts": THIRD}, {"terminated": "dones"}, CUT),
+        ({"done": THIRD}, {"terminated": None}, CUT),
+        ({"done": THIRD}, {"truncated": None}, [([1, 2, 3, 3], "T"), ([7, 8, 9, 9], "T")]),
+        ({"dones": THIRD, "timeouts": [0] * 5 + [1]}, None, [([1, 2, 3, 3], "T"), CUT[1]]),
+        (
+            {"done": [0, 0, 1, 0, 0, 0], "truncated": [0] * 5 + [1]},
+            None,
+            [([1, 2, 3, 3], "T"), CUT[1]],
+        ),
+    ],
+)
+def test_marks_of_episodes(load, flags, columns, expected):
+    assert episodes(load(SIX | flags, columns=columns)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("traj_id", [4, 4, 4, 5, 5, 5]),
+        ("infos/Episode Index", [0, 0, 0, 1, 1, 1]),
+        ("is_first", [1, 0, 0, 1, 0, 0]),
+        ("reset", THIRD),
+        ("episode_lengths", [3, 3]),
+        ("step", [0, 1, 2, 0, 1, 2]),
+    ],
+)
+def test_an_unused_mark_is_named_unless_it_adds_nothing(load, name, values):
+    arrays = SIX | {"terminated": NEVER, name: values}
+    with pytest.warns(tt.TrimtabWarning, match=f"'{name}' seems to mark episodes"):
+        load(arrays)
+    assert len(load(arrays, columns={"episode": None}).episodes()) == 1
+    assert len(load(arrays | {"terminated": THIRD}).episodes()) == 2
+
+
+def test_a_symbol_of_the_other_case_is_pointed_out(load):
+    with pytest.warns(tt.TrimtabWarning, match="no 'T' for the observations, and took 't'"):
+        load(STEPS | {"t": T}, columns={"observations": ["T"]})
+    assert len(load(STEPS | {"Heat": T}, columns={"observations": ["heat"]})) == 20
+
+
+def with_finals():
+    return np.concatenate([20 * e + 1 + np.arange(n + 1) for e, (n, _) in enumerate(EPISODES)])
+
+
+def test_one_more_observation_than_steps(load):
+    assert_paired(load(STEPS | {"obs": frames(with_finals())}, None), finals=True)
+    one_more = SIX | {"obs": [1, 2, 3, 7, 8, 9, 10], "terminated": NEVER}
+    assert episodes(load(one_more, None)) == [([1, 2, 3, 7, 8, 9, 10], "")]
+    assert episodes(load(one_more | {"timeouts": THIRD})) == [CUT[0], ([7, 8, 9, 10], "C")]
+    with pytest.raises(tt.ConfigError, match='is "action_follows"'):
+        load(one_more, "action_precedes")
+    with pytest.raises(tt.ContractError, match="observations: has 25 rows, and rewards has 23"):
+        load(STEPS | {"obs": np.arange(25)})
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
+@pytest.mark.parametrize("rounding", ["everywhere", "once", "float32", "digits"])
+def test_rounding_in_next_observations_ends_no_episode(load, scale, rounding):
+    obs, following = (np.stack([t / 77, 0 * t], 1) for t in (T, T + 1))
+    following = {
+        "everywhere": following + 2e-7,
+        "once": following + np.outer(T == 3, [2e-7, 0]),
+        "float32": following.astype(np.float32).astype(float),
+        "digits": following.round(4),
+    }[rounding]
+    arrays = STEPS | {"obs": obs * scale, "next_obs": following * scale}
+    store = load(arrays, columns={"truncated": None})
+    assert [len(episode) for episode in store.episodes()] == [n for n, _ in EPISODES]
+
+
+def test_next_observations_that_never_match_are_pointed_out(load):
+    with pytest.warns(tt.TrimtabWarning, match="most episodes have one step"):
+        load(STEPS | {"obs": T, "next_obs": 2 * T + 2})
+
+
+def by_episode(prefix, *, finals):
+    arrays = {}
+    for e, (length, end) in enumerate(EPISODES):
+        t, died, _ = stamped([(length, end)])
+        t += 20 * e
+        obs = frames(np.append(t, t[-1] + 1) if finals else t)
+        episode = {"obs": obs, "actions": t, "rewards": t / 2, "terminated": died}
+        arrays |= {f"{prefix}{3 * e}/{name}": values for name, values in episode.items()}
+    return arrays
+
+
+@pytest.mark.parametrize(("prefix", "finals"), [("episode_", True), ("data/demo_", False)])
+def test_a_group_for_each_episode(load, prefix, finals):
+    arrays = by_episode(prefix, finals=finals) | {"mask/train": [1, 2]}
+    assert_paired(load(arrays), finals=finals)
+    with pytest.raises(tt.ContractError, match=f"{prefix}3/actions: has 4 rows for 5 rewards"):
+        load(arrays | {f"{prefix}3/actions": T[:4]})
+
+
+def test_hdf5_links_are_followed(tmp_path):
+    path, options = tmp_path / "log.h5", {"convention": "action_follows"}
+    with h5py.File(path, "w") as file:
+        file.update({f"a/{name}": values for name, values in STEPS.items()})
+        file["a/state/t"] = T
+        file["a/loop"], file["obs"] = h5py.SoftLink("/"), h5py.SoftLink("/a/state")
+        for name in ("actions", "rewards", "terminated"):
+            file[name] = file[f"a/{name}"]
+        file["truncated"] = h5py.SoftLink("/a/truncated")
+    found = tt.Store.load(path, **options).episodes()
+    assert [e.observations["t"][0] for e in found] == [1, 21, 41, 61, 81]
+    with h5py.File(path, "a") as file:
+        del file["a/truncated"]
+    with pytest.raises(tt.ContractError, match="'truncated' is .* a link that leads nowhere"):
+        tt.Store.load(path, **options)
+
+
+def test_a_matlab_file(tmp_path):
+    """It has a block of its own before the signature, and each array's axes are reversed."""
+    path = tmp_path / "log.mat"
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, values in (STEPS | {"obs": frames(T)}).items():
+            file[name] = np.atleast_2d(values.T).astype(float)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    store = tt.Store.load(path, convention="action_follows")
+    assert_paired(store, finals=False)
+    assert store.observation_space.shape == (2, 3)
+    path.write_bytes(b"MATLAB 5.0 MAT-file")
+    with pytest.raises(tt.ContractError, match="-v7.3"):
+        tt.Store.load(path)
+
+
+def replay_buffer(steps, rows, envs=2):
+    """Environment e sees 100e + 10 · episode + t. Episodes have 3 steps, and even ones time out."""
+    arrays = {
+        name: np.zeros((rows, envs, 1), int)
+        for name in ("observations", "next_observations", "actions")
+    }
+    arrays |= {
+        name: np.zeros((rows, envs), np.float32) for name in ("rewards", "dones", "timeouts")
+    }
+    for step in range(steps):
+        episode, t = divmod(step, 3)
+        obs = 100 * np.arange(envs)[:, None] + 10 * episode + t + 1
+        row = obs, obs + 1, obs, obs[:, 0], t == 2, t == 2 and episode % 2 == 0
+        for array, values in zip(arrays.values(), row, strict=True):
+            array[step % rows] = values
+    return arrays
+
+
+def in_each_environment(expected, envs=2):
+    return [([100 * e + x for x in obs], end) for e in range(envs) for obs, end in expected]
+
+
+@pytest.mark.parametrize("envs", [1, 2])
+def test_a_replay_buffer_that_is_not_full(load, envs):
+    expected = in_each_environment([([1, 2, 3, 4], "C"), ([11, 12, 13, 14], "T")], envs)
+    store = load(replay_buffer(6, 10, envs) | {"pos": 6, "full": False}, None)
+    assert (episodes(store), type(store.action_space)) == (expected, Discrete)
+    assert all((e.rewards == e.actions).all() for e in store.episodes())
+    with pytest.warns(tt.TrimtabWarning, match="the last 4 of the buffer's 10 rows"):
+        assert episodes(load(replay_buffer(6, 10, envs), None)) == expected
+    one = {name: values[:, 0] for name, values in replay_buffer(6, 10).items()}
+    with pytest.warns(tt.TrimtabWarning, match="the last 4 of"):
+        assert episodes(load(one, None)) == expected[:2]
+
+
+def test_a_replay_buffer_that_has_wrapped(load):
+    arrays = replay_buffer(9, 7)
+    expected = [([3, 4], "C"), ([11, 12, 13, 14], "T"), ([21, 22, 23, 24], "C")]
+    assert episodes(load(arrays | {"pos": 2, "full": True})) == in_each_environment(expected)
+    # With no cursor an episode is cut in two, and every step is still a true one.
+    store = load(arrays)
+    assert len(store) == 14
+    assert all((np.diff(e.observations) == 1).all() for e in store.episodes())
+
+
+def test_a_replay_buffers_scaled_actions_are_pointed_out(load):
+    arrays = replay_buffer(6, 6) | {"actions": np.full((6, 2, 1), 0.5)}
+    with pytest.warns(tt.TrimtabWarning, match="unscale_action"):
+        load(arrays, action_space=Box(-2, 2, (1,)))
+
+
+@pytest.mark.parametrize("trained_on", [False, True])
+def test_a_rollout_buffer(load, trained_on):
+    arrays = replay_buffer(6, 6)
+    rollout = {name: arrays[name] for name in ("observations", "actions")}
+    if trained_on:
+        rollout = {name: x.swapaxes(0, 1).reshape(12, 1) for name, x in rollout.items()}
+    rollout |= {"rewards": arrays["rewards"], "episode_starts": np.roll(arrays["dones"], 1, 0)}
+    found = episodes(load(rollout, None, columns={"terminated": None}))
+    assert [obs for obs, _ in found] == [[1, 2, 3], [11, 12, 13], [101, 102, 103], [111, 112, 113]]
+
+
+def test_arrays_with_an_episode_in_each_row_are_not_taken_for_a_buffer(load):
+    arrays = {name: values.swapaxes(0, 1) for name, values in replay_buffer(3, 3).items()}
+    with pytest.raises(tt.ContractError, match="end to end"):
+        load(arrays)
