@@ -8,16 +8,15 @@ import threading
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from ctypes import pythonapi
 from dataclasses import dataclass
-from functools import cached_property, partial, wraps
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
-import pydantic_core
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.utils.env_checker import data_equivalence
-from pydantic_core import _pydantic_core
 
 import trimtab  # noqa: F401
 from trimtab.envs.adapters.parallel import make_parallel
@@ -33,13 +32,19 @@ class Particle:
 
 
 class Rig:
+    """Offers all its attributes as its state."""
+
     def __init__(self, **attributes):
         vars(self).update(attributes)
 
-    def reset(self): ...
-
     def step(self):
         return self.count
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
 
 
 def carried(old, new):
@@ -112,20 +117,16 @@ def test_what_was_shared_is_shared_and_what_belongs_to_a_module_is_unharmed():
     assert (constant.any(), usual) == (False, Particle(0))
 
 
-def test_closures_borrowed_memory_and_generators_are_state_too():
+def test_borrowed_memory_and_generators_are_state_too():
     def rig(start):
-        def tick():
-            nonlocal start
-            return (start := start + 1)
-
         sources = np.random.RandomState(start), random.Random(start)
         sources += (np.random.Generator(np.random.MT19937(start)),)
         memory = bytearray([start])
-        return Rig(tick=tick, sources=sources, field=np.frombuffer(memory, np.uint8)), memory
+        return Rig(sources=sources, field=np.frombuffer(memory, np.uint8)), memory
 
     (old, _), (new, memory) = rig(5), rig(0)
     carried(old, new)
-    assert (new.tick(), memory[0]) == (6, 5)
+    assert memory[0] == 5
     assert [s.random() for s in new.sources] == [s.random() for s in old.sources]
 
 
@@ -145,10 +146,10 @@ def test_an_environment_can_save_itself_or_decline_to():
 
 
 @pytest.mark.parametrize(
-    "opaque", [threading.Event(), iter([]), ctypes.c_double(), pythonapi, sys, [].append]
+    "opaque", [threading.Event(), iter([]), ctypes.c_double(), pythonapi, sys, [].append, lambda: 0]
 )
 def test_hidden_state_is_never_passed_over(opaque):
-    with pytest.raises(UnrestorableError, match="Rig.solver holds a"):
+    with pytest.raises(UnrestorableError, match=r"Rig.state_dict\(\) holds a"):
         capture(Rig(solver=[opaque]))
 
 
@@ -158,38 +159,46 @@ def test_nor_is_box2d():
         capture(gym.make("LunarLander-v3"))
 
 
-def tick():
-    global clock
-    clock = 1
+class Tuned(CartPoleEnv):
+    pass
 
 
-def import_a_solver(self):
-    from pydantic_core import _pydantic_core as solver
-
-    return solver
-
-
-def decorated(function):
-    return wraps(function)(lambda *arguments: function(*arguments))
+class Shaping(gym.Wrapper):
+    pass
 
 
 @pytest.mark.parametrize(
-    ("step", "sign"),
+    ("make", "reason"),
     [
-        (lambda self: tick(), "tick changes the global variable clock"),
-        (lambda self: [pythonapi.Py_IsInitialized() for _ in "a"], "uses pythonapi"),
-        (lambda self: _pydantic_core.to_json(1), "uses _pydantic_core, which is compiled"),
-        (lambda self: pydantic_core.to_json(1), "uses to_json, which is compiled"),
-        (import_a_solver, "uses _pydantic_core, which is compiled"),
-        *(
-            (hide(lambda *_: tick()), "tick changes the global variable clock")
-            for hide in (staticmethod, classmethod, property, cached_property, decorated)
-        ),
+        (Tuned, "Tuned has no state_dict"),
+        (lambda: Shaping(CartPoleEnv()), "Shaping has no state_dict"),
+        (lambda: gym.wrappers.TransformReward(CartPoleEnv(), lambda r: r), "holds a function"),
+        (lambda: gym.wrappers.TransformReward(CartPoleEnv(), Particle(1)), "holds a Particle"),
     ],
 )
-def test_nor_is_a_solver_that_lives_in_a_module(step, sign):
-    with pytest.raises(UnrestorableError, match=sign):
-        capture(type("Wrapper", (Rig,), {"step": step})())
+def test_code_that_we_do_not_know_may_keep_state_anywhere(make, reason):
+    with pytest.raises(UnrestorableError, match=reason):
+        capture(gym.wrappers.TimeLimit(make(), 9))
+
+
+class Counting(gym.Wrapper):
+    count = 0
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+@pytest.mark.parametrize(("inner", "restored"), [(CartPoleEnv, True), (Tuned, False)])
+def test_a_wrapper_that_saves_itself_answers_only_for_what_we_cannot_restore(inner, restored):
+    old, new = (Counting(gym.wrappers.NormalizeObservation(inner())) for _ in range(2))
+    old.reset(seed=1)
+    new.reset(seed=2)
+    old.count = 3
+    assert carried(old, new).count == 3
+    assert np.array_equal(new.unwrapped.state, old.unwrapped.state) == restored
 
 
 @pytest.mark.parametrize("name", ["subprocess:Popen", "this:anything"])

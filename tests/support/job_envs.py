@@ -27,6 +27,10 @@ def _count_step():
         return
     if what == "raise":
         raise RuntimeError("the solver blew up")
+    if what == "exit":
+        sys.exit()
+    if what == "interrupt":
+        raise KeyboardInterrupt
     if what == "wait":
         print("waiting", file=sys.stderr, flush=True)
         sys.stdin.readline()
@@ -59,6 +63,12 @@ class Walk(gym.Env):
         reward = float(self.place == 8) + self.np_random.normal(self.bonus, 0.1)
         return self.place, reward, self.place in (0, 8), False, {}
 
+    def state_dict(self):
+        return {name: vars(self)[name] for name in ("place", "time", "_np_random", "handle")}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
     def render(self):
         frame = np.full((15, 9 * 5, 3), 8 * self.time, np.uint8)
         frame[:, 5 * self.place : 5 * self.place + 5] = 255
@@ -66,10 +76,41 @@ class Walk(gym.Env):
 
 
 class Game(TwoStep):
+    def reset(self, seed=None, options=None):
+        if seed is not None:  # The steps that look for an action mask have seed 0.
+            self.training = seed != 0
+        return super().reset(seed, options)
+
     def step(self, actions):
-        _count_step()
+        if self.training:
+            _count_step()
         return super().step(actions)
+
+    def state_dict(self):
+        return {"agents": self.agents, "_stage": self._stage}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+solver = {"time": 0}
+
+
+class Summing(gym.Env):
+    """Pays 1, 2, ... 100. Its time is in a module, where no snapshot can see it."""
+
+    observation_space, action_space = Discrete(1), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        solver["time"] = 0
+        return 0, {}
+
+    def step(self, action):
+        _count_step()
+        solver["time"] += 1
+        return 0, solver["time"], solver["time"] == 100, False, {}
 
 
 if "Walk-v0" not in gym.registry:
     gym.register("Walk-v0", Walk, max_episode_steps=12, disable_env_checker=True)
+    gym.register("Summing-v0", Summing, disable_env_checker=True)

@@ -8,6 +8,7 @@ import json
 import random
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,10 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Wrapper
 
 from trimtab.jobs.snapshot import kinds
 from trimtab.jobs.snapshot.kinds import UnrestorableError, name_of
-from trimtab.jobs.snapshot.outside import outside_state
 from trimtab.jobs.snapshot.simulators import SIMULATORS
 from trimtab.spaces.spec import Array
 
@@ -55,6 +56,7 @@ class Walk:
         self._numbers: dict[int, int] = {}
         self._alive: list[Any] = []  # An id is only unique for as long as its object lives.
         self._values = 0
+        self._offered = False  # Whether the walk is within what a `state_dict` gave.
         try:
             self.root = self._node(root, type(root).__name__)
         except RecursionError:
@@ -125,26 +127,37 @@ class Walk:
         if (state := _random_state(value)) is not None:
             return ["random", name_of(kind), self._node(state, where)]
         if kind is FunctionType:
+            if not kinds.is_known(value):
+                raise UnrestorableError(f"{where} holds a function, which may keep any state")
             self.fixtures[name_of(value)][id(value)] = value
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return ["function", name_of(value), self._nodes(cells, where)]
         if simulator := SIMULATORS.get(name_of(kind)):
             return ["simulator", name_of(kind), self._node(simulator.get(value), where)]
         if kinds.saves_itself(value):
-            if (state := value.state_dict()) is None:
-                raise UnrestorableError(f"{kind.__name__}.state_dict() gave None")
-            return ["own", name_of(kind), self._node(state, f"{kind.__name__}.state_dict()")]
-        if not kinds.is_plain_class(kind):
+            return self._own(value)
+        if kinds.is_environment(kind) and not (self._offered or kinds.is_known(kind)):
+            raise UnrestorableError(f"{kind.__name__} has no state_dict() and load_state_dict()")
+        if not (kinds.is_plain_class(kind) and (self._offered or kinds.is_known(kind))):
             raise UnrestorableError(f"{where} holds a {kind.__name__}, which is not plain data")
-        if kinds.is_environment(kind) and (sign := outside_state(kind)):
-            raise UnrestorableError(sign)
-        # A library's own attributes would say little to the user.
-        inner = kinds.package_of(value) in sys.stdlib_module_names or hasattr(value, "thisown")
         attributes = {
-            name: self._node(item, where if inner else f"{kind.__name__}.{name}")
+            name: self._node(item, where if self._offered else f"{kind.__name__}.{name}")
             for name, item in kinds.attributes_of(value).items()
         }
         return ["object", self._class(kind), attributes]
+
+    def _own(self, value: Any) -> list[Any]:
+        where, inner = f"{type(value).__name__}.state_dict()", None
+        if (state := value.state_dict()) is None:
+            raise UnrestorableError(f"{where} gave None")
+        # A wrapper may save only itself. It answers for what it wraps only if we cannot.
+        if isinstance(value, Wrapper):
+            with suppress(UnrestorableError):
+                inner = list(capture(value.env))
+        outside, self._offered = self._offered, True
+        nodes = self._nodes((state, inner), where)
+        self._offered = outside
+        return ["own", self._class(type(value)), *nodes]
 
     def _class(self, kind: type) -> str:
         self.classes[name_of(kind)] = kind

@@ -12,11 +12,13 @@ from gymnasium.envs.registration import EnvSpec
 
 from trimtab.agent.agent import Agent
 from trimtab.errors import TrimtabError
-from trimtab.jobs.snapshot.outside import STATELESS
 from trimtab.jobs.snapshot.simulators import MUJOCO_MODEL, model_checksum
 from trimtab.settings import Settings
 from trimtab.team.team import Team
 
+# Their objects keep all their state in attributes, and their functions keep none between calls.
+_KNOWN = frozenset({"trimtab", "gymnasium", "pettingzoo", "mpe2", "ale_py", "mujoco", "numpy"})
+_KNOWN |= {"jax", "jaxlib", "builtins", "math", "types"}
 _FIXTURES = (type, np.ufunc, logging.Logger, EnvSpec, Settings, Agent, Team)
 _DRAWING = {"Surface", "Font", "Clock"}
 _POINTER_BYTES = struct.calcsize("P")
@@ -40,6 +42,12 @@ def package_of(value: Any) -> str:
     return _module_of(type(value)).partition(".")[0]
 
 
+def is_known(thing: Any) -> bool:
+    """Of a class, a function or a module."""
+    module = thing.__name__ if isinstance(thing, ModuleType) else _module_of(thing)
+    return module.partition(".")[0] in _KNOWN
+
+
 def is_jax_array(value: Any) -> bool:
     return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
 
@@ -59,16 +67,16 @@ def saves_itself(value: Any) -> bool:
 def fixture_name(value: Any) -> str | None:
     """What tells `value` from its like, if it is something that stepping does not change."""
     if isinstance(value, ModuleType):
-        # Any other may be a solver, with a state of its own.
-        return value.__name__ if value.__name__.partition(".")[0] in {*STATELESS, "math"} else None
+        return value.__name__ if is_known(value) else None
     if isinstance(value, BuiltinFunctionType):
-        return name_of(value) if isinstance(value.__self__, ModuleType | None) else None
-    if isinstance(value, np.memmap) and value.mode == "r":
-        return f"{value.filename} {value.offset} {value.shape}"
+        is_function = isinstance(value.__self__, ModuleType | None)
+        return name_of(value) if is_function and is_known(value) else None
     if name_of(type(value)) == MUJOCO_MODEL:
         return f"MuJoCo model {model_checksum(value)}"
     compiled = package_of(value) in ("jax", "jaxlib") and not is_jax_array(value)
-    if compiled or isinstance(value, _FIXTURES):
+    # It holds a JaxEnv's functions, which are pure. Importing its class would load JAX.
+    pure = (package_of(value), type(value).__name__) == ("trimtab", "Simulator")
+    if compiled or pure or isinstance(value, _FIXTURES):
         return name_of(value if hasattr(value, "__qualname__") else type(value))
     return None
 

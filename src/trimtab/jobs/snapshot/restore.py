@@ -25,7 +25,7 @@ _UNLIKE = "it is no longer built as it was"
 
 
 def restore(root: Any, snapshot: Snapshot) -> None:
-    """Raises `UnrestorableError`, before anything is changed, if the snapshot does not fit."""
+    """Raises `UnrestorableError` if the snapshot does not fit. Reset the environment after that."""
     rebuild = _Rebuild(root, snapshot.contents)
     try:
         rebuild.value(json.loads(snapshot.nodes.tobytes()), root)
@@ -218,15 +218,18 @@ class _Rebuild:
         self.changes.append(partial(SIMULATORS[name].set, self._early(new), self.value(node, None)))
         return new
 
-    def _as_own(self, new: Any, name: str, node: Any) -> Any:
+    def _as_own(self, new: Any, name: str, node: Any, inner: Any = None) -> Any:
         if name_of(type(new)) != name or not kinds.saves_itself(new):
             raise UnrestorableError(_UNLIKE)
         self._early(new)
-        self.changes.append(partial(new.load_state_dict, self.value(node, new.state_dict())))
+        state = self.value(node, new.state_dict())
+        if inner is not None:
+            self.changes.append(partial(restore, new.env, Snapshot(*self.value(inner, None))))
+        self.changes.append(partial(new.load_state_dict, state))
         return new
 
     def _as_object(self, new: Any, name: str, nodes: dict[str, Any]) -> Any:
-        kind = self._class(name)
+        kind = type(new) if new is self._root else self._class(name)
         if not kinds.is_plain_class(kind):
             raise UnrestorableError(_UNLIKE)
         others = kinds.attributes_of(new) if type(new) is kind else {}
