@@ -1,12 +1,17 @@
 """Real processes that are signalled, killed, run twice at once, or run out of disk."""
 
+import os
 import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import job_envs  # noqa: F401
-from support.commands import finished, learning, line_of, started
+from support import job_envs
+from support.commands import contents, finished, learning, line_of, started
 from support.native import need_mpi
 
 import trimtab as tt
@@ -80,6 +85,68 @@ def test_a_full_disk_is_told_and_loses_nothing(trimtab, room, victim):
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_overwriting_on_a_full_disk_leaves_the_earlier_run_whole(trimtab, seeds):
+    trimtab(line := f"{WALK} --steps 40 --seeds {seeds} --out run --overwrite")
+    before = contents("run")
+    status, _, errors = finished(line, ACCIDENT="1500 1")
+    assert (status, "File too large" in errors) == (1, True)
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        *((WALK, f"SIG{name}") for name in ("HUP", "QUIT", "USR1", "USR2", "XCPU", "ALRM")),
+        (GAME, "SIGUSR1"),
+        (f"{WALK} --seeds 2", "SIGUSR1"),
+    ],
+)
+def test_every_signal_that_would_end_it_saves(trimtab, monkeypatch, line, name):
+    job_envs.steps_taken.clear()
+    monkeypatch.setenv("ACCIDENT", f"{name} 34")
+    usual = signal.signal(number := getattr(signal, name), signal.SIG_DFL)
+    status, output, _ = trimtab(f"{line} --out run")
+    signal.signal(number, usual)
+    assert (status, "at step 34" in line_of("stopped", output)) == (128 + number, True)
+    assert "at step 34, with the environment as it was" in trimtab("train run --resume")[1]
+
+
+@pytest.mark.parametrize("opened", [os.pipe, os.openpty])
+def test_it_saves_when_its_output_has_nowhere_to_go(trimtab, monkeypatch, opened):
+    far, near = opened()
+    take_step = job_envs.Walk.step
+
+    def step(env, action):
+        if job_envs.steps_taken.total() == 30:
+            os.close(far)
+        return take_step(env, action)
+
+    job_envs.steps_taken.clear()
+    with monkeypatch.context() as patch, os.fdopen(near, "w") as output:
+        patch.setattr(job_envs.Walk, "step", step)
+        patch.setattr(launch, "output_lost", False)
+        patch.setattr(sys, "stdout", output)
+        patch.setenv("TERM", "dumb")  # A bar is drawn by the clock, and lines by the steps.
+        assert trimtab(f"{WALK} --out run")[0] == 141
+    assert "at step 41, with the environment as it was" in trimtab("train run --resume")[1]
+
+
+def test_a_signal_that_is_ignored_stays_so_and_a_forked_worker_can_be_ended():
+    code = """if True:
+        import os, signal
+        from trimtab.cli.launch import StopRequest
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        with (stop := StopRequest()).listening():
+            signal.raise_signal(signal.SIGHUP)
+            if not os.fork():
+                signal.raise_signal(signal.SIGTERM)
+                os._exit(0)
+            print(stop(), os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False -15\n"
+
+
 @pytest.mark.mpi
 def test_ranks_resume_exactly_and_one_process_can_take_over(trimtab):
     need_mpi()
@@ -108,6 +175,8 @@ def test_an_echo_of_a_signal_is_held_and_a_later_one_is_not(monkeypatch, foregro
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
         assert stop()
-        monkeypatch.setattr(launch, "_ECHO_SECONDS", -1)
+        later = time.monotonic() + 9
+        monkeypatch.setattr(launch, "time", SimpleNamespace(monotonic=lambda: later))
+        signal.raise_signal(signal.SIGTERM)  # A scheduler's next signal must not cut a save short.
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)

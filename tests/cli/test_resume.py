@@ -1,5 +1,6 @@
 """Resuming, several seeds, the best policy and TensorBoard, within one process."""
 
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -7,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import job_envs
-from support.commands import learning, line_of
+from support.commands import contents, learning, line_of
+from support.stored import FILES
 
 import trimtab as tt
+from trimtab.jobs import job
+from trimtab.jobs.experiment import Experiment
 from trimtab.jobs.metrics_log import read_metrics
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -28,7 +32,7 @@ def interrupted(trimtab, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setenv("ACCIDENT", accident)
             status, output, errors = trimtab(line)
-        assert status in (1, 130)
+        assert status in (1, 130), errors
         return output + errors
 
     return interrupted
@@ -36,10 +40,6 @@ def interrupted(trimtab, monkeypatch):
 
 def column(folder, name, table="metrics.csv"):
     return [row[name] for row in read_metrics(Path(folder, table))]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("again", ["--resume run", "--resume --out run", "run/agent.tt --resume"])
@@ -73,9 +73,76 @@ def test_it_says_when_the_environment_starts_anew(trimtab, interrupted):
     interrupted(line, "SIGINT 57")
     episodes = column("run", "episodes")[-1]
     said = line_of("resumed", trimtab(line)[1])
-    assert "could not be restored: Walk.handle holds a lock" in said
+    assert "could not be restored: Walk.state_dict() holds a lock" in said
     assert column("run", "steps") == EVERY_ROW
     assert column("run", "episodes")[2] >= episodes
+
+
+def test_an_environment_that_may_keep_state_in_a_module_starts_new_episodes(trimtab, interrupted):
+    line = "train Summing-v0 --algo sarsa --steps 150 --set run.eval_episodes=0 --out run --resume"
+    interrupted(line, "SIGINT 50")
+    assert "Summing has no state_dict()" in line_of("resumed", trimtab(line)[1])
+    assert np.nansum(column("run", "return_mean")) == 5050
+    assert np.nansum(column("run", "length_mean")) == 100
+
+
+def test_a_folder_of_the_first_release_resumes(trimtab):
+    """It was stopped at step 90. unbroken.csv is that release's log of the whole run."""
+    shutil.copytree(FILES / "run-sarsa", "run")
+    status, output, errors = trimtab("train run --resume")
+    assert (status, errors) == (0, "")
+    assert column("run", "steps") == EVERY_ROW
+    assert column("run", "steps", "evaluations.csv") == [60, 120, 180, 200]
+    # Under other versions it has new episodes.
+    rows = len(EVERY_ROW) if "as it was" in line_of("resumed     ", output) else 4
+    assert learning("run")[:rows] == learning("run", "unbroken.csv")[:rows]
+
+
+def test_only_its_owner_can_read_the_environments_state(interrupted):
+    interrupted(f"{WALK} --out run", "SIGINT 50")
+    Path("usual").touch()
+    assert Path("run/.resume-50.tt").stat().st_mode & 0o077 == 0
+    assert Path("run/agent.tt").stat().st_mode == Path("usual").stat().st_mode
+
+
+@pytest.mark.parametrize("folder", ["-x", "my run", "it's $HOME"])
+def test_the_printed_command_works_as_printed(trimtab, interrupted, folder):
+    said = interrupted(f"{WALK} {shlex.quote(f'--out={folder}')}", "SIGINT 50")
+    assert trimtab(line_of("to go on", said).partition("trimtab")[2])[0] == 0
+    assert column(folder, "steps") == EVERY_ROW
+
+
+@pytest.mark.parametrize("accident", ["exit", "interrupt"])
+def test_a_step_that_ends_the_process_loses_only_itself(interrupted, accident):
+    interrupted(f"{WALK} --out run", f"{accident} 51")
+    assert tt.Agent.load("run/agent.tt").steps == 50
+
+
+@pytest.mark.parametrize(
+    ("step", "save", "saved"), [(4, 0.1, [1, 2, 3, 4, 5, 6]), (4, 1, [1, 4, 6]), (0.1, 0, [6])]
+)
+def test_slow_steps_are_each_saved_if_that_is_cheap(trimtab, monkeypatch, step, save, saved):
+    saves, taken = [], job_envs.steps_taken
+    taken.clear()
+    monkeypatch.setattr(job, "perf_counter", lambda: step * taken.total() + save * len(saves))
+    monkeypatch.setattr(tt.Agent, "save", lambda agent, _: saves.append(agent.steps))
+    assert trimtab(f"{WALK} --steps 6 --out run")[0] == 0
+    assert saves == saved
+
+
+def test_an_evaluation_that_a_kill_cut_short_loses_no_step_and_is_made_up(trimtab, monkeypatch):
+    line, evaluate = f"{WALK} --eval-every 50 --resume --out", Experiment._evaluate
+
+    def copy_first(*arguments):
+        if not Path("killed").exists():
+            shutil.copytree("run", "killed")
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(Experiment, "_evaluate", copy_first)
+    trimtab(f"{line} run")
+    assert "at step 50" in line_of("resumed", trimtab(f"{line} killed")[1])
+    for table in ("metrics.csv", "evaluations.csv"):
+        assert learning("killed", table) == learning("run", table)
 
 
 @pytest.mark.parametrize("loss", ["failure", "damaged bookmark"])
@@ -138,6 +205,7 @@ def test_a_presets_schedule_stretches_with_a_longer_run(trimtab):
 
 
 @pytest.mark.parametrize("with_checkpoint", [True, False])
+@pytest.mark.filterwarnings("default::trimtab.TrimtabWarning")
 def test_another_runs_folder_is_refused(trimtab, interrupted, with_checkpoint):
     interrupted(line := f"{WALK} --out run --resume", "SIGINT 50")
     if not with_checkpoint:
@@ -156,6 +224,50 @@ def test_another_runs_folder_is_refused(trimtab, interrupted, with_checkpoint):
     assert contents("run") == before
     assert trimtab(line)[0] == 0
     assert column("run", "steps") == EVERY_ROW
+    if not with_checkpoint:
+        assert Path("run/metrics.csv.1").read_bytes() == before[Path("run/metrics.csv")]
+
+
+@pytest.mark.parametrize(
+    "config", ["theirs: 1", "{", "", "algorithm: sarsa\nrun: {env: Walk-v0, steps: 200}  # mine"]
+)
+@pytest.mark.parametrize("others", [[], ["metrics.csv", "best.tt"]])
+def test_someone_elses_files_are_never_touched(trimtab, config, others):
+    for name in ("config.yaml", *others):
+        Path(name).write_text(config)
+    before = contents(".")
+    for line in (
+        f"{WALK} --out .",
+        f"{WALK} --out . --resume",
+        f"{WALK} --seeds 2 --out . --resume",
+    ):
+        status, _, errors = trimtab(line)
+        assert (status, "already holds config.yaml" in errors) == (1, True)
+        assert "--resume" not in errors
+        assert "--overwrite" not in errors
+    assert trimtab("train . --resume")[0] == trimtab("train config.yaml --out . --resume")[0] == 1
+    assert contents(".") == before
+
+
+def test_a_best_policy_outlives_its_runs_checkpoint(trimtab):
+    trimtab(line := f"{WALK} --eval-every 100 --out run --resume")
+    Path("run/agent.tt").unlink()
+    before = contents("run")
+    assert "Its agent.tt is gone" in trimtab(line)[2]
+    assert contents("run") == before
+
+
+@pytest.mark.filterwarnings("default::trimtab.TrimtabWarning")
+def test_what_a_user_adds_to_a_run_is_kept(trimtab, interrupted):
+    interrupted(f"{WALK} --out run", "SIGINT 50")
+    shutil.copy("run/.resume-50.tt", "run/.resume-50.tt.bak")
+    config = Path("run/config.yaml")
+    config.write_text(edited := f"# My notes\n{config.read_text()}")
+    assert trimtab("train run --resume")[0] == 0
+    assert config.read_text() == edited
+    assert "kept as config.yaml.1" in trimtab("train run --resume --steps 220")[2]
+    assert Path("run/config.yaml.1").read_text() == edited
+    assert Path("run/.resume-50.tt.bak").exists()
 
 
 def test_a_hosts_log_is_not_taken_for_a_run(trimtab):
@@ -164,6 +276,7 @@ def test_a_hosts_log_is_not_taken_for_a_run(trimtab):
     assert "already holds metrics.csv" in trimtab(f"{WALK} --out logs --resume")[2]
 
 
+@pytest.mark.filterwarnings("default::trimtab.TrimtabWarning")
 def test_settings_can_be_changed_on_purpose(trimtab, interrupted):
     interrupted(f"{WALK} --out run --set run.env_options.opaque=false", "SIGINT 50")
     config = Path("run/config.yaml")

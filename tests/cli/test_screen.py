@@ -38,7 +38,7 @@ def test_what_is_to_be_copied_is_never_broken(printed):
         "error: it failed badly. Run",
         f"       `{WORDS}`.",
     ]
-    assert printed(screen.show_command, "to go on", ["go", WORDS], terminal=True) == [
+    assert printed(screen.show_command, "to go on", f"go '{WORDS}'", terminal=True) == [
         f"to go on     go '{WORDS}'"
     ]
 

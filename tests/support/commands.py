@@ -18,6 +18,10 @@ def line_of(label, output):
     return next(line for line in output.splitlines() if line.startswith(label))
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def learning(folder, name="metrics.csv"):
     """A table without its timings."""
     timings = ("seconds", "steps_per_second")

@@ -69,6 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = screen.show_warning
         try:
             app(arguments, prog_name="trimtab")
+        except SystemExit as end:
+            sys.exit(end.code or (128 + launch.SIGPIPE if launch.output_lost else 0))
         except Exception as error:
             with launch.failing() as speaks:
                 if speaks:

@@ -17,7 +17,13 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 _SECONDS_FOR_ALL_TO_FAIL = 10
 # `timeout` and some launchers send one request twice: to the process, and to its group.
 _ECHO_SECONDS = 1
+# What users, schedulers, terminals and resource limits end a process with.
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
+_OTHER_ENDINGS = ("HUP", "QUIT", "USR1", "USR2", "XCPU", "ALRM", "VTALRM", "PWR", "BREAK")
+SIGPIPE = 13  # Windows lacks the name.
 _failure_comm: Any = None
+output_lost = False
+"""Whether printing has failed, as it does once a pipe's reader or a terminal has gone."""
 
 
 def prepare() -> None:
@@ -70,29 +76,44 @@ def failing() -> Iterator[bool]:
 
 
 class StopRequest:
-    """Notes Ctrl-C or SIGTERM, for the run to stop between two steps. A second one is not held."""
+    """Notes a signal that would end the process, for the run to stop between two steps.
+
+    A second Ctrl-C or SIGTERM does not wait for the step to end.
+    """
 
     def __init__(self) -> None:
-        self.signal = 0
-        self._noted = 0.0
+        self._noted: dict[int, float] = {}
+        self._process = os.getpid()
 
     def __call__(self) -> bool:
-        return self.signal != 0
+        return bool(self._noted) or output_lost
+
+    @property
+    def signal(self) -> int:
+        """The first that came, or 0."""
+        return next(iter(self._noted), SIGPIPE if output_lost else 0)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        def note(number: int, _: object) -> None:
-            if not self.signal:
-                self.signal, self._noted = number, time.monotonic()
-            elif time.monotonic() - self._noted > _ECHO_SECONDS:
-                signal.signal(number, before[number])
-                signal.raise_signal(number)
-
-        before: dict[int, Any] = {
-            n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM)
-        }
+        others = filter(None, (getattr(signal, f"SIG{name}", None) for name in _OTHER_ENDINGS))
+        # `nohup` ignores one of them, and an environment may have its own use for another.
+        numbers = [*_INTERRUPTS, *(n for n in others if signal.getsignal(n) == signal.SIG_DFL)]
+        before = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield
+        except KeyboardInterrupt:
+            sys.exit(128 + (self.signal or signal.SIGINT))
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+    def _note(self, number: int, _: object) -> None:
+        waited = time.monotonic() - self._noted.setdefault(number, time.monotonic())
+        insists = number in _INTERRUPTS and waited > _ECHO_SECONDS
+        # A worker that the environment has forked inherits this, and must still be terminable.
+        is_worker = os.getpid() != self._process
+        if insists or (is_worker and number == signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+            if not is_worker and launched_ranks() == 1:  # One rank cannot save on its own.
+                raise KeyboardInterrupt
+            signal.raise_signal(number)

@@ -1,18 +1,18 @@
 """Everything that commands print. Text is never read as markup, since users' names are in it."""
 
 import itertools
+import os
 import re
-import shlex
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
-from trimtab.cli.launch import launched_ranks
+from rich.console import Console
+from rich.text import Text
+
+from trimtab.cli import launch
 from trimtab.errors import TrimtabError
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 _LABEL_WIDTH = 13
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -21,14 +21,32 @@ _OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 # With the spaces round it. What is in backticks is meant to be copied, and so is one word.
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+\s*")
 _warned: set[str] = set()
-_shared: list["Console"] = []
+_shared: list[Console] = []
 
 
-def console(*, stderr: bool = False) -> "Console":
-    from rich.console import Console  # Help screens do without it.
+class _Output:
+    """A stream whose failure is noted and not raised, so that a run can save before it ends."""
 
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            launch.output_lost = True
+            # What is still buffered, and whatever the environment prints, must not fail too.
+            with suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
+def console(*, stderr: bool = False) -> Console:
     # Open MPI gives each rank a terminal, even when the job's output goes to a file.
-    terminal = False if launched_ranks() > 1 else None
+    terminal = False if launch.launched_ranks() > 1 else None
     own = Console(
         stderr=stderr,
         force_terminal=terminal,
@@ -37,11 +55,13 @@ def console(*, stderr: bool = False) -> "Console":
         highlight=False,
         soft_wrap=True,
     )
+    file: Any = _Output(own.file)
+    own.file = file
     return _shared[-1] if _shared and own.is_terminal else own
 
 
 @contextmanager
-def sharing(live: "Console") -> Iterator[None]:
+def sharing(live: Console) -> Iterator[None]:
     """Print through the console that is drawing a bar or a spinner, so that lines go above it."""
     _shared.append(live)
     try:
@@ -61,9 +81,9 @@ def show(label: str, text: object, style: str = "") -> None:
     _show_lines(to, label, _fitted(to, _one_line(text), _LABEL_WIDTH), style)
 
 
-def show_command(label: str, words: Iterable[str]) -> None:
+def show_command(label: str, command: str) -> None:
     """Never broken, so that it can be copied."""
-    _show_lines(console(), label, [_one_line(shlex.join(words))])
+    _show_lines(console(), label, [_one_line(command)])
 
 
 def show_list(label: str, items: Iterable[str]) -> None:
@@ -78,7 +98,7 @@ def _one_line(text: object) -> str:
     return plain(text).replace("\n", "\\n")
 
 
-def _fitted(to: "Console", line: str, indent: int) -> list[str]:
+def _fitted(to: Console, line: str, indent: int) -> list[str]:
     """A terminal would break a long line in the middle of a word."""
     return _filled(_WORD.findall(line), to.width - indent) if to.is_terminal else [line]
 
@@ -92,16 +112,14 @@ def _filled(pieces: Iterable[str], room: int) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def _show_lines(to: "Console", label: str, lines: Iterable[str], style: str = "") -> None:
+def _show_lines(to: Console, label: str, lines: Iterable[str], style: str = "") -> None:
     for number, line in enumerate(lines):
         heading = "" if number else _one_line(label)
         _print(to, (f"{heading:<{_LABEL_WIDTH - 1}} ", "dim"), (line, style))
 
 
-def _print(to: "Console", *parts: tuple[str, str]) -> None:
+def _print(to: Console, *parts: tuple[str, str]) -> None:
     """Texts with their styles. A batch job's log may be in an encoding that lacks a character."""
-    from rich.text import Text
-
     text = Text.assemble(*parts)
     text.plain = text.plain.encode(to.encoding, "replace").decode(to.encoding)
     to.print(text)

@@ -17,8 +17,8 @@ def train(
         str | None,
         typer.Argument(
             metavar="ENV_ID|CONFIG",
-            help="A Gymnasium id such as CartPole-v1, a PettingZoo module such as "
-            "mpe2.simple_spread_v4, or a config file. With --resume, a run's folder.",
+            help="A Gymnasium id such as CartPole-v1, a PettingZoo id or module such as "
+            "classic/rps-v2, or a config file. With --resume, a run's folder.",
         ),
     ] = None,
     algo: Annotated[
@@ -68,7 +68,7 @@ def train(
         str | None,
         typer.Option(
             metavar="N",
-            help="Save every N transitions, as well as every five minutes.",
+            help="Save every N transitions, as well as about every five minutes.",
             rich_help_panel=_FOLDER,
         ),
     ] = None,
@@ -113,7 +113,7 @@ def _source_and_folder(
     source: str | None, out: Path | None, resume: bool
 ) -> tuple[str, Path | None]:
     """With --resume, a run's folder stands for both."""
-    from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS
+    from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS, as_argument
     from trimtab.jobs.plan import is_config_file
 
     if source is None:
@@ -131,7 +131,7 @@ def _source_and_folder(
         if is_run and is_config_file(str(place)):
             raise ConfigError(
                 f"{place} is a run's folder. Add --resume to go on with that run, "
-                f"or give {place / CONFIG} to repeat it."
+                f"or give {as_argument(place / CONFIG)} to repeat it."
             )
     elif source is None or (is_run and (out is None or _same(out, place))):
         if not is_run:

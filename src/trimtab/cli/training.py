@@ -90,7 +90,7 @@ class Training:
             if experiment.leads:
                 text = f"at step {experiment.agent.steps:,}; the work so far is in {folder}"
                 screen.show("stopped", text, "yellow")
-                screen.show_command("to go on", ["trimtab", "train", str(to_resume), "--resume"])
+                screen.show_command("to go on", files.resume_command(to_resume))
             experiment.draw()
             experiment.ranks.each(None)  # The launcher kills every rank once the first has exited.
             raise typer.Exit(128 + stopped_by)

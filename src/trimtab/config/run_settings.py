@@ -36,7 +36,8 @@ class RunSettings(Settings):
         report_every: Transitions between rows of metrics.csv; by default a hundredth of `steps`.
         tensorboard: Write the rows as TensorBoard events too.
         checkpoint_every: Transitions between checkpoints.
-        checkpoint_seconds: The longest time between checkpoints. `trimtab train` takes 300.
+        checkpoint_seconds: The longest time between checkpoints. If it is unset, `trimtab train`
+            takes 300, or 20 times as long as the last save took if that is more.
         eval_every: Transitions between interim evaluations, whose best policy is kept.
         interim_eval_episodes: Episodes of each of those.
         eval_episodes: Episodes of the final greedy evaluation; 0 skips it.

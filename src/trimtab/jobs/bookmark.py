@@ -4,7 +4,9 @@ A bookmark is named after the agent's steps. It is written before the checkpoint
 is removed after, so whichever checkpoint a kill leaves, its bookmark is there.
 """
 
+import os
 import random
+import re
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +21,8 @@ from trimtab.jobs.folder import BOOKMARK
 from trimtab.jobs.snapshot import Snapshot, UnrestorableError, capture, restore
 from trimtab.runs.loop import Loop
 from trimtab.runs.progress import Episode
+
+_NAME = re.compile(r"\.+resume-\d+\.tt(\.\w+\.trimtab\.tmp)?")
 
 
 @dataclass
@@ -54,7 +58,7 @@ class Bookmark:
             if loop.ranks.rank:
                 loop.ranks.hand_in(ours)
                 return
-            with closing(ArchiveWriter(folder / BOOKMARK.format(loop.done))) as writer:
+            with closing(_private_writer(folder / BOOKMARK.format(loop.done))) as writer:
                 parts: list[Any] = []
                 loop.ranks.hand_in(ours, lambda r, part: parts.append(writer.put(f"{r}", part)))
                 episodes = np.array(self.stretch.episodes, float).reshape(-1, 3)
@@ -92,10 +96,19 @@ class Bookmark:
         return None
 
 
+def _private_writer(path: Path) -> ArchiveWriter:
+    """Only its owner may read the file, since an environment may hold a licence key."""
+    usual = os.umask(0o077)
+    try:
+        return ArchiveWriter(path)
+    finally:
+        os.umask(usual)
+
+
 def remove_bookmarks(folder: Path, *, but: int | None = None) -> None:
     """Half-written ones too: the next save has another name, and so would not clear them away."""
-    for path in folder.glob(f"*{BOOKMARK.format('*')}*"):
-        if path.name != BOOKMARK.format(but):
+    for path in folder.iterdir():
+        if _NAME.fullmatch(path.name) and path.name != BOOKMARK.format(but):
             with suppress(OSError):
                 path.unlink()
 

@@ -1,6 +1,5 @@
 """From a config to a trained and evaluated agent: what `trimtab train` does, less the screen."""
 
-import shlex
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -11,14 +10,13 @@ from typing import Any
 from trimtab.agent.agent import Agent
 from trimtab.agent.stand_in import without_gone_files
 from trimtab.config.config import Config
-from trimtab.config.config_file import ConfigFile
 from trimtab.config.overrides import merge
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
 from trimtab.errors import CheckpointError, ConfigError, TrimtabError
 from trimtab.jobs.curves import algorithm_title
 from trimtab.jobs.events import require_tensorboard
-from trimtab.jobs.folder import CHECKPOINT, CONFIG, CURVE, RunFolder, writing
+from trimtab.jobs.folder import BEST, CHECKPOINT, CONFIG, CURVE, RunFolder, resume_command, writing
 from trimtab.jobs.job import Job, Listener
 from trimtab.jobs.plan import Plan, located, plan_run
 from trimtab.jobs.plot import plot_curve
@@ -123,15 +121,18 @@ class Experiment:
         """Refuse a folder that this run may not write to. Gives the checkpoint to go on from."""
         run, checkpoint = self.plan.run, folder.path / CHECKPOINT
         if overwrite:
-            folder.require_idle_seeds()
+            folder.replace()
             return None
-        if not run.resume or not (folder.holds(CHECKPOINT) or folder.holds(CONFIG)):
+        deliberate, saved = _is_own_config(self.plan, folder), folder.written_config()
+        if folder.holds(CHECKPOINT):
+            is_run = bool(saved) or deliberate or not folder.holds(CONFIG)
+        else:
+            is_run = bool(saved) and not folder.holds(BEST)
+        if not (run.resume and is_run):
             folder.require_empty()
             return None
-        if folder.holds(CHECKPOINT):
+        if folder.holds(CHECKPOINT) or saved is None:
             saved = saved_config(checkpoint, self.agent)
-        else:
-            saved = merge(ConfigFile.read(folder.path / CONFIG).data, {})
         if folder.holds_seeds if run.seeds == 1 else folder.holds(CHECKPOINT):
             held = "several seeds" if run.seeds == 1 else "one run"
             raise ConfigError(f"{folder.path} holds {held}. Give --seeds as it was given then.")
@@ -139,11 +140,9 @@ class Experiment:
             saved,
             self.agent,
             any_seed=self.plan.data["seed"] is None,
-            deliberate=_is_own_config(self.plan, folder),
+            deliberate=deliberate,
             refuse=partial(_another_run, folder.path),
         )
-        if folder.holds(CHECKPOINT) or run.seeds > 1:
-            folder.keep()
         return checkpoint if folder.holds(CHECKPOINT) else None
 
     def train(
@@ -156,7 +155,7 @@ class Experiment:
             run,
             self.ranks,
             self.path,
-            begin=self._begin,
+            own=self.folder,
             evaluate=partial(self._evaluate, run.interim_eval_episodes, seed),
             listen=listen,
         )
@@ -171,10 +170,6 @@ class Experiment:
                 if self.folder and self.folder.begun:
                     self.draw()
             raise
-
-    def _begin(self) -> None:
-        if self.folder and not self.folder.begun:  # By now the sizes follow the streams.
-            self.folder.begin(self.agent.config)
 
     def evaluate(self) -> Evaluation:
         """The greedy evaluation that the config asks for, seeded by the run's seed."""
@@ -232,6 +227,6 @@ def _is_own_config(plan: Plan, folder: RunFolder) -> bool:
 
 
 def _another_run(folder: Path, change: Change, adjustable: bool) -> str:
-    command = shlex.join(["trimtab", "train", str(folder), "--resume"])
+    command = resume_command(folder)
     cure = f" To change the run that is there, use `{command} --set KEY=VALUE`." * adjustable
     return f"{folder} holds another run: this would change {change}. Choose another --out.{cure}"

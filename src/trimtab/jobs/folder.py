@@ -2,31 +2,34 @@
 
 import itertools
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from trimtab.config.config_file import dump_config
-from trimtab.errors import ConfigError, TrimtabError, reason_of
+from trimtab.config.config_file import ConfigFile, dump_config
+from trimtab.errors import ConfigError, TrimtabError, reason_of, warn
 from trimtab.files.lock import InUseError, Lock
-from trimtab.files.replacing import replace_bytes
+from trimtab.files.replacing import Replacement
 from trimtab.jobs.events import EVENT_FILES
 
 CONFIG, METRICS, CURVE, CHECKPOINT = "config.yaml", "metrics.csv", "curve.png", "agent.tt"
 FILES = (CONFIG, METRICS, CURVE, CHECKPOINT)
 """What every finished run leaves."""
 EVALUATIONS, BEST, EVENTS, LOCK = "evaluations.csv", "best.tt", "tensorboard", ".lock"
-BOOKMARK, SEED = ".resume-{}.tt", "seed-{}"
+BOOKMARK, SEED, DRAFT = ".resume-{}.tt", "seed-{}", ".new-agent.tt"
 DEFAULT_PARENT = Path("runs")
 
-_OURS = (*FILES, EVALUATIONS, BEST, BOOKMARK.format("*"), f"{EVENTS}/{EVENT_FILES}")
+_OURS = (*FILES, EVALUATIONS, BEST, BOOKMARK.format("[0-9]*"), f"{EVENTS}/{EVENT_FILES}")
+# A run writes out every setting, where a person writes a few.
+_SPELT_OUT = {"env", "num_envs", "steps", "out", "resume", "seeds", "interim_eval_episodes"}
 
 
 class RunFolder:
     """A folder that this process alone writes to, until `close`.
 
-    An earlier run's files stay until this one has begun.
+    Files that are there already stay, unless `replace` is called and this run then begins.
     """
 
     def __init__(self, path: Path, *, created: bool, parent: "RunFolder | None" = None) -> None:
@@ -42,7 +45,7 @@ class RunFolder:
         self._earlier = [
             file for folder in (path, *seeds) for name in _OURS for file in folder.glob(name)
         ]
-        self._replaces = True
+        self._doomed: list[Path] = []
 
     @classmethod
     def numbered(cls, name: str) -> Self:
@@ -73,25 +76,38 @@ class RunFolder:
     def _top(self, file: Path) -> str:
         return file.relative_to(self.path).parts[0]
 
-    def require_empty(self) -> None:
-        names = dict.fromkeys(map(self._top, self._earlier))
-        if names:
-            shown = ", ".join(name for name in names if not name.startswith(".")) or "a run"
-            resume = "Continue that run with --resume, choose" if self.holds(CONFIG) else "Choose"
-            raise ConfigError(
-                f"{self.path} already holds {shown}. "
-                f"{resume} another folder with --out, or replace them with --overwrite."
-            )
+    @property
+    def replaces(self) -> bool:
+        """Whether beginning will remove any files."""
+        return not self.begun and bool(self._doomed or (self.parent and self.parent.replaces))
 
-    def require_idle_seeds(self) -> None:
-        """A seed may be running on its own, in a job array."""
+    def written_config(self) -> dict[str, Any] | None:
+        """The config that is here, if a run wrote it."""
+        with suppress(ConfigError):
+            config = ConfigFile.read(self.path / CONFIG).data
+            if isinstance(run := config.get("run"), dict) and run.keys() >= _SPELT_OUT:
+                return config
+        return None
+
+    def require_empty(self) -> None:
+        if not (names := dict.fromkeys(map(self._top, self._earlier))):
+            return
+        shown = ", ".join(name for name in names if not name.startswith(".")) or "a run"
+        if self.written_config() is None:
+            cure = f"No run wrote a {CONFIG} there. Choose another folder with --out."
+        elif self.holds(BEST) and not self.holds(CHECKPOINT):
+            cure = f"Its {CHECKPOINT} is gone. Put that back, or choose another folder with --out."
+        else:
+            cure = "Continue that run with --resume, choose another folder with --out, "
+            cure += "or replace it with --overwrite."
+        raise ConfigError(f"{self.path} already holds {shown}. {cure}")
+
+    def replace(self) -> None:
+        """The earlier files are to go. A seed may be running on its own, in a job array."""
         with writing(self.path):
             for lock in self.path.glob(f"{SEED.format('*')}/{LOCK}"):
                 Lock.take(lock).release()
-
-    def keep(self) -> None:
-        """The files that are here belong to this run."""
-        self._replaces = False
+        self._doomed = self._earlier
 
     def announce(self, config: Mapping[str, Any]) -> None:
         """Write the config of a run that may yet fail to start, unless that loses anything."""
@@ -100,26 +116,50 @@ class RunFolder:
             self._write_config()
 
     def begin(self, config: Mapping[str, Any] | None = None) -> None:
-        """Write the config, in place of an earlier run's files. Only the first call counts."""
+        """Write the config. Only the first call counts.
+
+        If that `replaces` files, this run's first checkpoint must be waiting as `DRAFT`.
+        """
         if self.begun:
             return
+        replaces, self._config = self.replaces, config or self._config
         if self.parent:
             self.parent.begin()
-        self._config = config or self._config
         with writing(self.path):
-            # The checkpoint goes first, so that no kill leaves it with another run's files.
-            doomed = self._earlier if self._replaces else []
-            for file in sorted(doomed, key=lambda file: file.name != CHECKPOINT):
+            # Checkpoints go last, so that no kill leaves the new one with the old run's files.
+            for file in sorted(self._doomed, key=lambda file: file.name == CHECKPOINT):
                 file.unlink(missing_ok=True)
-            for folder in sorted({file.parent for file in doomed} - {self.path}, reverse=True):
+            if replaces and config:
+                (self.path / DRAFT).replace(self.path / CHECKPOINT)
+            for folder in sorted(
+                {file.parent for file in self._doomed} - {self.path}, reverse=True
+            ):
                 with suppress(OSError):
                     folder.rmdir()
+            if not (self._doomed or self.holds(CHECKPOINT) or self.holds_seeds):
+                for name in filter(self.holds, (METRICS, EVALUATIONS)):
+                    self._set_aside(name, "its run left no checkpoint")
         self._write_config()
         self.begun = True
 
     def _write_config(self) -> None:
-        with writing(self.path / CONFIG):
-            replace_bytes(self.path / CONFIG, dump_config(self._config or {}).encode())
+        path, text = self.path / CONFIG, dump_config(self._config or {}).encode()
+        with writing(path), closing(Replacement(path)) as replacement:
+            replacement.file.write(text)
+            replacement.file.flush()
+            if self.holds(CONFIG) and path.exists():
+                found = ConfigFile.read(path).data
+                if found == self._config:
+                    return
+                if path.read_bytes() != dump_config(found).encode():
+                    self._set_aside(CONFIG, "it was edited")
+            replacement.commit()
+
+    def _set_aside(self, name: str, reason: str) -> None:
+        spares = (self.path / f"{name}.{number}" for number in itertools.count(1))
+        if (path := self.path / name).exists():
+            spare = path.rename(next(spare for spare in spares if not spare.exists()))
+            warn(f"{path} is written anew. Since {reason}, the old one is kept as {spare.name}.")
 
     def close(self) -> None:
         """Let go. A run that never began is cleared away, so that the next try finds no trace."""
@@ -130,6 +170,15 @@ class RunFolder:
         with suppress(OSError):
             if not self.begun and self._created:
                 self.path.rmdir()
+
+
+def as_argument(path: Path) -> str:
+    """The path as a command must be given it, so that it is taken for no option or home folder."""
+    return f"./{path}" if str(path).startswith(("-", "~")) else str(path)
+
+
+def resume_command(folder: Path) -> str:
+    return shlex.join(["trimtab", "train", as_argument(folder), "--resume"])
 
 
 def as_file_name(name: str) -> str:

@@ -2,9 +2,10 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trimtab.agent.agent import Agent
+from trimtab.errors import CheckpointError
 from trimtab.files.archive import open_archive
 from trimtab.jobs.events import EventLog
 from trimtab.jobs.folder import BEST, EVALUATIONS, writing
@@ -24,8 +25,11 @@ def read_best(folder: Path) -> Best | None:
     if not (folder / BEST).exists():
         return None
     with open_archive(folder / BEST, "policy", "team") as archive:
-        metadata = archive.manifest["metadata"]
+        metadata: Any = archive.manifest.get("metadata")
+    try:
         return Best(int(metadata["steps"]), float(metadata["return_mean"]))
+    except (LookupError, TypeError, ValueError):
+        raise CheckpointError(f"{folder / BEST} is not this run's. Move it elsewhere.") from None
 
 
 class Scoreboard:
@@ -34,10 +38,11 @@ class Scoreboard:
         self._table = MetricsLog(folder / EVALUATIONS)
         self._best: Best | None = None
 
-    def resume(self, steps: int) -> None:
-        with writing(self._table.path):
-            self._table.resume(steps)
+    def resume(self, steps: int) -> int:
+        """Gives the steps of the last evaluation that is left."""
         self._best = read_best(self._folder)
+        with writing(self._table.path):
+            return int(self._table.resume(steps).get("steps", 0))
 
     def add(self, agent: Agent | Team, result: Evaluation) -> bool:
         """Whether this is the best so far. Of equals, the later has had more training."""

@@ -1,6 +1,5 @@
 """One process's share of a run: from where it starts or resumes, to where it ends or is stopped."""
 
-import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from trimtab.config.run_settings import RunSettings
 from trimtab.envs.adapters.parallel import Environment
 from trimtab.errors import CheckpointError, TrimtabError
 from trimtab.jobs.bookmark import Bookmark, Stretch, remove_bookmarks
-from trimtab.jobs.folder import CHECKPOINT, EVENTS, METRICS, writing
+from trimtab.jobs.folder import CHECKPOINT, DRAFT, EVENTS, METRICS, RunFolder, writing
 from trimtab.jobs.interim import Scoreboard
 from trimtab.jobs.logbook import Logbook
 from trimtab.jobs.resuming import start_afresh
@@ -25,6 +24,9 @@ from trimtab.team.team import Team
 _DEFAULT_SECONDS = 300
 # Unless the user chose the interval, a large store is saved more rarely than that.
 _WORK_PER_SAVE = 20
+# Open MPI kills its ranks a second after it has asked them to stop, which is too soon to finish a
+# slow step and save. So the run saves after each such step, as far as a tenth of its time allows.
+_SLOW_SECONDS, _SLOW_WORK_PER_SAVE = 0.5, 10
 
 
 class Resumed(NamedTuple):
@@ -42,11 +44,30 @@ class Evaluated(NamedTuple):
 Listener = Callable[[Resumed | Evaluated], None]
 
 
+class SaveClock:
+    """Says when it is time to save. Ask it after every step."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+        self.stepped = perf_counter()
+        """When the step in progress began."""
+        self.saved(0)
+
+    def saved(self, duration: float) -> None:
+        now, usual = perf_counter(), max(_DEFAULT_SECONDS, _WORK_PER_SAVE * duration)
+        self._earliest = now + _SLOW_WORK_PER_SAVE * duration
+        self._latest = now + (self._seconds or usual)
+
+    def is_due(self) -> bool:
+        began, self.stepped = self.stepped, (now := perf_counter())
+        return now > self._latest or (now - began > _SLOW_SECONDS and now > self._earliest)
+
+
 class Job:
     """Every call is collective. Rank 0 writes, and with no `folder` nothing is written.
 
     Args:
-        begin: Readies the folder, once the run is sure to start.
+        own: The same folder, on the rank that holds it.
         evaluate: An interim evaluation.
         listen: Is told what happens besides reports.
     """
@@ -58,19 +79,19 @@ class Job:
         ranks: Ranks,
         folder: Path | None,
         *,
-        begin: Callable[[], None],
+        own: RunFolder | None,
         evaluate: Callable[[], Evaluation],
         listen: Listener,
     ) -> None:
         self._agent, self._run, self._ranks, self._folder = agent, run, ranks, folder
-        self._begin, self._evaluate, self._listen = begin, evaluate, listen
-        own = folder if ranks.rank == 0 else None
-        events = own / EVENTS if own and run.tensorboard else None
-        self._logbook = Logbook(agent, own and own / METRICS, events, writing)
-        self._scoreboard = Scoreboard(own, self._logbook.events) if own else None
+        self._own, self._evaluate, self._listen = own, evaluate, listen
+        events = own.path / EVENTS if own and run.tensorboard else None
+        self._logbook = Logbook(agent, own.path / METRICS if own else None, events, writing)
+        self._scoreboard = Scoreboard(own.path, self._logbook.events) if own else None
         self._stretch = Stretch(agent.steps)
-        self._saved = agent.steps
-        self._deadline = math.inf
+        self._saved = self._scored = agent.steps
+        self._clock = SaveClock(run.checkpoint_seconds)
+        self._evaluates_slowly = True  # Until one has been timed.
         self._writing = False
 
     def train(
@@ -80,17 +101,18 @@ class Job:
         bookmark = self._find_place() if any(self._ranks.each(self._agent.steps)) else None
 
         def pause() -> bool:
-            return stop() or perf_counter() > self._deadline
+            return stop() or (self._folder is not None and self._clock.is_due())
 
         with open_loop(self._agent, env, steps, pause, done=self._agent.steps) as loop:
             loop.reset()
             if loop.done:
                 self._listen(Resumed(loop.done, self._restore(loop, bookmark, altered)))
-            self._set_deadline(0)
             try:
                 yield from self._reports(loop, stop)
-            except Exception as error:
-                self._salvage(loop, error)
+            except BaseException as error:
+                # Only an Exception reaches every rank, and saving needs them all.
+                if isinstance(error, Exception) or self._ranks.size == 1:
+                    self._salvage(loop, error)
                 raise
 
     def _find_place(self) -> Bookmark | None:
@@ -104,10 +126,10 @@ class Job:
         self._saved = agent.steps
         self._stretch = bookmark.stretch if bookmark else Stretch(agent.steps)
         with ranks.together():
+            scored = self._scoreboard.resume(agent.steps) if self._scoreboard else 0
             self._logbook.resume(self._stretch.start)
-            if self._scoreboard and folder:
-                self._scoreboard.resume(agent.steps)
-                remove_bookmarks(folder, but=agent.steps)
+            self._tidy(agent.steps)
+        self._scored = ranks.from_root(scored)
         return bookmark
 
     def _restore(self, loop: Loop, bookmark: Bookmark | None, altered: bool) -> str | None:
@@ -124,6 +146,8 @@ class Job:
         rows = run.report_every or report_interval(loop.steps)
         intervals = rows, run.eval_every, run.checkpoint_every
         stopping = False
+        if run.eval_every and self._scored < loop.done - loop.done % run.eval_every:
+            self._score()  # The last job ended before it could.
         while loop.done < loop.steps and not stopping:
             targets = [(loop.done // n + 1) * n if n else loop.steps for n in intervals]
             self._collect(loop, min(targets))
@@ -133,19 +157,27 @@ class Job:
             if ended := loop.done >= loop.steps:
                 with self._ranks.together():
                     agent.abandon()
-            if evaluation_due and run.eval_every:
+            scores = evaluation_due and run.eval_every and (ended or not stopping)
+            # A job may be killed in a long evaluation. And no log is left without a checkpoint.
+            save_due |= bool(scores and self._evaluates_slowly) or not self._saved
+            if not ended and (save_due or loop.stopped):
+                self._save(loop)
+            if scores:
                 self._score()
-            if save_due or loop.stopped:
-                self._save(None if ended else loop)
+            if ended:
+                self._save(None)
             if stopping and not row_due:  # After the checkpoint, so a resumed run takes it back.
                 report = self._report()
             if report:
                 yield report
 
     def _collect(self, loop: Loop, target: int) -> None:
-        start = perf_counter()
+        start = self._clock.stepped = perf_counter()
         try:
             loop.collect(target)
+        except SystemExit as error:
+            with loop.ranks.together():
+                raise TrimtabError(f"the environment called sys.exit({error.code!r}).") from None
         finally:
             self._stretch.seconds += perf_counter() - start
         self._gather(loop)
@@ -163,6 +195,14 @@ class Job:
             yield
         self._writing = False
 
+    def _begin(self) -> None:
+        """By now the run is sure to start, and the config's sizes follow the streams."""
+        own = self._own
+        if self._ranks.from_root(own and own.replaces) and self._folder:
+            self._agent.save(self._folder / DRAFT)
+        if own and not own.begun:
+            own.begin(self._agent.config)
+
     def _report(self) -> Report:
         stretch, self._stretch = self._stretch, Stretch(self._agent.steps)
         steps = self._agent.steps - stretch.start
@@ -170,7 +210,9 @@ class Job:
             return self._logbook.report(stretch.episodes, steps, stretch.seconds)
 
     def _score(self) -> None:
+        start = perf_counter()
         result = self._evaluate()
+        self._evaluates_slowly = self._ranks.from_root(perf_counter() - start > _SLOW_SECONDS)
         with self._writes():
             is_best = bool(self._scoreboard and self._scoreboard.add(self._agent, result))
         self._listen(Evaluated(self._agent.steps, result, is_best))
@@ -191,18 +233,13 @@ class Job:
                 raise
             self._saved = self._agent.steps
             self._tidy(self._saved if loop else None)
-        self._set_deadline(perf_counter() - start)
+        self._clock.saved(perf_counter() - start)
 
     def _tidy(self, steps: int | None) -> None:
-        if self._folder and self._ranks.rank == 0:
-            remove_bookmarks(self._folder, but=steps)
+        if self._own:
+            remove_bookmarks(self._own.path, but=steps)
 
-    def _set_deadline(self, saving: float) -> None:
-        if self._folder:
-            seconds = self._run.checkpoint_seconds or max(_DEFAULT_SECONDS, _WORK_PER_SAVE * saving)
-            self._deadline = perf_counter() + seconds
-
-    def _salvage(self, loop: Loop, error: Exception) -> None:
+    def _salvage(self, loop: Loop, error: BaseException) -> None:
         """Save what was learned before a failure, unless it was writing that failed."""
         if self._folder is None:
             return
