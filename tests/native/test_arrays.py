@@ -43,6 +43,9 @@ def test_null_and_zeros_are_absent_but_an_empty_array_needs_no_data():
         ({"rank": 16}, "rank must be from 0 to 15"),
         ({"rank": -1}, "rank must be from 0 to 15"),
         ({"shape": (-2,)}, "negative size"),
+        ({"shape": (2**62,)}, "no memory can have the shape"),
+        ({"strides": (-(2**62),)}, "no memory can have the shape"),
+        ({"strides": (1,)}, "Strides count bytes"),
     ],
 )
 def test_a_malformed_struct_is_refused(fault, message):
@@ -74,6 +77,7 @@ def test_a_group_must_name_each_leaf_once_and_not_nest():
         (Box(-1, 1, (2,), np.float64), np.float32, np.int64),
         (Box(0, 1e5, (2,)), np.complex64, np.float16),
         (Box(-np.inf, np.inf, (2,), np.float64), np.float32, np.bool_),
+        (Box(0, np.inf, (2,)), np.float32, np.float16),
         (Complex((2,)), np.complex64, np.float64),
     ],
 )
@@ -98,6 +102,26 @@ def test_only_a_single_stream_may_gain_or_lose_its_axis():
 def test_strides_in_elements_are_caught_before_they_spoil_an_output():
     with pytest.raises(ContractError, match="Strides count bytes"):
         write_result(describe(np.zeros(3), strides=(1,)).address, "value", np.ones(3))
+    with pytest.raises(ContractError, match="overlap"):
+        write_result(describe(np.zeros((2, 2)), strides=(8, 8)).address, "value", np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
+def test_a_rounded_action_stays_within_its_bounds(dtype):
+    low, high = np.array([0.1, 0.7, -0.3]), np.array([0.3, 0.9, -0.1])
+    port, written = Port(Box(low, high, dtype=np.float64), "action"), np.zeros((2, 3), dtype)
+    port.check_and_write(describe(written).address, np.array([low, high]))
+    assert ((low <= written.real) & (written.real <= high)).all()
+    np.testing.assert_allclose(written, [low, high], rtol=np.finfo(dtype).eps)
+
+
+def test_an_action_is_finite_and_in_bounds_or_is_refused():
+    port, half = Port(Box(-np.inf, np.inf, (2,), np.float16), "action"), np.zeros(2, np.float16)
+    port.check_and_write(describe(half).address, np.float16([np.inf, -np.inf]))
+    assert half.tolist() == [65504, -65504]
+    port = Port(Box(0.1, 0.1 + 1e-12, (), np.float64), "action")
+    with pytest.raises(ContractError, match="no value between the action's bounds"):
+        port.check_and_write(describe(np.zeros((), np.float32)).address, np.array(0.1))
 
 
 def test_nothing_is_written_unless_all_can_be_and_empty_leaves_may_be_left_out():

@@ -90,11 +90,15 @@ def view_at(address: int, where: str) -> View | None:
             raise ContractError(f"{where}: the array has no dtype.")
         return None
     _, _, dtype, shape, strides = layout
-    if data:
-        return View(layout, np.ndarray(shape, dtype, _MEMORY, data - _ORIGIN, strides))
-    if 0 in shape:
-        return View(layout, np.empty(shape, dtype))
-    raise ContractError(f"{where}: the array's data is a null pointer. Is it allocated?")
+    if not data and 0 not in shape:
+        raise ContractError(f"{where}: the array's data is a null pointer. Is it allocated?")
+    try:
+        return View(layout, np.ndarray(shape, dtype, _MEMORY, max(data - _ORIGIN, 0), strides))
+    except (TypeError, ValueError):
+        raise ContractError(
+            f"{where}: no memory can have the shape {shape_text(shape)} with these strides. "
+            "Are they initialised?"
+        ) from None
 
 
 def fields_at(address: int) -> bytes:
@@ -109,6 +113,10 @@ def array_at(address: int, where: str, default: Any = None) -> Any:
     if view.layout.kind == "g":
         raise ContractError(f"{where}: expected one array, got named arrays.")
     return view.values() if view.layout.shape else view.values().item()
+
+
+def overlap_text(strides: Shape) -> str:
+    return f"the strides {shape_text(strides)} make elements overlap. Strides count bytes."
 
 
 def _name(field: bytes) -> str:
@@ -134,5 +142,8 @@ def _layout(fields: bytes) -> Layout | None:
     if min(shape, default=0) < 0:
         cure = " Give an assumed-size array its last bound, as in w(:, 1:n)." * FORTRAN.get()
         raise _Malformed(f"the shape {shape_text(shape)} has a negative size.{cure}")
-    kind = chr(code // 256)
-    return Layout(_name(name), kind, _DTYPES[code], shape, strides if any(strides) else None)
+    kind, dtype = chr(code // 256), _DTYPES[code]
+    steps = (abs(step) for size, step in zip(shape, strides, strict=True) if size > 1)
+    if 0 not in shape and any(0 < step < dtype.itemsize for step in steps):
+        raise _Malformed(overlap_text(strides))
+    return Layout(_name(name), kind, dtype, shape, strides if any(strides) else None)

@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import Space
 
 from trimtab.errors import ContractError, suggest
-from trimtab.native.memory import Layout, View, view_at
+from trimtab.native.memory import Layout, View, overlap_text, view_at
+from trimtab.spaces.narrowing import bounds_within
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.spec import Array, Leaf, Shape, Spec
 
@@ -28,6 +29,8 @@ class Port:
         self._shared = {position for name in shared for position in self.spec.select(name)}
         # A loop passes the same arrays again and again, and they need checking only once.
         self._approved: list[tuple[Layout, Shape] | None] = [None] * len(self._leaves)
+        self.limits: list[Array | None] = [None] * len(self._leaves)
+        """What to clip each leaf to, if rounding to the approved array could cross a bound."""
 
     def views(self, address: int) -> Views:
         label = self.spec.label
@@ -79,15 +82,19 @@ class Port:
             if view is None or self._approved[position] != (view.layout, leading):
                 leaf = self._leaves[position]
                 if view is not None or leaf.size:
-                    bounds = np.array([leaf.low, leaf.high], leaf.dtype)
-                    layout = _check_output(view, self.spec.where(leaf), leading, leaf.shape, bounds)
+                    where, bounds = (
+                        self.spec.where(leaf),
+                        np.array([leaf.low, leaf.high], leaf.dtype),
+                    )
+                    layout = _check_output(view, where, leading, leaf.shape, bounds)
+                    self.limits[position] = _limits(layout, where, bounds)
                     self._approved[position] = layout, leading
 
     def write(self, views: Views, value: Any) -> None:
         """Write to arrays that have passed `check_outputs`."""
-        for leaf, view in zip(self._leaves, views, strict=True):
+        for leaf, view, limits in zip(self._leaves, views, self.limits, strict=True):
             if view is not None:
-                view.array[...] = _part(value, leaf)
+                view.array[...] = clipped(_part(value, leaf), limits)
 
     def check_and_write(self, address: int, value: Any) -> None:
         views, leaf = self.views(address), self._leaves[0]
@@ -103,6 +110,30 @@ def write_result(address: int, where: str, result: Any, own_rank: int = 0) -> No
     _check_output(view, where, array.shape[:rank], array.shape[rank:], array)
     assert view is not None
     view.array[...] = array
+
+
+def clipped(value: Any, limits: Array | None) -> Any:
+    return value if limits is None else np.minimum(np.maximum(value, limits[0]), limits[1])
+
+
+def _limits(layout: Layout, where: str, bounds: Array) -> Array | None:
+    if bounds.dtype.kind not in "fc":
+        return None
+    # An action without bounds has the range of the networks' float32, or of its own type.
+    if not np.isfinite(bounds).all() and layout.dtype.itemsize < min(4, bounds.dtype.itemsize):
+        raise ContractError(
+            f"{where}: an array of {layout.type_name} cannot hold an action without bounds. "
+            "Use a wider type, or give the space bounds."
+        )
+    if bounds.dtype.kind == "c":
+        return None
+    limits = bounds_within(bounds, min(bounds.dtype, np.finfo(layout.dtype).dtype))
+    if (limits[0] > limits[1]).any():
+        raise ContractError(
+            f"{where}: an array of {layout.type_name} has no value between the action's bounds. "
+            f"Use {bounds.dtype}."
+        )
+    return None if (limits == bounds).all() else limits
 
 
 def _part(value: Any, leaf: Leaf) -> Any:
@@ -125,14 +156,8 @@ def _check_output(
             f"{where}: expected an array of shape {shape_text(leading + own)} to write the result "
             f"to, got {shape_text(layout.shape)}."
         )
-    steps = zip(layout.shape, layout.strides or (), strict=False)
-    if view.array.size and any(
-        size > 1 and abs(step) < layout.dtype.itemsize for size, step in steps
-    ):
-        raise ContractError(
-            f"{where}: the strides {shape_text(layout.strides or ())} make elements overlap. "
-            "Strides count bytes."
-        )
+    if layout.strides and view.array.size and _overlaps(layout, layout.strides):
+        raise ContractError(f"{where}: {overlap_text(layout.strides)}")
     if extremes.size and not _holds(layout, extremes):
         values = f"{extremes.dtype} values"
         if extremes.dtype.kind in "biu":
@@ -141,6 +166,15 @@ def _check_output(
             f"{where}: an array of {layout.type_name} cannot hold the result, {values}."
         )
     return layout
+
+
+def _overlaps(layout: Layout, strides: Shape) -> bool:
+    reach = layout.dtype.itemsize
+    for step, size in sorted(zip(map(abs, strides), layout.shape, strict=True)):
+        if size > 1 and step < reach:
+            return True
+        reach += step * (size - 1)
+    return False
 
 
 def _holds(layout: Layout, extremes: Array) -> bool:
