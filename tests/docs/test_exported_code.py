@@ -1,7 +1,7 @@
 import pytest
 from gymnasium.spaces import Box
 from support.givens import an_agent
-from support.native import need, run
+from support.native import FC, need, run
 from support.pages import blocks
 
 from trimtab.export import export_policy
@@ -28,7 +28,7 @@ end
 
 
 def test_the_export_pages_c_and_fortran_build_by_its_commands_and_run(tmp_path):
-    need("cc", "gfortran")
+    need("bash", "cc", FC)
     export_policy(an_agent(Box(-1, 1, (3, 2))).policy(), tmp_path / "policy.c")
     [c], [fortran] = (blocks(["docs/export.md"], language) for language in ("c", "fortran"))
     include, _, body = c.code.partition("\n")
@@ -40,4 +40,4 @@ def test_the_export_pages_c_and_fortran_build_by_its_commands_and_run(tmp_path):
     builds = [block for block in blocks(["docs/export.md"], "sh") if block.code.startswith("cc")]
     assert len(builds) == 2
     for build in builds:
-        run("bash", "-ec", f"{build.code}./a.out", cwd=tmp_path)
+        run("bash", "-ec", build.code.replace("gfortran", FC) + "./a.out", cwd=tmp_path)

@@ -12,12 +12,13 @@ from support.exported import (
     assert_same,
     made_up,
     observations,
+    onnx_outputs,
     onnx_session,
     passed,
     predicted,
     run_onnx,
 )
-from support.native import FORTRAN_OPTIONS, need, run
+from support.native import FC, FORTRAN_OPTIONS, FORTRAN_WARNINGS, need, run
 
 import trimtab as tt
 from trimtab.export import ExportError, export_policy
@@ -25,8 +26,8 @@ from trimtab.spaces import Complex
 
 pytestmark = pytest.mark.native
 
-NOT_FINITE, OUT_OF_RANGE, NO_LEGAL_ACTION, OVERFLOW, BAD_ARGUMENT = 1, 2, 3, 4, 5
-STRICT_FORTRAN = [*FORTRAN_OPTIONS, "-Wall", "-Wextra", "-Werror", "-fcheck=all"]
+NOT_FINITE, OUT_OF_RANGE, NO_LEGAL_ACTION, OVERFLOW, BAD_ARGUMENT, BEYOND_LIMIT = range(1, 7)
+STRICT_FORTRAN = [*FORTRAN_OPTIONS, *FORTRAN_WARNINGS]
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,49 @@ def test_bad_input_gets_its_status_and_leaves_the_action_alone(agent, option, tm
     assert compiled.call(*obs, action[0], None) == BAD_ARGUMENT
     assert all((leaf == 77).all() for leaf in action)
     assert_same(compiled(obs), predicted(agent, obs))
+
+
+def test_onnx_gives_each_sample_the_same_status_and_an_action_of_the_space(agent, tmp_path):
+    obs = dict(zip(agent.observation_space, observations(agent, len(FAULTS) + 1), strict=True))
+    for row, (key, value, _) in enumerate(FAULTS):
+        obs[key][row] = value
+    choice, push, status = onnx_outputs(onnx_session(agent, tmp_path), obs.values())
+    assert status.tolist() == [*(status for *_, status in FAULTS), 0]
+    assert all(
+        {"choice": c, "push": p} in agent.action_space for c, p in zip(choice, push, strict=True)
+    )
+
+
+def statuses(agent, folder, obs):
+    """Each sample's, which must be the same from C and from ONNX."""
+    compiled, action = Compiled(agent, folder), np.zeros(1, np.int64)
+    rows = range(len(obs[0]))
+    found = [compiled.call(*(x[row : row + 1] for x in obs), action) for row in rows]
+    assert onnx_outputs(onnx_session(agent, folder), obs)[-1].tolist() == found
+    return found
+
+
+def test_the_observation_limit_is_held_to(tmp_path):
+    space = Dict(a=Box(-np.inf, np.inf, (2,)), b=Box(-99, 99, (), np.int8), c=Complex((2,)))
+    agent = made_up(
+        tt.DQN(hidden=[]), space, Discrete(2), observation_limit={"a": 2, "b": 3, "c": 5}
+    )
+    a, b, c = np.float32([[2, -2]] * 4), np.int8([-3] * 4), np.array([[0, 3 + 4j]] * 4)
+    a[1, 1], b[2], c[3, 1] = -2.001, -128, 4 + 4j
+    assert statuses(agent, tmp_path, [a, b, c]) == [0, *[BEYOND_LIMIT] * 3]
+
+
+def test_a_masked_dqn_reports_a_nan_and_never_takes_an_illegal_action(tmp_path):
+    space = Dict(legal=MultiBinary(3), seen=Box(-np.inf, np.inf, (40,)))
+    agent = made_up(tt.DQN(hidden=[8]), space, Discrete(3), mask="legal")
+    obs = [np.int8([[0, 1, 0]] * 2), np.float32([[np.nan] * 40, [0] * 40])]
+    assert statuses(agent, tmp_path, obs) == [NOT_FINITE, 0]
+    assert onnx_outputs(onnx_session(agent, tmp_path), obs)[0].tolist() == [1, 1]
+
+
+def test_a_table_reports_a_state_that_it_does_not_have(tmp_path):
+    agent = made_up(tt.QLearning(), Discrete(3), Discrete(2))
+    assert statuses(agent, tmp_path, [np.array([-1, 2, 3])]) == [OUT_OF_RANGE, 0, OUT_OF_RANGE]
 
 
 def test_it_calls_no_allocator_and_has_no_writable_data(agent, tmp_path):
@@ -137,7 +181,7 @@ end program solver
 
 
 def test_fortran_calls_two_policies_with_traps_on(agent, tmp_path):
-    need("cc", "gfortran")
+    need("cc", FC)
     table = made_up(tt.QLearning(), Discrete(3, start=1), Discrete(7, start=1))
     paths = export_policy(agent.policy(), tmp_path / "policy.c", name="pilot")
     paths += export_policy(table.policy(), tmp_path / "2nd stage.c")
@@ -146,7 +190,7 @@ def test_fortran_calls_two_policies_with_traps_on(agent, tmp_path):
     (tmp_path / "solver.f90").write_text(PROGRAM)
     run("cc", "-O2", "-c", paths[0], paths[3], cwd=tmp_path)
     sources = [paths[2], paths[5], "solver.f90", "policy.o", "2nd stage.o"]
-    run("gfortran", *STRICT_FORTRAN, *sources, "-o", "solver", cwd=tmp_path)
+    run(FC, *STRICT_FORTRAN, *sources, "-o", "solver", cwd=tmp_path)
 
     done = run(tmp_path / "solver", cwd=tmp_path, status=1)
     wrong_shape, overflow, answers = done.stdout.splitlines()
@@ -159,7 +203,7 @@ def test_fortran_calls_two_policies_with_traps_on(agent, tmp_path):
 
 
 def test_any_key_is_plain_text_in_every_language(tmp_path):
-    need("cc", "c++", "gfortran")
+    need("cc", "c++", FC)
     keys = [
         "*/ oops /*",
         "two\nlines\\",
@@ -186,7 +230,7 @@ def test_any_key_is_plain_text_in_every_language(tmp_path):
 
     for name in ("obs", "n" * 40):
         export_policy(agent.policy(), tmp_path / name, format="c")
-        run("gfortran", *STRICT_FORTRAN, "-fsyntax-only", f"{name}_mod.f90", cwd=tmp_path)
+        run(FC, *STRICT_FORTRAN, "-fsyntax-only", f"{name}_mod.f90", cwd=tmp_path)
     header = (tmp_path / "obs.h").read_bytes().decode("ascii")
     assert '/* observation["<U+0394>p"]: float[1] */' in header
     run("cc", *STRICT_C, "-fsyntax-only", "obs.c", cwd=tmp_path)
@@ -214,7 +258,7 @@ AWKWARD = [
 
 
 def test_awkward_keys_and_file_names_compile_link_and_act_from_fortran(tmp_path):
-    need("cc", "gfortran")
+    need("cc", FC)
     space = Dict({key: Box(-1, 1, ()) for key in AWKWARD})
     agent = made_up(tt.A2C(hidden=[]), space, Dict({"*/": Dict({"'\n": Box(-9, 9, ())})}))
     obs = observations(agent, 1)
@@ -227,7 +271,7 @@ def test_awkward_keys_and_file_names_compile_link_and_act_from_fortran(tmp_path)
         )
         run("cc", *STRICT_C, "-trigraphs", "-c", source, "-o", "c.o", cwd=tmp_path)
         sources = [module.rename(tmp_path / "module.F90"), "main.f90", "c.o"]  # Preprocessed.
-        run("gfortran", *STRICT_FORTRAN, *sources, "-o", "main", cwd=tmp_path)
+        run(FC, *STRICT_FORTRAN, *sources, "-o", "main", cwd=tmp_path)
         action = float(run(tmp_path / "main", cwd=tmp_path).stdout)
         assert action == pytest.approx(predicted(agent, obs)[0].item(), abs=1e-5)
     for name in ("FE", "a*/", "é", "a\n"):

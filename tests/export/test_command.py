@@ -140,7 +140,7 @@ def test_own_modules_are_refused_only_if_they_act(export, file):
 
 
 def test_a_file_of_the_users_own_is_replaced_only_on_request(export):
-    Path("p.h").write_text("/* mine */")
+    Path("p.h").write_text("/* mine, to go with trimtab export */")
     assert "p.h exists, and is not an earlier export" in refused(export, "agent.tt --out p.c")
     assert export("agent.tt --out p.c --overwrite")[0] == 0
     assert "p_act" in Path("p.h").read_text()

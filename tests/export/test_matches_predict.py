@@ -227,6 +227,37 @@ def test_a_squashed_output_of_a_half_within_0_and_10_is_7_5(exported):
     assert action.item() == pytest.approx(7.5, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    "space",
+    [
+        Box(np.array([0.1, 0.7]), np.array([0.3, 0.9]), dtype=np.float64),
+        Box(-np.inf, np.inf, (2,), np.int8),
+        Box(0, 255, (2,), np.uint8),
+        Box(-(2**53) - 3, 2**53 + 3, (2,), np.int64),
+        Box(-np.inf, np.inf, (2,), np.int64),
+        Box(0, 2**64 - 1, (2,), np.uint64),
+    ],
+    ids=range(6),
+)
+def test_an_extreme_action_stays_within_its_bounds_and_its_type(exported, space):
+    [[low, high]] = exported(extreme(space), np.ones((1, 1), np.float32)).tolist()
+    assert space.low[0].item() <= low == pytest.approx(space.low[0].item())
+    assert space.high[1].item() >= high == pytest.approx(space.high[1].item())
+
+
+def test_an_unbounded_float16_action_is_finite(tmp_path):
+    session = onnx_session(extreme(reals(2, dtype=np.float16)), tmp_path)
+    assert run_onnx(session, [np.ones((1, 1), np.float32)])[0].tolist() == [[-65504, 65504]]
+
+
+def extreme(space):
+    agent = tt.Agent(tt.A2C(hidden=[]), reals(1), space)
+    state = agent._core.model.state()
+    state["actor"]["network.output.bias"][:] = -1e30, 1e30
+    agent._core.model.restore(state)
+    return agent
+
+
 def test_the_lowest_choice_wins_a_tie(exported):
     agent = with_output(tt.Agent(tt.DQN(hidden=[]), reals(1), Discrete(4)), "q", [0, 2, 2, 2])
     assert exported(agent, np.ones((1, 1), np.float32)).item() == 1
@@ -248,8 +279,9 @@ def test_onnx_names_its_inputs_and_outputs_by_path(tmp_path):
         ("arm/0", "tensor(double)", ["batch", 4, 3, 2]),
         ("arm/1", "tensor(int64)", ["batch", 4]),
         ("action_", "tensor(int64)", ["batch"]),
+        ("status", "tensor(int32)", ["batch"]),
     ]
     session = onnx_session(tt.Agent(tt.PDQN(), reals(1), MOVES), tmp_path)
     assert [x.name for x in session.get_inputs() + session.get_outputs()] == [
-        *("observation", "action/0", "action/1/1", "action/1/2", "action/1/3")
+        *("observation", "action/0", "action/1/1", "action/1/2", "action/1/3", "status")
     ]

@@ -99,9 +99,15 @@ def onnx_session(agent, folder):
     return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def run_onnx(session, arrays):
+def onnx_outputs(session, arrays):
     names = [port.name for port in session.get_inputs()]
     return session.run(None, dict(zip(names, map(as_reals, arrays), strict=True)))
+
+
+def run_onnx(session, arrays):
+    *action, status = onnx_outputs(session, arrays)
+    assert status.tolist() == [0] * len(arrays[0])
+    return action
 
 
 class Compiled:

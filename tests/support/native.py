@@ -16,7 +16,15 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests/native/programs"
 
 C_OPTIONS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-FORTRAN_OPTIONS = ["-std=f2018", "-O1", "-ffpe-trap=invalid,zero,overflow"]
+
+FC = os.environ.get("TRIMTAB_TEST_FC", "gfortran")
+"""The Fortran compiler under test: gfortran, or a flang."""
+FLANG = "flang" in Path(FC).name
+if FLANG:  # With -std, it warns of all that Fortran 2018 added. It has no option for traps.
+    FORTRAN_OPTIONS, FORTRAN_WARNINGS = ["-O1"], ["-Werror"]
+else:
+    FORTRAN_OPTIONS = ["-std=f2018", "-O1", "-ffpe-trap=invalid,zero,overflow"]
+    FORTRAN_WARNINGS = ["-std=f2018", "-Wall", "-Wextra", "-Werror", "-fcheck=all"]
 
 
 def need(*programs):
@@ -68,7 +76,7 @@ class Library:
             compiler = ["mpicc", "-DWITH_MPI"] if mpi else ["cc"]
             command = [*compiler, *C_OPTIONS, source, "-pthread", "-lm"]
         else:
-            compiler = "mpifort" if mpi else "gfortran"
+            compiler = "mpifort" if mpi else FC
             command = [compiler, *FORTRAN_OPTIONS, PROGRAMS / "checks.f90", source]
         compiling, linking = library_flags(self.folder)
         run(*command, *(flags or compiling + linking), "-o", program, cwd=into)

@@ -4,6 +4,7 @@ The observation is never copied: a first layer scales each value as it takes it 
 holds only layers' outputs, however large the observation is.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -109,6 +110,11 @@ const char *{interface.name}_message(int status) {{
         if port.real_dtype.kind == "f":
             kind = "float" if port.real_dtype == np.float32 else "double"
             self._fail_if(f"!finite_{kind}s({name}, {port.size})", Status.NOT_FINITE)
+        if port.limit is not None:
+            magnitude, count = f"fabs((double){name}[i])", math.prod(port.shape)
+            if port.leaf.kind == "complex":
+                magnitude = f"hypot((double){name}[2 * i], (double){name}[2 * i + 1])"
+            self._fail_if(f"{magnitude} > {port.limit}", Status.BEYOND_LIMIT, each=count)
         if port.is_mask and port.real_dtype.kind != "b":
             self._fail_if(f"{name}[i] != 0 && {name}[i] != 1", Status.OUT_OF_RANGE, each=port.size)
         elif port.leaf.discrete:

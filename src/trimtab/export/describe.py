@@ -11,6 +11,7 @@ from trimtab.export.errors import ExportError
 from trimtab.export.graph import Digits, Graph, Input, Lookup, Node, Output, Reals, cut
 from trimtab.export.greedy import GREEDY, Task
 from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.narrowing import bounds_within
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaf
 
@@ -42,8 +43,15 @@ def describe(policy: Policy) -> Graph:
 def _inputs(problem: Problem) -> dict[int, Input]:
     """By position in the observation: each leaf that holds values, unless it is critic-only."""
     spec = problem.observation
+    limits = {at: float(x) for at, x in problem.observation_limits.items() if np.isfinite(x)}
     ports = {
-        position: Input(leaf, spec.where(leaf), problem.frame_stack, position == problem.mask)
+        position: Input(
+            leaf,
+            spec.where(leaf),
+            problem.frame_stack,
+            position == problem.mask,
+            limits.get(position),
+        )
         for position, leaf in enumerate(spec.leaves)
         if leaf.size and position not in problem.critic_only
     }
@@ -74,7 +82,7 @@ def _outputs(action: ActionCode, code: Node) -> Iterator[Output]:
     start = {True: 0, False: action.discrete}  # The code holds the discrete leaves first.
     for leaf in action.spec.leaves:
         if leaf.size:
-            low, high = _bounds(leaf)
+            low, high = _bounds(leaf, action.spec.where(leaf))
             columns = slice(start[leaf.discrete], start[leaf.discrete] + len(low))
             start[leaf.discrete] = columns.stop
             own = cut(code, columns.start, columns.stop)
@@ -82,11 +90,15 @@ def _outputs(action: ActionCode, code: Node) -> Iterator[Output]:
             yield Output(leaf, action.spec.where(leaf), 1, own, *scaling, low, high)
 
 
-def _bounds(leaf: Leaf) -> Array:
+def _bounds(leaf: Leaf, where: str) -> Array:
     """Lower and upper bounds, within what both float64 and the leaf's dtype can hold."""
+    bounds, dtype = np.array([leaf.low.ravel(), leaf.high.ravel()]), np.dtype(np.float64)
     if leaf.dtype.kind in "fc":
-        largest = float(min(np.finfo(leaf.dtype).max, np.finfo(np.float64).max))
-    else:
-        largest = float(np.nextafter(2.0 ** (64 if leaf.dtype.kind == "u" else 63), 0))
-    bounds = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64).clip(-largest, largest)
+        dtype = min(dtype, np.finfo(leaf.dtype).dtype)
+    bounds = bounds_within(bounds, dtype).astype(np.float64)
+    if (bounds[0] > bounds[1]).any():
+        raise ExportError(
+            f"{where} has no float64 between its bounds, and actions are worked out in float64. "
+            "Count from a smaller number."
+        )
     return np.repeat(bounds, 2 if leaf.kind == "complex" else 1, axis=1)

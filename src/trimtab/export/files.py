@@ -1,6 +1,7 @@
 """Writes several files, all or none."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -9,6 +10,12 @@ from pathlib import Path
 from trimtab.errors import reason_of
 from trimtab.export.errors import ExportError
 from trimtab.export.names import SIGNATURE
+
+# The title of a source file, or an ONNX model's producer. A mere mention of the command is neither.
+_EXPORTED = re.compile(
+    rf"(/\*|!) The greedy \w+ policy, from {SIGNATURE} |\x08.\x12.{SIGNATURE}\x1a".encode(),
+    re.DOTALL,
+)
 
 
 def write_all(files: Mapping[Path, Iterable[bytes]], *, overwrite: bool) -> None:
@@ -51,7 +58,7 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
     if not overwrite:
         with path.open("rb") as file:
             start = file.read(128)
-        if start and SIGNATURE.encode() not in start:
+        if start and not _EXPORTED.match(start):
             raise ExportError(
                 f"{path} exists, and is not an earlier export. "
                 "Choose another --out, or replace it with --overwrite."

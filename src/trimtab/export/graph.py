@@ -42,6 +42,8 @@ class Port:
 @dataclass(frozen=True, eq=False)
 class Input(Port):
     is_mask: bool
+    limit: float | None
+    """The largest magnitude that the agent accepts."""
 
     def tiled(self, values: Any) -> Array:
         """One frame's values, flat and repeated for each frame."""

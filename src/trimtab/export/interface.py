@@ -18,6 +18,7 @@ class Status(IntEnum):
     NO_LEGAL_ACTION = 3
     OVERFLOW = 4
     BAD_ARGUMENT = 5
+    BEYOND_LIMIT = 6
 
 
 MEANINGS = {
@@ -27,6 +28,7 @@ MEANINGS = {
     Status.NO_LEGAL_ACTION: "the mask allows no action",
     Status.OVERFLOW: "the observation is so large that it overflows the network",
     Status.BAD_ARGUMENT: "a pointer is null, or a Fortran array has the wrong shape",
+    Status.BEYOND_LIMIT: "a value is beyond the observation_limit",
 }
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"} | {
@@ -57,6 +59,8 @@ class Argument(NamedTuple):
             low, high = np.unique(leaf.low), np.unique(leaf.high)
             if len(low) == len(high) == 1 and np.isfinite([low, high]).any():
                 notes.append(f"from {low[0]!s} to {high[0]!s}")
+        if isinstance(port, Input) and port.limit is not None:
+            notes.append(f"magnitude at most {port.limit:g}")
         return notes
 
 

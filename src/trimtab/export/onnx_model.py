@@ -11,6 +11,7 @@ from trimtab import __version__
 from trimtab.export import graph
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Graph, Node, Port, shape_of, width_of
+from trimtab.export.interface import Status
 from trimtab.export.names import SIGNATURE
 from trimtab.spaces.spec import Array, Shape
 
@@ -27,7 +28,7 @@ def onnx_bytes(policy: Graph, name: str) -> bytes:
             writer.nodes,
             name,
             [writer.declaration(port) for port in policy.inputs],
-            [writer.declaration(port) for port in policy.outputs],
+            [*map(writer.declaration, policy.outputs), writer.status],
             writer.constants,
         ),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -67,8 +68,18 @@ class _Writer:
             else:
                 self._names[port] = self._fresh("/".join(map(str, ("action", *port.leaf.path))))
         self._first_input = policy.inputs[0]
+        status = self._fresh("status")
+        self.status = helper.make_tensor_value_info(status, _element_type(np.int32), ["batch"])
+        self._failures: list[tuple[str, Status]] = []
+        """For each check in turn, the samples that fail it."""
+        for port in policy.inputs:
+            self._check(port)
         for output in policy.outputs:
             self._output(output)
+        first = self._constant(np.int32(Status.OK))
+        for failed, reason in reversed(self._failures):
+            first = self._op("Where", failed, np.int32(reason), first)
+        self._op("Identity", first, to_name=status)
 
     def declaration(self, port: Port) -> ValueInfoProto:
         kind = _element_type(port.real_dtype)
@@ -110,8 +121,41 @@ class _Writer:
     def _flat(self, port: graph.Input, dtype: Any) -> str:
         return self._cast(self._reshape(self._names[port], (port.size,)), dtype)
 
+    def _any(self, flags: str) -> str:
+        """Over the second axis."""
+        return self._cast(
+            self._op("ReduceMax", self._cast(flags, np.int32), axes=[1], keepdims=0), bool
+        )
+
+    def _fail_if(self, flags: str, status: Status) -> None:
+        self._failures.append((self._any(flags), status))
+
+    def _finite(self, x: str, status: Status = Status.OVERFLOW, dtype: Any = np.float32) -> str:
+        """With 0 for what is not, so that a sample that fails still gets an action of the space."""
+        finite = self._op("Less", self._op("Abs", x), dtype(np.inf))
+        self._fail_if(self._op("Not", finite), status)
+        return self._op("Where", finite, x, dtype(0))
+
+    def _check(self, port: graph.Input) -> None:
+        op, leaf = self._op, port.leaf
+        if leaf.discrete and not port.is_mask:
+            x = self._flat(port, np.int64)
+            low, high = (port.tiled(bound).astype(np.int64) for bound in (leaf.low, leaf.high))
+            self._fail_if(op("Or", op("Less", x, low), op("Greater", x, high)), Status.OUT_OF_RANGE)
+            return
+        x = self._flat(port, np.float64)
+        if port.real_dtype.kind == "f":
+            self._finite(x, Status.NOT_FINITE, np.float64)
+        if port.is_mask:
+            flag = op("Or", op("Equal", x, np.float64(0)), op("Equal", x, np.float64(1)))
+            self._fail_if(op("Not", flag), Status.OUT_OF_RANGE)
+        if port.limit is not None:
+            if leaf.kind == "complex":
+                x = op("ReduceL2", self._reshape(x, (port.size // 2, 2)), axes=[2], keepdims=0)
+            self._fail_if(op("Greater", op("Abs", x), np.float64(port.limit)), Status.BEYOND_LIMIT)
+
     def _output(self, output: graph.Output) -> None:
-        x = self._cast(self._value(output.code), np.float64)
+        x = self._cast(self._finite(self._value(output.code)), np.float64)
         x = self._op("Add", self._op("Mul", x, output.radius), output.centre)
         x = self._op("Min", self._op("Max", x, output.low), output.high)
         if output.real_dtype.kind != "f":
@@ -127,7 +171,8 @@ class _Writer:
         op, value = self._op, self._value
         match node:
             case graph.Reals(source, None):
-                return self._flat(source, np.float32)
+                x = self._flat(source, np.float32)
+                return self._finite(x) if source.real_dtype == np.float64 else x
             case graph.Reals(source, graph.Scaling(mean, scale, limit)):
                 x = op("Mul", op("Sub", self._flat(source, np.float64), mean), scale)
                 return self._cast(op("Clip", x, np.float64(-limit), np.float64(limit)), np.float32)
@@ -159,7 +204,8 @@ class _Writer:
                     x = self._activate(op("Add", op("MatMul", x, weight), bias), activation)
                 return x
             case graph.Expectation():
-                x = self._reshape(value(node.logits), (width_of(node), len(node.atoms)))
+                x = self._finite(value(node.logits))
+                x = self._reshape(x, (width_of(node), len(node.atoms)))
                 x = op("Mul", op("Softmax", x, axis=2), node.atoms)
                 return op("ReduceSum", x, _ints([2]), keepdims=0)
             case graph.Best():
@@ -209,18 +255,22 @@ class _Writer:
         for source, low, strides in node.digits:
             terms = op("Mul", op("Sub", self._flat(source, np.int64), low), strides)
             row = op("Add", row, op("ReduceSum", terms, _ints([1]), keepdims=0))
+        # One sample that is out of range must not fail the whole batch.
+        row = op("Clip", row, np.int64(0), np.int64(len(node.table) - 1))
         return op("Gather", node.table, row, axis=0)
 
     def _best(self, node: graph.Best) -> str:
-        op, scores = self._op, self._value(node.scores)
-        if node.legal is not None:
-            legal = self._cast(self._value(node.legal), bool)
-            scores = op("Where", legal, scores, np.float32(-np.inf))
+        op, scores = self._op, self._finite(self._value(node.scores))
         # A short run is filled up with its last score, and a repeat never wins a tie.
         counts = _ints(node.counts)[:, None]
         columns = counts.cumsum(axis=0) - counts + np.minimum(np.arange(counts.max()), counts - 1)
-        best = op("ArgMax", op("Gather", scores, columns, axis=1), axis=2, keepdims=0)
-        return self._cast(best, np.float32)
+        runs = op("Gather", scores, columns, axis=1)
+        if node.legal is not None:
+            legal = op("Gather", self._value(node.legal), columns, axis=1)
+            most = op("ReduceMax", legal, axes=[2], keepdims=0)
+            self._fail_if(op("Equal", most, np.float32(0)), Status.NO_LEGAL_ACTION)
+            runs = op("Where", self._cast(legal, bool), runs, np.float32(-np.inf))
+        return self._cast(op("ArgMax", runs, axis=2, keepdims=0), np.float32)
 
     def _convolve(self, node: graph.Convolve) -> str:
         op, x, rank = self._op, self._value(node.x), len(node.sites)
