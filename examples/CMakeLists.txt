@@ -1,5 +1,5 @@
 # trimtab build-lib build/trimtab
-# cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH=$PWD/build/trimtab
+# cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH="$PWD/build/trimtab"
 # cmake --build build/examples
 cmake_minimum_required(VERSION 3.18)
 project(trimtab_examples LANGUAGES CXX Fortran)

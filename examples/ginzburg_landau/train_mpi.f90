@@ -10,9 +10,11 @@ program train_mpi
   complex(real64) :: q(points)
   real(real64) :: u(actuators), total
   character(4096) :: config
-  integer :: rank, ranks, episodes, done, counted, t
+  integer :: rank, ranks, episodes, done, counted, t, provided
 
-  call MPI_Init()
+  ! Trimtab runs threads of its own, and none of them calls MPI.
+  call MPI_Init_thread(MPI_THREAD_FUNNELED, provided)
+  if (provided < MPI_THREAD_FUNNELED) error stop "this MPI does not allow threads"
   call MPI_Comm_rank(MPI_COMM_WORLD, rank)
   call MPI_Comm_size(MPI_COMM_WORLD, ranks)
   call read_command_line(config, episodes)

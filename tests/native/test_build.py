@@ -1,10 +1,11 @@
+import re
 import shlex
 import shutil
 import sys
 import sysconfig
 
 import pytest
-from support.native import Library, need, run_bare
+from support.native import FC, Library, need, run, run_bare
 
 from trimtab.cli import main
 from trimtab.native import build, toolchain
@@ -91,6 +92,28 @@ def test_flags_are_whole_or_in_halves(trimtab, library):
 
 
 @pytest.mark.native
+def test_the_printed_command_works_in_a_folder_with_a_space(
+    trimtab, library, tmp_path, monkeypatch
+):
+    need("sh")
+    monkeypatch.setattr(build, "build_library", lambda *_, **__: FC)
+    command = re.search("Directly: (.*)", trimtab("build-lib", library.folder)[1])[1]
+    (tmp_path / "solver.f90").write_text(
+        "use trimtab\ntype(trimtab_agent) :: agent\ncall agent%destroy()\nend\n"
+    )
+    run("sh", "-ec", f"{command}; ./a.out", cwd=tmp_path)
+
+
+@pytest.mark.native
+def test_a_file_of_the_users_own_is_not_replaced(library, tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/trimtab.h").write_text("mine")
+    with pytest.raises(BuildError, match="trimtab.h exists, and is not from an earlier build"):
+        build_library(tmp_path, fc=FC)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
+
+
+@pytest.mark.native
 def test_a_failed_build_shows_why_and_keeps_the_earlier_one(library, tmp_path):
     folder = shutil.copytree(library.folder, tmp_path / "lib")
 
@@ -109,8 +132,8 @@ def test_c_alone_builds_and_an_outdated_build_asks_to_be_redone(
 ):
     need("cc")
     folder = shutil.copytree(library.folder, tmp_path / "lib")
-    which = shutil.which
-    monkeypatch.setattr(shutil, "which", lambda name: None if name == "gfortran" else which(name))
+    which, fortran = shutil.which, toolchain.FORTRAN.programs
+    monkeypatch.setattr(shutil, "which", lambda name: None if name in fortran else which(name))
     monkeypatch.setattr(build, "PROTOCOL", 0)
     status, _, errors = trimtab("build-lib", folder)
     assert (status, "apt install gfortran" in errors) == (0, True)

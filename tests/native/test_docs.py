@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.native import C_OPTIONS, need_mpi, run
+from support.native import C_OPTIONS, need, need_mpi, run
 from support.pages import PAGES, blocks
 
 import trimtab as tt
@@ -80,6 +80,7 @@ def test_it_compiles(block, library, tmp_path):
 
 
 def test_the_readmes_loop_runs_by_the_manuals_commands(library, tmp_path):
+    need("bash", "gfortran")
     [loop] = blocks(["README.md"], "fortran")
     config, commands = (blocks(["docs/native.md"], language)[0] for language in ("yaml", "sh"))
     (tmp_path / "solver.f90").write_text(program_around(loop.code))

@@ -2,7 +2,7 @@ import re
 import sys
 
 import pytest
-from support.native import ROOT, need, need_mpi, run, run_bare, run_mpi
+from support.native import FC, FLANG, ROOT, need, need_mpi, run, run_bare, run_mpi
 
 pytestmark = pytest.mark.native
 
@@ -19,7 +19,8 @@ FOR_MANY_UPDATES = ONE_THREAD | {"XLA_FLAGS": ""}
 def built(library, tmp_path_factory):
     need("cmake", "make", "c++")
     folder = tmp_path_factory.mktemp("examples")
-    options = f"-DCMAKE_PREFIX_PATH={library.folder}", "-DCMAKE_Fortran_FLAGS=-std=f2018"
+    options = [f"-DCMAKE_PREFIX_PATH={library.folder}", f"-DCMAKE_Fortran_COMPILER={FC}"]
+    options += [] if FLANG else ["-DCMAKE_Fortran_FLAGS=-std=f2018"]
     run("cmake", "-S", EXAMPLES, "-B", ".", *options, cwd=folder)
     run("cmake", "--build", ".", cwd=folder)
     return folder

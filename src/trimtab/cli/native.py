@@ -14,20 +14,25 @@ def build_lib(
     ] = None,
     fc: Annotated[
         str | None,
-        typer.Option(help="The Fortran compiler of your solver. By default $FC, or else gfortran."),
+        typer.Option(
+            help="The Fortran compiler of your solver. By default $FC, gfortran or flang."
+        ),
     ] = None,
 ) -> None:
     """Build the C library and the Fortran module, for this Python environment."""
-    from trimtab.native.build import build_library
+    from trimtab.native.build import build_library, library_flags
     from trimtab.native.toolchain import FORTRAN
 
     fortran = build_library(folder, cc=cc, fc=fc)
     place = shlex.quote(str(folder.expanduser().resolve()))
-    example = "gfortran solver.f90" if fortran else "cc solver.c"
+    example = f"{shlex.quote(fortran)} solver.f90" if fortran else "cc solver.c"
+    compiling, linking = library_flags(folder)
+    # A shell splits the output of `$(...)` at every space, quoted or not.
+    words = shlex.join(compiling + linking) if " " in place else f"$(trimtab flags {place})"
     typer.echo(
         f"Built the C library{' and the Fortran module' if fortran else ''} in {place}.\n"
-        f"  Directly:    {example} $(trimtab flags {place})\n"
-        f"  CMake:       -DCMAKE_PREFIX_PATH={place}, find_package(trimtab), trimtab::trimtab\n"
+        f"  Directly:    {example} {words}\n"
+        f"  CMake:       -DCMAKE_PREFIX_PATH={place} with find_package(trimtab), trimtab::trimtab\n"
         f"  pkg-config:  PKG_CONFIG_PATH={place}/lib/pkgconfig pkg-config --cflags --libs trimtab"
     )
     if not fortran:

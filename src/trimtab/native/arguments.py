@@ -1,15 +1,12 @@
-"""The arguments of a C call that are not arrays: flags, text and the communicator."""
+"""The arguments of a C call that are not arrays: flags and text."""
 
 import json
 import os
-import sys
 from enum import IntEnum
 from typing import Any
 
 from trimtab.config.config_file import parse_value
 from trimtab.errors import ConfigError, ContractError
-
-_NO_COMM = -(2**31)
 
 
 class Flag(IntEnum):
@@ -56,46 +53,3 @@ def read_metadata(text: bytes | None) -> Any:
         return json.loads(text) if text else None
     except (ValueError, RecursionError) as error:
         raise ContractError(f'metadata: expected JSON such as {{"step": 3}}. {error}.') from None
-
-
-def own_communicator(handle: int) -> Any:
-    """A private duplicate of the host's communicator, from its Fortran handle. Collective."""
-    if handle == _NO_COMM:
-        return None
-    mpi = _import_mpi()
-    if not mpi.Is_initialized() or mpi.Is_finalized():
-        raise ContractError(
-            "comm: MPI is not running. Pass a communicator between MPI_Init and MPI_Finalize, or "
-            "TRIMTAB_NO_COMM for none. If it is running, mpi4py has found another MPI than this "
-            "program's: rebuild it with `pip install --force-reinstall --no-binary mpi4py mpi4py`."
-        )
-    host = mpi.Comm.f2py(handle) if handle != -1 else mpi.COMM_NULL
-    if host == mpi.COMM_NULL or not host.handle or host.Is_inter():
-        raise ContractError(
-            "comm: expected an intracommunicator that this rank belongs to. "
-            "From C, pass MPI_Comm_c2f(comm)."
-        )
-    comm = host.Dup()
-    comm.Set_errhandler(mpi.ERRORS_RETURN)
-    return comm
-
-
-def mpi_has_ended() -> bool:
-    """After MPI_Finalize, any other MPI call would abort the host."""
-    return bool(_import_mpi().Is_finalized())
-
-
-def _import_mpi() -> Any:
-    try:
-        import mpi4py
-
-        if "mpi4py.MPI" not in sys.modules:
-            # Starting and ending MPI, and its error handlers, are the host's business.
-            mpi4py.rc(initialize=False, finalize=False, errors="default")
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise ConfigError(
-            f"comm: a communicator needs mpi4py ({error}). Install it with "
-            f"`{sys.executable} -m pip install mpi4py`, or pass TRIMTAB_NO_COMM."
-        ) from None
-    return MPI

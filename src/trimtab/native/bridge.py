@@ -1,21 +1,29 @@
 """Where the C library enters Python: handles, locks, and exceptions turned into statuses."""
 
+import atexit
 import itertools
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from trimtab.engines.xla.disk_cache import use_disk_cache
-from trimtab.errors import CheckpointError, ConfigError, ContractError, DivergedError, TrimtabError
+from trimtab.errors import (
+    CheckpointError,
+    ConfigError,
+    ContractError,
+    DivergedError,
+    TrimtabError,
+    warn,
+)
 from trimtab.native import PROTOCOL
 from trimtab.native.arguments import Flag
 from trimtab.native.calls import HostAgent, HostPolicy
 from trimtab.native.hosted import Hosted
+from trimtab.native.mpi import at_mpi_finalize
 from trimtab.native.shortcuts import SHORTCUTS, Shortcut, Usual, key_of
 from trimtab.spaces.notation import FORTRAN
 
@@ -26,7 +34,8 @@ Kind = TypeVar("Kind", bound=Hosted)
 # As in trimtab.h.
 _STATUSES = {ContractError: 1, ConfigError: 2, CheckpointError: 3, DivergedError: 4}
 _OTHER_ERROR = 6
-_EXIT_PATIENCE_SECONDS = 2
+_PATIENCE_SECONDS = 30
+"""How long a process that is ending waits for a call. Slurm waits as long before it kills."""
 
 _hosted: dict[int, Hosted] = {}
 _serial_numbers = itertools.count(1)
@@ -41,6 +50,9 @@ def connect(protocol: int, embedded: int) -> tuple[Callable[..., Answer], dict[i
         use_disk_cache()
         # For the user's own encoders. It comes last, so that a stray value can hide nothing.
         sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    else:  # The host's Python ends before the library's own exit handler runs.
+        atexit.register(_finish_alone)
+        os.register_at_fork(after_in_child=_hosted.clear)
     return serve, SHORTCUTS
 
 
@@ -85,9 +97,12 @@ def _open(constructor: Callable[..., Hosted], *arguments: Any) -> Hosted:
     """Run a constructor, whose last argument is its flags."""
     token = FORTRAN.set(bool(arguments[-1] & Flag.COLUMN_MAJOR))
     try:
-        return constructor(*arguments)
+        hosted = constructor(*arguments)
     finally:
         FORTRAN.reset(token)
+    if isinstance(hosted, HostAgent) and hosted.ranks.size > 1:
+        at_mpi_finalize(_finish_together)
+    return hosted
 
 
 def _use(kind: type[Hosted], method: Callable[..., Any], handle: int, *arguments: Any) -> Any:
@@ -107,10 +122,10 @@ def _add_store(handle: int, source: int) -> None:
 
 def _destroy(kind: type[Hosted], handle: int) -> None:
     def destroy(hosted: Hosted) -> None:
+        hosted.close()  # First, so that a failure keeps the handle.
         for usual in Usual:
             SHORTCUTS.pop(key_of(handle, usual), None)
         del _hosted[handle]
-        hosted.close()
 
     _use(kind, destroy, handle)
 
@@ -120,13 +135,32 @@ def _raise(error: BaseException) -> None:
     raise error
 
 
-def _flush() -> None:
-    """At exit. A handle that another thread is still using is left alone."""
-    for hosted in list(_hosted.values()):
-        if hosted.lock.acquire(timeout=_EXIT_PATIENCE_SECONDS):
-            with suppress(Exception):
-                hosted.flush()
-            hosted.lock.release()
+def _agents() -> list[HostAgent]:
+    """In the order of their making, which is the same on every rank."""
+    return [hosted for hosted in list(_hosted.values()) if isinstance(hosted, HostAgent)]
+
+
+def _finish_all(finish: Callable[[HostAgent], None]) -> None:
+    """No call is left to return a status, so a failure is a warning."""
+    for agent in _agents():
+        if agent.lock.acquire(timeout=_PATIENCE_SECONDS):
+            try:
+                agent.context.run(finish, agent)
+            except Exception as error:
+                warn(f"the last steps are not saved: {_message(error)}")
+            finally:
+                agent.lock.release()
+
+
+_finish_together = partial(_finish_all, HostAgent.finish)
+_finish_alone = partial(_finish_all, HostAgent.finish_alone)
+
+
+def _stop() -> None:
+    """A signal is about to end the process. This is not the host's thread, so it cannot use MPI."""
+    for agent in _agents():
+        agent.await_checkpoint(_PATIENCE_SECONDS)
+    _finish_alone()
 
 
 def _methods(prefix: str, kind: type[Hosted], names: str) -> dict[str, Callable[..., Any]]:
@@ -143,6 +177,8 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "policy_load": partial(_open, HostPolicy.load),
     "policy_destroy": partial(_destroy, HostPolicy),
     **_methods("policy", HostPolicy, "act reset save get get_json"),
-    "flush": _flush,
+    "saves": partial(_use, HostAgent, HostAgent.saves),
+    "flush": _finish_alone,
+    "stop": _stop,
     "raise": _raise,
 }

@@ -25,18 +25,21 @@ from trimtab.native.toolchain import (
 )
 
 _SOURCES = Path(__file__).parent
-_MODULES = ("trimtab_arrays", "trimtab_c", "trimtab")
+_MODULES = ("trimtab_views.F90", "trimtab_arrays.f90", "trimtab_c.f90", "trimtab.f90")
 _C_LIBRARY = f"lib/libtrimtab{SHARED_SUFFIX}"
 # Static, so that one set of flags serves C too without tying it to the Fortran runtime.
 _FORTRAN_LIBRARY = "lib/libtrimtab_fortran.a"
+_PKG_CONFIG = "lib/pkgconfig/trimtab.pc"
+_SIGNATURE = b"Description: Reinforcement learning from C, C++ and Fortran"
+"""In the pkg-config file, where it marks the folder as an earlier build's."""
 
 
-def build_library(folder: Path, *, cc: str | None = None, fc: str | None = None) -> bool:
-    """Build into `folder`. Returns whether there was a compiler for the Fortran module too."""
+def build_library(folder: Path, *, cc: str | None = None, fc: str | None = None) -> str | None:
+    """Build into `folder`. Returns the Fortran module's compiler, if there was one."""
     if os.name != "posix":
         raise BuildError("the C and Fortran library needs Linux or macOS. On Windows, use WSL.")
     folder = folder.expanduser().resolve()
-    if odd := re.search(r"""[,:;$#"'\\\n]""", str(folder)):
+    if odd := re.search(r"""[,:;$#"'\\\n\t]""", str(folder)):
         raise BuildError(f"{folder}: build tools cannot take a path with {odd[0]!r} in it.")
     if (c := find_compiler(C, cc)) is None:
         raise BuildError(f"cannot find a C compiler. {C.cure}")
@@ -56,7 +59,7 @@ def build_library(folder: Path, *, cc: str | None = None, fc: str | None = None)
             _install(work, folder)
     except OSError as error:
         raise BuildError(f"cannot build in {folder}: {error}.") from None
-    return fortran is not None
+    return fortran[0] if fortran else None
 
 
 def library_flags(folder: Path) -> tuple[list[str], list[str]]:
@@ -117,7 +120,7 @@ def _build_fortran(work: Path, c: list[str], fortran: list[str]) -> None:
     shutil.copyfile(header, work / header.name)
     options = ["-c", "-O2", "-fPIC"]
     _run(work, *c, *options, "-I.", "-Iinclude", _SOURCES / "fortran/descriptors.c")
-    _run(work, *fortran, *options, *(_SOURCES / f"fortran/{name}.f90" for name in _MODULES))
+    _run(work, *fortran, *options, *(_SOURCES / "fortran" / name for name in _MODULES))
     if (archiver := shutil.which(os.environ.get("AR") or "ar")) is None:
         raise BuildError("cannot find `ar`. Install binutils.")
     _run(work, archiver, "rcs", _FORTRAN_LIBRARY, *sorted(work.glob("*.o")))
@@ -145,14 +148,22 @@ class _Template(Template):
 
 
 def _install(work: Path, folder: Path) -> None:
-    if not (work / _FORTRAN_LIBRARY).exists():
-        for stale in (_FORTRAN_LIBRARY, *(f"include/{name}.mod" for name in _MODULES)):
-            (folder / stale).unlink(missing_ok=True)
-    for path in [*work.glob("include/*"), *work.glob("lib/**/*")]:
-        if path.is_file():
-            target = folder / path.relative_to(work)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(path, target)
+    """Replace an earlier build's files, and no others."""
+    built = (path for path in (*work.glob("include/*"), *work.glob("lib/**/*")) if path.is_file())
+    # The mark comes first, so that an interrupted build can be done again.
+    names = [*dict.fromkeys([Path(_PKG_CONFIG), *(path.relative_to(work) for path in built)])]
+    if (mark := folder / _PKG_CONFIG).is_file() and _SIGNATURE in mark.read_bytes():
+        for name in (_FORTRAN_LIBRARY, *(f"include/{Path(name).stem}.mod" for name in _MODULES)):
+            if not (work / name).exists():
+                (folder / name).unlink(missing_ok=True)
+    elif taken := next((name for name in names if (folder / name).exists()), None):
+        raise BuildError(
+            f"{folder / taken} exists, and is not from an earlier build. "
+            "Move it away, or choose another folder."
+        )
+    for path in names:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(work / path, folder / path)
 
 
 def _run(work: Path, *words: str | Path) -> None:

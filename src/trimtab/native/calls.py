@@ -3,8 +3,6 @@
 Array arguments arrive as the addresses of `trimtab_array` structs, and text as bytes.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +12,6 @@ from trimtab.agent.policy import Policy
 from trimtab.config.config_file import ConfigFile
 from trimtab.native.arguments import (
     Flag,
-    mpi_has_ended,
-    own_communicator,
     read_flags,
     read_metadata,
     read_overrides,
@@ -26,6 +22,7 @@ from trimtab.native.creating import create_agent
 from trimtab.native.hosted import Hosted
 from trimtab.native.journal import Journal
 from trimtab.native.memory import array_at
+from trimtab.native.mpi import mpi_has_ended, own_ranks
 from trimtab.native.shortcuts import Reader, Usual
 from trimtab.native.values import write_result
 from trimtab.ranks import Ranks
@@ -67,7 +64,7 @@ class HostAgent(Hosted):
     def __init__(self, agent: Agent, ranks: Ranks, origin: Path | None) -> None:
         super().__init__(agent)
         self._agent = agent
-        self._ranks = ranks
+        self.ranks = ranks
         self._journal = Journal.open(agent, ranks, origin)
         self._stepper = self._journal or agent
         """What the calls that a log must hear of go through."""
@@ -76,7 +73,7 @@ class HostAgent(Hosted):
     def create(
         cls, result: int, path: bytes | None, overrides: bytes | None, comm: int, flags: int
     ) -> Self:
-        with _communicator(comm) as ranks:
+        with own_ranks(comm) as ranks:
             with ranks.together():
                 require(result, "agent")
                 [fortran] = read_flags(flags, Flag.COLUMN_MAJOR)
@@ -88,7 +85,7 @@ class HostAgent(Hosted):
     def load(
         cls, result: int, path: bytes | None, overrides: bytes | None, comm: int, flags: int
     ) -> Self:
-        with _communicator(comm) as ranks:
+        with own_ranks(comm) as ranks:
             with ranks.together():
                 require(result, "agent")
                 allow_code, _ = read_flags(flags, Flag.ALLOW_CODE, Flag.COLUMN_MAJOR)
@@ -97,7 +94,7 @@ class HostAgent(Hosted):
             return cls(agent, ranks, Path(name))
 
     def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
-        with self._ranks.together("save"):
+        with self.ranks.together("save"):
             [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
             name, data = read_path(path), read_metadata(metadata)
         self._agent.save(name, store=not without_store, metadata=data)
@@ -142,7 +139,7 @@ class HostAgent(Hosted):
         self._stepper.add(before, actions, rewards, after, *flags, ids=array_at(ids, "ids"))
 
     def add_store(self, source: Self) -> None:
-        self._agent.add_store(source._agent.store)
+        self._stepper.add_store(source._agent.store)
 
     def update(self, force: int) -> int:
         return bool(self._stepper.update(force=bool(force)))
@@ -171,30 +168,32 @@ class HostAgent(Hosted):
         require(result, "policy")
         return HostPolicy(self._agent.policy())
 
-    def flush(self) -> None:
+    def saves(self) -> bool:
+        """Whether it writes periodic checkpoints."""
+        return self._journal is not None and self._journal.saves
+
+    def finish(self) -> None:
+        """Write the last row and checkpoint. Collective, while MPI lasts."""
+        if self._journal and (self.ranks.size == 1 or not mpi_has_ended()):
+            self._journal.finish()
+        else:
+            self.finish_alone()
+
+    def finish_alone(self) -> None:
         if self._journal:
-            self._journal.close()
+            self._journal.finish_alone()
+
+    def await_checkpoint(self, seconds: float) -> None:
+        """From another thread: have the ranks save in their next `update`, and wait for that."""
+        if self._journal and self._journal.saves and self.ranks.size > 1 and not mpi_has_ended():
+            self._journal.await_checkpoint(seconds)
 
     def close(self) -> None:
-        comm = self._ranks.comm
-        connected = comm is None or not mpi_has_ended()
-        if self._journal and connected:
-            self._journal.finish()
-        self.flush()
-        if comm is not None and connected:
-            comm.Free()
-
-
-@contextmanager
-def _communicator(handle: int) -> Iterator[Ranks]:
-    """Ranks on a communicator of their own, which a failure gives back."""
-    comm = own_communicator(handle)
-    try:
-        yield Ranks(comm)
-    except BaseException:
-        if comm is not None:
-            comm.Free()
-        raise
+        self.finish()
+        if self._journal:
+            self._journal.close()
+        if self.ranks.comm is not None and not mpi_has_ended():
+            self.ranks.comm.Free()
 
 
 def _outcome(reward: int, terminated: int, truncated: int) -> tuple[Any, Any, Any]:

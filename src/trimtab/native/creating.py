@@ -10,7 +10,8 @@ from trimtab.config.config_file import ConfigFile
 from trimtab.config.run_settings import RunSettings
 from trimtab.errors import ConfigError
 from trimtab.jobs.resuming import changes_for, load_in_place_of, saved_config, start_afresh
-from trimtab.native.slots import saved_slots
+from trimtab.native.journal import bring_up_to_date
+from trimtab.native.slots import Slot, saved_slots
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Spec
 
@@ -24,26 +25,27 @@ def create_agent(
     given = file.data | overrides
     with ranks.together():
         with open_config(file.path, overrides, Config) as config:
-            checkpoint = _to_resume(config.run) if ranks.rank == 0 else None
-        if checkpoint := ranks.from_root(checkpoint):
-            overrides = overrides | without_gone_files(config, checkpoint)
+            slot = _to_resume(config.run) if ranks.rank == 0 else None
+        if slot := ranks.from_root(slot):
+            overrides = overrides | without_gone_files(config, slot.checkpoint)
     agent = Agent.from_config(file.path, overrides=overrides, comm=ranks.comm)
     with ranks.together():
         if fortran and "order" not in given:
             _refuse_unstated_order(agent, file)
-    if checkpoint:
-        agent = _resumed(agent, checkpoint, ranks, drew_seed=given.get("seed") is None)
-    return agent, checkpoint
+    if slot:
+        bring_up_to_date(slot, ranks)
+        agent = _resumed(agent, slot.checkpoint, ranks, drew_seed=given.get("seed") is None)
+    return agent, slot.checkpoint if slot else None
 
 
-def _to_resume(run: RunSettings) -> Path | None:
+def _to_resume(run: RunSettings) -> Slot | None:
     if not run.out:
         for key in _NEED_A_FOLDER:
             if getattr(run, key):
                 raise ConfigError("this needs a folder. Add `out: DIR` to `run`.", ("run", key))
         return None
     slots = saved_slots(Path(run.out).expanduser().absolute()) if run.resume else []
-    return slots[-1].checkpoint if slots else None
+    return slots[-1] if slots else None
 
 
 def _resumed(new: Agent, checkpoint: Path, ranks: Ranks, *, drew_seed: bool) -> Agent:

@@ -14,8 +14,16 @@ from trimtab.agent.policy import Policy
 from trimtab.errors import ContractError, suggest
 from trimtab.native.arguments import require
 from trimtab.native.memory import array_at
-from trimtab.native.shortcuts import SHORTCUTS, Argument, Shortcut, Usual, arguments_like, key_of
-from trimtab.native.values import Port, write_result
+from trimtab.native.shortcuts import (
+    SHORTCUTS,
+    Argument,
+    Reader,
+    Shortcut,
+    Usual,
+    arguments_like,
+    key_of,
+)
+from trimtab.native.values import Port, clipped, write_result
 
 
 class Hosted:
@@ -49,8 +57,10 @@ class Hosted:
         if given and output:
             read = given.reader()
             direct = read() is given.array
-            call = partial(act, given.array) if direct else lambda: act(read())
-            self._keep(usual, call, [given], output)
+            call: Reader = partial(act, given.array) if direct else lambda: act(read())
+            [limits] = self._actions.limits
+            fitted = call if limits is None else lambda: clipped(call(), limits)
+            self._keep(usual, fitted, [given], output)
 
     def _plain(self, obs: int, *others: int) -> Sequence[Argument | None] | None:
         return None if self._observations.nested or not obs else arguments_like(obs, *others)
@@ -97,9 +107,6 @@ class Hosted:
                 raise ContractError(f"unknown key {name!r}. {cure}")
             found = members[step]
         return name, found
-
-    def flush(self) -> None:
-        """Write out what is not yet logged. Local."""
 
     def close(self) -> None:
         """Release what garbage collection would not."""

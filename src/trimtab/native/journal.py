@@ -1,6 +1,7 @@
 """Logs and periodic checkpoints for a loop that the host owns, as `trimtab train` writes them."""
 
 import itertools
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 
 from trimtab.agent.agent import Agent
 from trimtab.config.run_settings import RunSettings
+from trimtab.data.store import Store
 from trimtab.errors import (
     CheckpointError,
     ConfigError,
@@ -29,6 +31,9 @@ from trimtab.ranks import Ranks
 from trimtab.runs.progress import Episode, report_interval
 
 _DEFAULT_INTERVAL = 1000
+# mpiexec kills a second after it has warned, which is too soon for a slow step to end. So each
+# is followed by a checkpoint, unless that would take more than a tenth of the time.
+_SLOW_SECONDS, _WORK_PER_SAVE = 0.5, 10
 
 _owners: WeakValueDictionary[Slot, "Journal"] = WeakValueDictionary()
 
@@ -36,7 +41,8 @@ _owners: WeakValueDictionary[Slot, "Journal"] = WeakValueDictionary()
 class Journal:
     """Passes the host's steps on to the agent, and writes rows and checkpoints as they fall due.
 
-    The step is stored by then, and the call must not fail. So a write that fails is a warning.
+    The step is stored by then, and the call must not fail. So a write that fails is a warning,
+    except in `finish`.
     """
 
     def __init__(
@@ -50,8 +56,12 @@ class Journal:
         self._tally = Tally(unfinished(agent))
         # Until an update, each rank's count includes steps that the others have not heard of.
         self._steps, self._time = min(ranks.each(agent.steps)), perf_counter()
-        self._saves = bool(run.checkpoint_every or run.checkpoint_seconds)
+        self.saves = bool(run.checkpoint_every or run.checkpoint_seconds)
         self._saved_steps, self._saved_time = self._steps, self._time
+        """Of the last try, whether it succeeded or not."""
+        self._step_began, self._save_seconds = self._time, 0.0
+        self._in_file: tuple[int, int] | None = (self._steps, agent.updates)
+        self._awaited: threading.Event | None = None
         self._has_checkpoint = False
         self._closed = self._superseded = False
 
@@ -69,7 +79,7 @@ class Journal:
                 require_tensorboard()
             if ranks.rank == 0:
                 folder.mkdir(parents=True, exist_ok=True)
-                own = (s for s in saved_slots(folder) if origin and _same(s.checkpoint, origin))
+                own = (s for s in saved_slots(folder) if origin and s.continues(origin))
                 slot = next(own, None) if continues else None
                 slot, lock = _take(folder, slot, insist=run.resume)
         slot, saved = ranks.from_root((slot, slot and slot.checkpoint.exists()))
@@ -105,6 +115,10 @@ class Journal:
         if self._ranks.size == 1:
             self._write_what_is_due()
 
+    def add_store(self, store: Store) -> None:
+        self._agent.add_store(store)
+        self._in_file = None
+
     def update(self, *, force: bool) -> dict[str, float]:
         metrics = self._agent.update(force=force)
         self._write_what_is_due()
@@ -119,48 +133,84 @@ class Journal:
                 warn(
                     f"a newer agent has taken over {self._slot.checkpoint}: this one logs no more."
                 )
-        elif self._saves and steps > self._saved_steps and self._save_is_due(steps):
-            self._save()
+        elif self.saves and steps > self._saved_steps and self._save_is_due(steps):
+            self._save_or_warn()
         elif steps // self._interval > self._steps // self._interval:
             self._write_row(self._everybodys_episodes())
+        self._step_began = perf_counter()
 
     def _save_is_due(self, steps: int) -> bool:
         every, seconds = self._run.checkpoint_every, self._run.checkpoint_seconds
         # The first comes at once, so that a job that looks for the file finds it.
         if not self._has_checkpoint or (every and steps // every > self._saved_steps // every):
             return True
-        if seconds is None:
-            return False
-        late = perf_counter() - self._saved_time > seconds
-        return late if self._ranks.size == 1 else bool(self._ranks.sum(np.array([int(late)]))[0])
+        now = perf_counter()
+        since, slow = now - self._saved_time, now - self._step_began > _SLOW_SECONDS
+        due = (
+            self._awaited is not None
+            or (seconds is not None and since > seconds)
+            or (slow and since > _WORK_PER_SAVE * self._save_seconds)
+        )
+        return due if self._ranks.size == 1 else bool(self._ranks.sum(np.array([int(due)]))[0])
 
-    def _save(self) -> None:
+    def _save_or_warn(self) -> None:
         """A row goes with each checkpoint, so that a resumed log misses no episode."""
         steps, finished = self._agent.steps, self._everybodys_episodes()
         on_time = steps // self._interval > self._steps // self._interval
         if steps > self._steps and (self._has_checkpoint or finished or on_time):
             self._write_row(finished)
-        self._logbook.sync()
+        began = perf_counter()
         try:
-            self._agent.save(self._slot.checkpoint)
+            self._save()
         except CheckpointError as error:
             if self._ranks.rank == 0:
                 warn(f"no checkpoint at step {steps:,}: {error} Training goes on.")
         self._saved_steps, self._saved_time, self._has_checkpoint = steps, perf_counter(), True
+        self._save_seconds = self._saved_time - began
+
+    def _save(self) -> None:
+        self._logbook.sync()
+        try:
+            self._agent.save(self._slot.checkpoint)
+            self._in_file = self._agent.steps, self._agent.updates
+        finally:
+            if self._awaited:
+                self._awaited.set()
+
+    def await_checkpoint(self, seconds: float) -> None:
+        if not self._closed:
+            self._awaited = threading.Event()
+            self._awaited.wait(seconds)
 
     def finish(self) -> None:
-        """The last checkpoint. Collective."""
-        unsaved = self._agent.steps > self._saved_steps
-        if self._saves and not self._closed and any(self._ranks.each(unsaved)):
+        """The last row and checkpoint. It raises if the latter fails. Collective."""
+        if self._closed:
+            return
+        finished = self._everybodys_episodes()
+        if self._agent.steps > self._steps or finished:
+            self._write_row(finished)
+        unsaved = self._in_file != (self._agent.steps, self._agent.updates)
+        if self.saves and any(self._ranks.each(unsaved)):
             self._save()
 
+    def finish_alone(self) -> None:
+        """As the process ends. The host's own exit handlers may yet make more calls."""
+        try:
+            if self._ranks.size == 1:
+                self.finish()
+            elif not self._closed and self._agent.steps > self._steps:
+                self._write_row(self._tally.take())
+        finally:
+            self._unlock()
+
     def close(self) -> None:
-        """Local, since a rank may be exiting alone."""
-        if not self._closed and self._agent.steps > self._steps:
-            self._write_row(self._tally.take())
         self._closed = True
-        if self._lock:
-            self._lock.release()
+        self._unlock()
+
+    def _unlock(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock:
+            lock.release()
 
     def _everybodys_episodes(self) -> list[Episode]:
         return [*itertools.chain(*self._ranks.each(self._tally.take()))]
@@ -188,8 +238,10 @@ def _take(folder: Path, own: Slot | None, *, insist: bool) -> tuple[Slot, Lock]:
     return free_slot(folder)
 
 
-def _same(first: Path, second: Path) -> bool:
-    return first.resolve() == second.expanduser().resolve()
+def bring_up_to_date(slot: Slot, ranks: Ranks) -> None:
+    """Before resuming from a slot that an agent of these ranks still writes to. Collective."""
+    if (owner := _owners.get(slot)) and owner._ranks.size == ranks.size:
+        owner.finish()
 
 
 @contextmanager

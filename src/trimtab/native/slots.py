@@ -37,6 +37,16 @@ class Slot:
     def used(self) -> bool:
         return self.checkpoint.exists() or (self.table.exists() and self.table.stat().st_size > 0)
 
+    def continues(self, origin: Path) -> bool:
+        """Whether an agent that was loaded from `origin` may go on with these files."""
+        if self.checkpoint.resolve() != origin.expanduser().resolve():
+            return False
+        if not self.table.is_file():
+            return True
+        with self.table.open("rb") as table:  # It may be the user's own, put beside a checkpoint.
+            header = table.readline()
+        return not header or b"steps_per_second" in header
+
     def lock(self) -> Lock:
         return Lock.take(self._named(LOCK))
 

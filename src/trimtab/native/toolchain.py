@@ -37,7 +37,7 @@ class Language:
 
 C = Language("C", "CC", ("cc", "gcc", "clang"), "`apt install gcc` or `dnf install gcc`")
 FORTRAN = Language(
-    "Fortran", "FC", ("gfortran",), "`apt install gfortran` or `dnf install gcc-gfortran`"
+    "Fortran", "FC", ("gfortran", "flang"), "`apt install gfortran` or `dnf install gcc-gfortran`"
 )
 
 
@@ -57,16 +57,23 @@ def find_compiler(language: Language, given: str | None) -> list[str] | None:
 def find_descriptor_header(fortran: list[str]) -> Path:
     """The compiler's own ISO_Fortran_binding.h. Another compiler's would have another layout."""
     name = "ISO_Fortran_binding.h"
-    asked = subprocess.run(
-        [*fortran, f"-print-file-name=include/{name}"], capture_output=True, text=True, check=False
-    )
+
+    def ask(option: str) -> Path:
+        asked = subprocess.run([*fortran, option], capture_output=True, text=True, check=False)
+        return Path(asked.stdout.strip())
+
+    # Asking sees through a wrapper such as mpifort: first as gfortran is asked, then as flang is.
     prefix = Path(fortran[0]).resolve().parent.parent
-    beside = [prefix / folder / name for folder in ("include", "include/flang")]
-    for path in (Path(asked.stdout.strip()), *beside):
+    for path in (
+        ask(f"-print-file-name=include/{name}"),
+        ask("-print-resource-dir") / "../../../include/flang" / name,
+        *(prefix / folder / name for folder in ("include", "include/flang")),
+    ):
         if path.is_absolute() and path.is_file():
             return path
     raise BuildError(
-        f"{fortran[0]} has no {name}, which Fortran 2018 requires. Install gfortran 12 or later."
+        f"{fortran[0]} has no {name}, which Fortran 2018 requires. "
+        "Install gfortran 12 or flang 22, or a later one."
     )
 
 

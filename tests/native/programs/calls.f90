@@ -9,6 +9,9 @@ program calls
   type(trimtab_agent) :: never_created
 
   call tabular_calls()
+  call empty_arrays()
+  call narrow_reals()
+  call failed_checkpoint()
   call named_arrays()
   call shared_leaf()
   call history()
@@ -57,7 +60,9 @@ contains
 
     call agent%act(1, yes, stat=stat, errmsg=message)
     call refused(trimtab_contract_error, "logical cannot hold the result, whole numbers from -1 to 1")
-    call agent%act(1.0_real128, choice, stat=stat, errmsg=message)
+    call agent%act("1", choice, stat=stat)
+    call check(stat == trimtab_contract_error, "text is no observation")
+    call agent%act(real(1, selected_real_kind(18)), choice, stat=stat, errmsg=message)
     call refused(trimtab_contract_error, "kind real32 or real64")
     call agent%act(unallocated, choice, stat=stat, errmsg=message)
     call refused(trimtab_contract_error, "observation")
@@ -67,7 +72,7 @@ contains
 
     call agent%abandon()
     call agent%act([1, 2], choices, ids=[70, -3])
-    call agent%observe([3], [0.0], terminated=[.false.], ids=[-3_int64])
+    call agent%observe([3], [0.0], [.false._int16], [.false._int64], ids=[-3_int64])
     call agent%abandon(ids=[70])
     call agent%observe([3], [0.0], ids=[70], stat=stat, errmsg=message)
     call refused(trimtab_contract_error, "70")
@@ -110,6 +115,84 @@ contains
     call check(all(choices == [1, 0]), "a policy outlives its agent and its file")
     call loaded%reset(ids=[5])
     call loaded%destroy()
+  end subroutine
+
+  ! An empty array is there, and an unallocated one is absent.
+  subroutine empty_arrays()
+    type(trimtab_agent) :: agent
+    type(trimtab_policy) :: policy
+    integer, parameter :: none(0) = 0
+    integer, allocatable :: freed(:)
+    integer :: choices(2), one
+    real :: v(2)
+    one = 1
+    call agent%create("q.yaml", "frame_stack: 2")
+    call agent%add([1, 1], [0, 0], [0., 0.], [2, 2], ids=[7, 8])
+    call agent%add([2, 2], [1, 1], [9., 9.], terminated=.true., ids=[7, 8])
+    call agent%act([1, 2], choices, ids=[7, 8])
+    call agent%abandon(ids=[integer ::])
+    call agent%abandon([integer(int64) ::], stat)
+    call agent%abandon(none + one)
+    call agent%act([integer ::], choices(1:0), ids=[integer ::])
+    call agent%observe([integer ::], [real ::], [logical ::], ids=[integer ::])
+    call agent%observe([1, 2], [0., 0.], terminated=[logical ::], ids=[7, 8], stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "terminated")
+    call agent%observe([1, 2], [0., 0.], ids=[7, 8], action=[integer ::], stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "action")
+    call agent%value(reshape([1, 2, 1, 2], [2, 2]), v, [integer ::], .true., stat, message)
+    call refused(trimtab_contract_error, "action")
+    call agent%observe([1, 2], [0., 0.], ids=[7, 8])
+
+    ! Only after the frames 1, 2 is the best choice 1.
+    call agent%policy(policy)
+    call policy%act([1, 1], choices, ids=[7, 8])
+    call policy%reset(ids=[integer ::])
+    call policy%act([2, 2], choices, ids=[integer ::], stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "ids")
+    call policy%act([2, 2], choices, ids=[7, 8])
+    call check(all(choices == 1), "an empty reset keeps every stream's frames")
+
+    call agent%act([1, 2], choices, ids=[7, 8])
+    allocate (freed(0))
+    deallocate (freed)
+    call agent%abandon(freed)
+    call agent%observe([1, 2], [0., 0.], ids=[7, 8], stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "7")
+  end subroutine
+
+  ! The nearest real32 to 0.3 lies above it, and the nearest to 0.7 below it.
+  subroutine narrow_reals()
+    type(trimtab_agent) :: agent
+    real(real32) :: pushes(2, 20)
+    integer :: t
+    call write_file("narrow.yaml", "{algorithm: {name: ppo, hidden: []}, seed: 0, " // &
+      "observation: {shape: []}, action: {shape: [2], low: [0.1, 0.7], high: [0.3, 0.9], dtype: float64}}")
+    call agent%create("narrow.yaml")
+    do t = 1, 20
+      call agent%act(0.0, pushes(:, t))
+      call agent%observe(0.0, 0.0)
+    end do
+    call check(maxval(pushes(1, 2:)) == nearest(0.3, -1.0), "rounding stays under the upper bound")
+    call check(minval(pushes(2, 2:)) == nearest(0.7, 1.0), "rounding stays over the lower bound")
+  end subroutine
+
+  subroutine failed_checkpoint()
+    type(trimtab_agent) :: agent
+    integer :: t
+    call agent%create("q.yaml", "run: {out: kept, checkpoint_every: 100}")
+    do t = 1, 2
+      call agent%add(2, 1, 8.0, terminated=.true.)
+    end do
+    call execute_command_line("rm kept/agent.tt; mkdir kept/agent.tt")
+    call agent%destroy(stat, message)
+    call refused(trimtab_checkpoint_error, "kept/agent.tt")
+    call agent%load("q.tt", stat=stat, errmsg=message)
+    call refused(trimtab_checkpoint_error, "kept/agent.tt")
+    call check(agent%steps() == 2, "an agent that cannot be saved is kept")
+    call execute_command_line("rmdir kept/agent.tt")
+    call agent%destroy()
+    call agent%load("kept/agent.tt")
+    call check(agent%steps() == 2, "and is saved once it can be")
   end subroutine
 
   subroutine assumed_size(agent, states)

@@ -15,10 +15,13 @@ static unsigned long long array(const trimtab_array *view) {
 
 static int open_agent(const char *how, trimtab_agent **agent, const char *path,
                       const char *overrides, int comm, int flags) {
-    long long handle;
+    long long handle, saves = false;
     int status = call(&handle, "(sKyyii)", how, ADDRESS(agent), path, overrides, comm, flags);
-    if (status == TRIMTAB_OK) *agent = HANDLE(handle);
-    return status;
+    if (status != TRIMTAB_OK) return status;
+    *agent = HANDLE(handle);
+    call(&saves, "(sL)", "saves", handle);
+    if (saves) save_on_signals();
+    return TRIMTAB_OK;
 }
 
 int trimtab_agent_create(trimtab_agent **agent, const char *config_path, const char *overrides,
@@ -37,7 +40,9 @@ int trimtab_agent_save(trimtab_agent *agent, const char *path, const char *metad
 
 /* A global C++ object may be destroyed after JAX's own globals are, so at exit nothing is freed. */
 static int destroy(const char *how, const void *handle) {
-    return !handle || exiting() ? TRIMTAB_OK : call(NULL, "(sK)", how, ADDRESS(handle));
+    if (handle && !exiting()) return call(NULL, "(sK)", how, ADDRESS(handle));
+    if (handle) flush();
+    return TRIMTAB_OK;
 }
 
 int trimtab_agent_destroy(trimtab_agent *agent) { return destroy("agent_destroy", agent); }

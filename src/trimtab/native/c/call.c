@@ -2,30 +2,33 @@
 #include "internal.h"
 
 #include <fenv.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static pthread_once_t exit_once = PTHREAD_ONCE_INIT;
-static atomic_bool exit_has_begun;
 static pid_t process;
 
-bool exiting(void) { return exit_has_begun; }
-
-static void flush_at_exit(void) {
+void flush(void) {
     /* Python is in no state to run in a forked child, nor under a signal handler that interrupted
      * it, nor after a host that owns it has finalised it. */
     thread_state *thread = this_thread();
     if (getpid() == process && thread && !thread->in_call && Py_IsInitialized())
         call(NULL, "(s)", "flush");
-    exit_has_begun = true;
 }
 
+static void flush_at_exit(void) {
+    if (!exiting()) flush();
+    begin_exit();
+}
+
+/* Exit runs its handlers last to first, and saving needs the globals that JAX has made so far. So
+ * the handler goes to the front again after calls 1, 2, 4, 8 and so on. */
 static void register_flush(void) {
-    process = getpid();
-    atexit(flush_at_exit);
+    static atomic_ullong calls;
+    const unsigned long long earlier = calls++;
+    if (!earlier) process = getpid();
+    if (!(earlier & (earlier + 1))) atexit(flush_at_exit);
 }
 
 static int fail_with_exception(void) {
@@ -54,7 +57,6 @@ static int call_python(thread_state *thread, const usual_call *usual, long long 
     const bridge *python = start_python(&why_not);
     if (!python) return fail(TRIMTAB_STARTUP_ERROR, why_not);
     if (!Py_IsInitialized()) return fail(TRIMTAB_STARTUP_ERROR, "the host has finalised Python.");
-    pthread_once(&exit_once, register_flush);
 
     /* A thread keeps its Python state until it ends, or JAX would set it up anew on every call. */
     if (python_is_ours() && !PyGILState_GetThisThreadState()) {
@@ -73,6 +75,7 @@ static int call_python(thread_state *thread, const usual_call *usual, long long 
         Py_XDECREF(arguments);
     }
     PyGILState_Release(gil);
+    register_flush();
     return status;
 }
 

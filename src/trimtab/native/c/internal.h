@@ -19,6 +19,8 @@ typedef struct {
 thread_state *this_thread(void); /* NULL only if there is no memory for one */
 bool replace_text(char **slot, const char *text);
 int fail(int status, const char *message); /* sets the last error; returns `status` */
+void begin_exit(void);
+bool exiting(void);
 
 /* python.c: the interpreter. */
 typedef struct {
@@ -49,6 +51,9 @@ static inline bool absent(const trimtab_array *view) {
  * call. A whole-number result goes to `number`, if given; a text to the thread's `json`. */
 int call(long long *number, const char *format, ...);
 int call_usual(const usual_call *usual /* optional */, const char *format, ...);
-bool exiting(void);
+void flush(void); /* writes the agents' last rows and checkpoints */
+
+/* signals.c: from now on, save before any signal that the host has left at its default ends it. */
+void save_on_signals(void);
 
 #endif

@@ -2,12 +2,18 @@
 #include "internal.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t key;
 static bool have_key;
+static atomic_bool exit_has_begun;
+
+void begin_exit(void) { exit_has_begun = true; }
+
+bool exiting(void) { return exit_has_begun; }
 
 static void release(void *pointer) {
     thread_state *thread = pointer;

@@ -115,7 +115,8 @@ TRIMTAB_API int trimtab_agent_load(trimtab_agent **agent, const char *path,
                                    const char *overrides /* optional */, int comm, int flags);
 TRIMTAB_API int trimtab_agent_save(trimtab_agent *agent, const char *path,
                                    const char *metadata /* optional JSON */, int flags);
-/* Destroying NULL does nothing. Any use of a destroyed handle is refused. */
+/* Writes the last periodic checkpoint, and keeps the agent if that fails. Destroying NULL does
+ * nothing. Any use of a destroyed handle is refused. */
 TRIMTAB_API int trimtab_agent_destroy(trimtab_agent *agent);
 
 /* Writes to the memory that `action` views. */

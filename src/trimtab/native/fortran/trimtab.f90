@@ -12,6 +12,7 @@ module trimtab
   use, intrinsic :: iso_c_binding
   use trimtab_arrays
   use trimtab_c
+  use trimtab_views
   implicit none (type, external)
   private
   public :: trimtab_agent, trimtab_policy, trimtab_array, trimtab_named
@@ -48,13 +49,12 @@ contains
     type(*), intent(in), optional :: comm(..)
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
-    type(c_ptr) :: old
+    type(c_ptr) :: new
     integer(c_int) :: status
-    old = self%handle
-    status = trimtab_agent_create(self%handle, c_string(path), c_string(overrides), c_comm(comm), &
+    status = trimtab_agent_create(new, c_string(path), c_string(overrides), c_comm(comm), &
       column_major_flag)
+    if (status == trimtab_ok) call replace(self, new, status)
     call finish("agent%create", status, stat, errmsg)
-    if (status == trimtab_ok) status = trimtab_agent_destroy(old)
   end subroutine
 
   subroutine load(self, path, overrides, comm, allow_code, stat, errmsg)
@@ -65,13 +65,25 @@ contains
     logical, intent(in), optional :: allow_code
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
-    type(c_ptr) :: old
+    type(c_ptr) :: new
     integer(c_int) :: status
-    old = self%handle
-    status = trimtab_agent_load(self%handle, c_string(path), c_string(overrides), c_comm(comm), &
+    status = trimtab_agent_load(new, c_string(path), c_string(overrides), c_comm(comm), &
       column_major_flag + flag(allow_code_flag, allow_code))
+    if (status == trimtab_ok) call replace(self, new, status)
     call finish("agent%load", status, stat, errmsg)
-    if (status == trimtab_ok) status = trimtab_agent_destroy(old)
+  end subroutine
+
+  ! The agent that the handle holds stays if it cannot write its last checkpoint.
+  subroutine replace(self, new, status)
+    class(trimtab_agent), intent(inout) :: self
+    type(c_ptr), intent(in) :: new
+    integer(c_int), intent(inout) :: status
+    if (trimtab_agent_destroy(self%handle) == trimtab_checkpoint_error) then
+      status = trimtab_agent_destroy(new)
+      status = trimtab_checkpoint_error
+    else
+      self%handle = new
+    end if
   end subroutine
 
   ! `metadata` is JSON, and comes back through `get` and `get_json`.
@@ -90,8 +102,10 @@ contains
     class(trimtab_agent), intent(inout) :: self
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
-    call finish("agent%destroy", trimtab_agent_destroy(self%handle), stat, errmsg)
-    self%handle = c_null_ptr
+    integer(c_int) :: status
+    status = trimtab_agent_destroy(self%handle)
+    if (any(status == [trimtab_ok, trimtab_contract_error])) self%handle = c_null_ptr
+    call finish("agent%destroy", status, stat, errmsg)
   end subroutine
 
   subroutine act(self, obs, action, ids, stat, errmsg)

@@ -1,7 +1,7 @@
 ! trimtab.h as Fortran sees it, and what it takes to pass options and text to and fro.
 module trimtab_c
   use, intrinsic :: iso_c_binding
-  use trimtab_arrays, only: trimtab_array
+  use trimtab_views, only: trimtab_array
   implicit none (type, external)
 
   integer, parameter :: trimtab_ok = 0, trimtab_contract_error = 1, trimtab_config_error = 2, &
