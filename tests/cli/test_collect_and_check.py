@@ -125,6 +125,14 @@ def test_check_reads_a_log_by_its_config_and_fails_on_a_shift(trimtab, tmp_path)
     assert "log.yaml, line 5: columns.reward" in trimtab("check log.csv --config log.yaml")[1]
 
 
+def test_check_fails_on_late_rewards(trimtab):
+    push = np.random.default_rng(0).normal(size=400)
+    log = {"obs": np.cumsum(push) - push, "action": push, "terminated": np.zeros(400)}
+    np.savez("log.npz", reward=np.roll(-(push**2), 1), **log)
+    status, output = trimtab("check log.npz --convention action_follows")
+    assert (status, "rewards shifted by -1" in output, "aligned" in output) == (3, True, False)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -158,6 +158,64 @@ def test_a_store_with_a_shared_leaf():
     assert tt.audit(agent.store).action_shift == 0
 
 
+REWARDS = {
+    "of the action": lambda x, u, y, before: u[0],
+    "of the state": lambda x, u, y, before: -x @ x - 0.1 * u @ u,
+    "of the next state": lambda x, u, y, before: -np.abs(y).sum(),
+    "of a change of action": lambda x, u, y, before: -np.square(u - before).sum(),
+    "of a hidden state": lambda x, u, y, before: x[1],
+}
+
+
+@cache
+def plant(kind):
+    rng, x, before, log = np.random.default_rng(0), np.zeros(2), np.zeros(2), []
+    for t in range(STEPS):
+        u, end = rng.uniform(-1, 1, 2), t % 50 == 49
+        y = 0.9 * x + 0.5 * u + 0.05 * rng.normal(size=2)
+        log.append(
+            (x[:1] if "hidden" in kind else x, u, REWARDS[kind](x, u, y, before), False, end)
+        )
+        x, before = rng.normal(size=2) if end else y, u
+    return [np.array(column) for column in zip(*log, strict=True)]
+
+
+def audit_rewards(kind, change):
+    observations, actions, rewards, *flags = plant(kind)
+    log = observations, actions, change(rewards), *flags
+    return tt.audit(tt.Store.from_arrays(*log, convention="action_follows"))
+
+
+@pytest.mark.parametrize("kind", list(REWARDS)[:3])
+def test_late_rewards_are_found(kind):
+    assert audit_rewards(kind, np.copy).reward_shift == 0
+    result = audit_rewards(kind, lambda rewards: np.roll(rewards, 1))
+    assert (result.action_shift, result.reward_shift) == (0, -1)
+    assert result.reason.startswith("rewards shifted by -1")
+    previous = audit_rewards(
+        kind, lambda rewards: np.roll(rewards, 1) * (np.arange(STEPS) % 50 > 0)
+    )
+    assert previous.reward_shift == -1
+
+
+def test_early_rewards_are_found():
+    assert audit_rewards("of the action", lambda rewards: np.roll(rewards, -1)).reward_shift == 1
+
+
+@pytest.mark.parametrize("kind", list(REWARDS)[3:])
+def test_a_reward_that_depends_on_the_past_raises_no_alarm(kind):
+    assert audit_rewards(kind, np.copy).reward_shift is None
+
+
+def test_rewards_are_audited_where_nothing_is_observed():
+    arms = np.random.default_rng(0).integers(3, size=STEPS)
+    for shift in (0, -1):
+        log = np.zeros(STEPS), arms, np.roll(arms == 2, -shift), True, False
+        assert (
+            tt.audit(tt.Store.from_arrays(*log, convention="action_follows")).reward_shift == shift
+        )
+
+
 def test_data_that_cannot_tell_says_why():
     noise, actions = np.random.default_rng(0).normal(size=(2, STEPS))
     for result, why in [

@@ -38,7 +38,7 @@ def check(
     ] = None,
     env_options: EnvOptions = None,
 ) -> None:
-    """Describe logged data or an environment, and audit the pairing of its actions."""
+    """Describe logged data or an environment, and audit the pairing of its actions and rewards."""
     launch.prepare()
     from trimtab.data.audit import audit
     from trimtab.data.store import ring_of
@@ -66,9 +66,10 @@ def check(
     if result.scores:
         scores = (f"{f'{s:+}' if s else 0}: {max(x, 0):.2f}" for s, x in result.scores.items())
         screen.show("shift scores", "   ".join(scores))
-    colour = {0: "bold green", None: "yellow"}.get(result.action_shift, "bold red")
+    shifted = result.action_shift or result.reward_shift
+    colour = "bold red" if shifted else "yellow" if result.action_shift is None else "bold green"
     screen.show("alignment", result, colour)
-    if result.action_shift:
+    if shifted:
         raise typer.Exit(_SHIFTED)
 
 

@@ -6,25 +6,22 @@ change removes. What counts as known is chosen so that, in aligned data from a M
 environment, only shift 0 has anything to gain. docs/audit.md has the rules and their limits.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.data.regression import Fits, features
+from trimtab.data.regression import FEWEST_STEPS, MOST_STEPS, REACH, SHIFTS, Fits, features, is_sure
+from trimtab.data.reward_audit import reward_shift
 from trimtab.data.ring import Ring
 from trimtab.data.store import Store, ring_of
 from trimtab.errors import ContractError
 from trimtab.spaces.spec import Array
 
-_REACH = 2
-_SHIFTS = range(-_REACH, _REACH + 1)
-_FEWEST_STEPS, _MOST_STEPS = 200, 5000
 _OBSERVATION_WIDTH, _ACTION_WIDTH = 96, 32
 # The share of the actions' variance that must be left by their own row's observation, by that of
 # a row nearby, and by everything known. Nearby ones show the actions' effects, so they leave less.
 _LEFT_BY_OWN, _LEFT_BY_NEARBY, _LEFT_BY_KNOWN = 0.3, 0.15, 0.02
-_STANDARD_ERRORS = 4
 
 
 class _Bar(NamedTuple):
@@ -47,28 +44,46 @@ class Audit:
         reason: The finding in words.
         scores: For each shift, how well it explains the change in observation, from about 0 to 1.
             Empty if the audit stopped before that.
+        reward_shift: As `action_shift`, for the rewards. -1 means that they are one row late.
     """
 
     action_shift: int | None
     reason: str
     scores: dict[int, float] = field(default_factory=dict)
+    reward_shift: int | None = None
 
     def __str__(self) -> str:
         return self.reason
 
 
 def audit(store: Store) -> Audit:
-    """Find which shift of the actions, from -2 to +2, explains the change in observation."""
+    """Find by how many rows, from -2 to +2, a store's actions and its rewards are out of step."""
     if not isinstance(store, Store):
         raise ContractError(
             f"audit: expected a tt.Store, got {type(store).__name__}. "
             "Pass agent.store, or open a file with tt.Store.load."
         )
-    ring, rng = ring_of(store), np.random.default_rng(0)
+    ring = ring_of(store)
+    actions = _audit_actions(ring, np.random.default_rng(0))
+    shift = reward_shift(ring, np.random.default_rng(0))
+    if not shift:
+        verdict = (
+            "follow from their own steps" if shift == 0 else "do not show which step is theirs"
+        )
+        return replace(actions, reason=f"{actions} The rewards {verdict}.", reward_shift=shift)
+    rewards = (
+        f"rewards shifted by {shift:+}: row t seems to hold the reward of step t{shift:+}. Either "
+        f"the log has them {'late' if shift < 0 else 'early'}, or the environment pays them so."
+    )
+    reason = f"{actions} Also, {rewards}" if actions.action_shift else rewards
+    return replace(actions, reason=reason, reward_shift=shift)
+
+
+def _audit_actions(ring: Ring, rng: np.random.Generator) -> Audit:
     windows = _windows(ring, rng)
-    if (count := len(windows)) < _FEWEST_STEPS:
+    if (count := len(windows)) < FEWEST_STEPS:
         return _undecided(
-            f"it takes {_FEWEST_STEPS} steps that have {_REACH} more on each side in their "
+            f"it takes {FEWEST_STEPS} steps that have {REACH} more on each side in their "
             f"episode, and there are {count}"
         )
     slots = windows.T % ring.capacity
@@ -78,23 +93,23 @@ def audit(store: Store) -> Audit:
         if not values.shape[-1]:
             return _undecided(f"the {name} never changes")
     fits = Fits(count, rng)
-    if _follows_from_observation(fits, seen, done[_REACH]):
+    if _follows_from_observation(fits, seen, done[REACH]):
         return _undecided(
             "the actions hardly vary given the observation, as with a deterministic policy, so "
             "cause and effect look alike. Add steps with random actions, and leave out any part "
             "of the observation that holds the last action"
         )
-    return _verdict({shift: _score(fits, seen, done, shift) for shift in _SHIFTS})
+    return _verdict({shift: _score(fits, seen, done, shift) for shift in SHIFTS})
 
 
 def _windows(ring: Ring, rng: np.random.Generator) -> Array:
     """The rows of runs of five steps in one episode, oldest run first."""
     rows = ring.completed()
-    if len(rows) > 20 * _MOST_STEPS:
-        rows = rng.choice(rows, 20 * _MOST_STEPS, replace=False)
-    paths = ring.future(np.sort(rows), 2 * _REACH + 1)
+    if len(rows) > 20 * MOST_STEPS:
+        rows = rng.choice(rows, 20 * MOST_STEPS, replace=False)
+    paths = ring.future(np.sort(rows), 2 * REACH + 1)
     paths = paths[paths[:, -1] != paths[:, -2], :-1]
-    kept: Array = paths[np.sort(rng.permutation(len(paths))[:_MOST_STEPS])]
+    kept: Array = paths[np.sort(rng.permutation(len(paths))[:MOST_STEPS])]
     return kept
 
 
@@ -103,26 +118,25 @@ def _follows_from_observation(fits: Fits, seen: Array, action: Array) -> bool:
     variance = fits.spread(action)
     for place, obs in enumerate(seen):
         left = min(fits.errors([fits.bent(obs)], action).mean(), fits.neighbour_error(obs, action))
-        if left <= variance * (_LEFT_BY_OWN if place == _REACH else _LEFT_BY_NEARBY):
+        if left <= variance * (_LEFT_BY_OWN if place == REACH else _LEFT_BY_NEARBY):
             return True
     return False
 
 
 def _score(fits: Fits, seen: Array, done: Array, shift: int) -> tuple[float, bool]:
     """The share of the error that the middle step's change removes, and if that is beyond doubt."""
-    place = _REACH - shift
-    before, after = seen[_REACH], seen[_REACH + 1]
+    place = REACH - shift
+    before, after = seen[REACH], seen[REACH + 1]
     # A later action may have been chosen on seeing `after`, so that alone must earn it nothing.
     # Nor may a sticky policy's action earn anything by being like its neighbours. But later
     # actions can give the change away, and must not take the aligned action's credit.
-    others = [done[row] for row in range(len(done) if shift < 0 else _REACH + 1) if row != place]
+    others = [done[row] for row in range(len(done) if shift < 0 else REACH + 1) if row != place]
     known = [fits.bent(after if shift < 0 else before), *others]
     without = fits.errors(known, done[place])
     if without.mean() <= _LEFT_BY_KNOWN * fits.spread(done[place]) or not without.any():
         return 0.0, False
     saved = without - fits.errors([*known, after - before], done[place])
-    sure = saved.mean() > _STANDARD_ERRORS * saved.std() / np.sqrt(len(saved))
-    return float(saved.mean() / without.mean()), bool(sure)
+    return float(saved.mean() / without.mean()), is_sure(saved)
 
 
 def _verdict(results: dict[int, tuple[float, bool]]) -> Audit:

@@ -5,6 +5,10 @@ import numpy as np
 from trimtab.files.large import blocks
 from trimtab.spaces.spec import Array, Leaf, Leaves, Spec
 
+REACH = 2
+SHIFTS = range(-REACH, REACH + 1)
+FEWEST_STEPS, MOST_STEPS = 200, 5000
+_STANDARD_ERRORS = 4
 _MOST_CLASSES = 1024
 _SAMPLES_FOR_COMPONENTS = 400
 _RIDGE = 1e-4
@@ -70,17 +74,22 @@ def _principal_axes(sample: Array, width: int) -> Array:
     return axes
 
 
+def is_sure(saved: Array) -> bool:
+    """Whether the error saved on each held-out step is, on average, beyond doubt."""
+    return bool(saved.mean() > _STANDARD_ERRORS * saved.std() / np.sqrt(len(saved)))
+
+
 class Fits:
     """Holds out a third of `count` steps, in runs, since steps that are close in time are alike."""
 
     def __init__(self, count: int, rng: np.random.Generator) -> None:
-        self._held = np.arange(count) * 30 // count % 3 == 1
+        self.held = np.arange(count) * 30 // count % 3 == 1
         self._bends = min(96, count // 20)
         self._rng = rng
 
     def spread(self, target: Array) -> float:
         """The held-out error of always guessing the mean."""
-        return float(np.square(target[self._held] - target[~self._held].mean(axis=0)).sum(1).mean())
+        return float(np.square(target[self.held] - target[~self.held].mean(axis=0)).sum(1).mean())
 
     def bent(self, inputs: Array) -> Array:
         """`inputs` and random smooth functions of them, so that a linear fit can follow a curve."""
@@ -92,21 +101,25 @@ class Fits:
 
     def errors(self, inputs: list[Array], target: Array) -> Array:
         """The squared error of a ridge regression on each held-out step."""
+        errors: Array = self.all_errors(inputs, target)[self.held]
+        return errors
+
+    def all_errors(self, inputs: list[Array], target: Array) -> Array:
         x = np.hstack(inputs)
-        x = (x - x[~self._held].mean(axis=0)) / np.maximum(x.std(axis=0), 1e-9)
-        known, wanted = x[~self._held], target[~self._held]
+        x = (x - x[~self.held].mean(axis=0)) / np.maximum(x.std(axis=0), 1e-9)
+        known, wanted = x[~self.held], target[~self.held]
         gram = known.T @ known + _RIDGE * len(known) * np.eye(x.shape[1])
-        guess = wanted.mean(axis=0) + x[self._held] @ np.linalg.solve(gram, known.T @ wanted)
+        guess = wanted.mean(axis=0) + x @ np.linalg.solve(gram, known.T @ wanted)
         guess = guess.clip(wanted.min(axis=0), wanted.max(axis=0))
-        errors: Array = np.square(guess - target[self._held]).sum(axis=1)
+        errors: Array = np.square(guess - target).sum(axis=1)
         return errors
 
     def neighbour_error(self, inputs: Array, target: Array) -> float:
         """The held-out error of the nearest steps' mean, which can follow a sharp rule."""
-        asked = np.flatnonzero(self._held)
+        asked = np.flatnonzero(self.held)
         asked = asked[:: len(asked) // _QUERIES + 1]
-        known = inputs[~self._held]
+        known = inputs[~self.held]
         distances = np.square(known).sum(axis=1) - 2 * inputs[asked] @ known.T
         nearest = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
-        guess = target[~self._held][nearest].mean(axis=1)
+        guess = target[~self.held][nearest].mean(axis=1)
         return float(np.square(guess - target[asked]).sum(axis=1).mean())
