@@ -53,7 +53,8 @@ def ppo_learns_from_the_command_line():
         "run: {env: CartPole-v1, steps: 8000, eval_episodes: 2}\n",
         encoding="cp1252",
     )
-    trimtab("train ppo.yaml --seed 0 --out run --tensorboard")
+    output = trimtab("train ppo.yaml --seed 0 --out run --tensorboard")
+    assert "warning:" not in output, output
     score = tt.evaluate(tt.Policy.load("run/agent.tt"), gym.make("CartPole-v1"), 5, seed=0).mean
     assert score > 60, f"CartPole scores {score}, and pushing at random scores about 22"
 
