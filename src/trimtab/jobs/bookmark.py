@@ -7,7 +7,8 @@ is removed after, so whichever checkpoint a kill leaves, its bookmark is there.
 import os
 import random
 import re
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -58,7 +59,7 @@ class Bookmark:
             if loop.ranks.rank:
                 loop.ranks.hand_in(ours)
                 return
-            with closing(_private_writer(folder / BOOKMARK.format(loop.done))) as writer:
+            with _private(), closing(ArchiveWriter(folder / BOOKMARK.format(loop.done))) as writer:
                 parts: list[Any] = []
                 loop.ranks.hand_in(ours, lambda r, part: parts.append(writer.put(f"{r}", part)))
                 episodes = np.array(self.stretch.episodes, float).reshape(-1, 3)
@@ -96,11 +97,12 @@ class Bookmark:
         return None
 
 
-def _private_writer(path: Path) -> ArchiveWriter:
-    """Only its owner may read the file, since an environment may hold a licence key."""
+@contextmanager
+def _private() -> Iterator[None]:
+    """Only their owner may read new files, since an environment may hold a licence key."""
     usual = os.umask(0o077)
     try:
-        return ArchiveWriter(path)
+        yield
     finally:
         os.umask(usual)
 
