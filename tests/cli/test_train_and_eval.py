@@ -133,6 +133,11 @@ def test_an_environments_own_failure_is_told_plainly_and_the_work_is_kept(trimta
         ("eval file --video film.avi", ".gif"),
         ("eval absent.tt", "absent.tt"),
         ("eval file", "file"),
+        *(
+            (f"{name} ~no-such-user/x", "the name of no user")
+            for name in ("eval", "inspect", "plot")
+        ),
+        *((f"{name} {'x' * 300}", "File name too long") for name in ("eval", "inspect", "train")),
         ("eval .", "no agent.tt in it"),
     ],
 )
@@ -150,11 +155,20 @@ def test_eval_needs_to_be_told_an_environment_that_is_unknown_or_runs_code(trimt
     env, module_id = Counter(), "support.counting_envs:Counter-v0"
     tt.Agent(tt.DQN(hidden=[4]), env.observation_space, env.action_space).policy().save("bare.tt")
     assert "Give one with --env" in trimtab("eval bare.tt")[2]
+    assert "is for a team" in trimtab("eval bare.tt --env trimtab/TwoStep-v0")[2]
     assert "over 100 episodes" in trimtab("eval bare.tt --env Counter-v0")[1]
     trimtab(f"train {module_id} {IDLE} --steps 3 --set run.env_options.length=7 --out run")
     assert "add --allow-code" in trimtab("eval run")[2]
     assert "return 7.00" in trimtab("eval run --allow-code")[1]
     assert "return 7.00" in trimtab(f"eval run --env {module_id}")[1]
+
+
+def test_a_pettingzoo_id_trains_a_team(trimtab, no_curve):
+    if not hasattr(pytest.importorskip("pettingzoo"), "parallel_registry"):
+        pytest.skip("this PettingZoo has no registry")
+    options = "--algo q_learning --set team.critic=independent --set run.eval_episodes=1"
+    assert trimtab(f"train classic/rps-v2 {options} --steps 5 --out run")[0] == 0
+    assert "player_1: return" in trimtab("eval run")[1]
 
 
 def test_help_imports_nothing_heavy():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
+from rich.filesize import decimal
 
 from trimtab.config.run_settings import RunSettings
 from trimtab.data.saved import load_ring
@@ -44,14 +45,9 @@ def describe_file(path: Path) -> list[Line]:
 
 def _file(path: Path, manifest: Mapping[str, Any]) -> list[str]:
     facts = path.stat()
-    size = next(
-        f"{facts.st_size / unit:,.1f} {name}"
-        for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
-        if facts.st_size >= unit or name == "kB"
-    )
     by = f" by Trimtab {manifest['trimtab']}" if "trimtab" in manifest else ""
     when = datetime.fromtimestamp(facts.st_mtime).strftime("%Y-%m-%d %H:%M")
-    return [f"{path}: {manifest['kind']}", size, f"saved {when}{by}"]
+    return [f"{path}: {manifest['kind']}", decimal(facts.st_size), f"saved {when}{by}"]
 
 
 def _spaces_and_settings(config: Mapping[str, Any]) -> Iterator[Line]:

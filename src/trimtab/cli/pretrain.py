@@ -65,7 +65,8 @@ def pretrain(
             seconds = time.monotonic() - start
             screen.show_list(f"{report['updates']:,}", [*_figures(report), f"{seconds:,.0f} s"])
     if run.trainer.updates < run.config.updates:
-        screen.show("stopped", f"at your request; add --resume to go on from {out}", "yellow")
+        text = f"at update {run.trainer.updates:,}; add --resume to go on from {out}"
+        screen.show("stopped", text, "yellow")
         raise typer.Exit(128 + stop.signal)
     screen.show("saved", f"{out}, after {run.trainer.updates:,} updates", "bold green")
 

@@ -6,13 +6,14 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 from rich.console import Console
 from rich.text import Text
 
 from trimtab.cli import launch
-from trimtab.errors import TrimtabError
+from trimtab.errors import TrimtabError, reason_of
 
 _LABEL_WIDTH = 13
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -144,15 +145,26 @@ def show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def show_error(error: Exception) -> None:
-    lines = [str(error)]
-    if not isinstance(error, TrimtabError):  # Most likely a fault in the user's environment.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        lines = [
-            f"{type(error).__name__}: {error}",
-            f"Raised at {frame.filename}, line {frame.lineno}. "
-            "Set TRIMTAB_TRACEBACK=1 to see the traceback.",
-        ]
-    _complain("error: ", "bold red", plain("\n".join([*lines, *getattr(error, "__notes__", ())])))
+    lines = [_account_of(error), *getattr(error, "__notes__", ())]
+    _complain("error: ", "bold red", plain("\n".join(lines)))
+
+
+def _account_of(error: Exception) -> str:
+    if isinstance(error, TrimtabError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    caller = next(frame for frame in reversed(frames) if "pathlib" not in frame.filename)
+    # A mistyped path fails wherever we first look at it.
+    if Path(caller.filename).is_relative_to(Path(__file__).parents[1]):
+        if isinstance(error, OSError) and error.filename:
+            return f"cannot use {error.filename}: {reason_of(error)}."
+        if frames[-1].name == "expanduser":
+            return "a path starts with ~ and the name of no user. Your home folder is ~/."
+    # Most likely a fault in the user's environment.
+    return (
+        f"{type(error).__name__}: {error}\nRaised at {frames[-1].filename}, "
+        f"line {frames[-1].lineno}. Set TRIMTAB_TRACEBACK=1 to see the traceback."
+    )
 
 
 def _complain(heading: str, style: str, text: str) -> None:

@@ -54,6 +54,8 @@ class Saved:
         policy = (Team if is_team else Policy).load(path, allow_code=allow_code)
         run = RunSettings.parse(policy.config.get("run") or {})
         self.env_id = _stored_env(path, run, allow_code) if env_id is None else env_id
+        if is_parallel_id(self.env_id) and not is_team:
+            raise ConfigError(f"{self.env_id} is for a team, and {path} holds one agent.")
         self._options = run.env_options | run.eval_env_options if self.env_id == run.env else {}
         self._make = partial(make_parallel if is_team else make_env, self.env_id)
         self._episodes = run.eval_episodes or RunSettings().eval_episodes
