@@ -82,6 +82,10 @@ def test_an_unused_mark_is_named_unless_it_adds_nothing(load, name, values):
     assert len(load(arrays | {"terminated": THIRD}).episodes()) == 2
 
 
+def test_a_temperature_is_not_taken_for_a_clock_that_restarts(load):
+    assert len(load(SIX | {"terminated": NEVER, "T": [300, 299, 301, 298, 302, 297]})) == 5
+
+
 def test_a_symbol_of_the_other_case_is_pointed_out(load):
     with pytest.warns(tt.TrimtabWarning, match="no 'T' for the observations, and took 't'"):
         load(STEPS | {"t": T}, columns={"observations": ["T"]})

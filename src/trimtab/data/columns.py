@@ -94,7 +94,13 @@ def map_columns(function: Callable[[Any], Any], nest: Any) -> Any:
 
 def take_rows(nest: Any, rows: Array) -> Any:
     def take(column: Any) -> Any:
-        return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+        if isinstance(column, list):
+            return [column[row] for row in rows.tolist()]
+        # `take` is several times quicker, but first copies all of an array that is not contiguous.
+        quick = (
+            isinstance(column, np.ndarray) and column.flags.c_contiguous and column.flags.aligned
+        )
+        return column.take(rows, axis=0) if quick else column[rows]
 
     return map_columns(take, nest)
 

@@ -88,12 +88,13 @@ def ring_from_log(
     spec, frames = _read_frames(observations, observation_space, widths, blown_up)
     ends = _read_finals(finals, spec, supplied, flags)
     kept = slice(None) if ends.lost is None else ~ends.lost
-    places = np.cumsum(widths)[supplied] - 1
+    places = np.cumsum(widths, dtype=np.min_scalar_type(2 * size))[layout.extended] - 1
+    final_rows = places[np.searchsorted(np.flatnonzero(layout.extended), supplied)]
     for column, values in zip(frames, ends.arrays, strict=True):
-        column[places[kept]] = values[kept]
+        column[final_rows[kept]] = values[kept]
     # A step is in the row of the observation before it. No episode's last row holds one.
     is_step = np.repeat(~flags.last | layout.extended, widths)
-    is_step[np.cumsum(widths)[layout.extended] - 1] = False
+    is_step[places] = False
     action_spec, outcome = _read_steps(actions, rewards, action_space, layout.steps, is_step)
     if observation_space is None:
         observation_space = narrowed_space(spec, frames, slice(None), arrays_too=False)
@@ -103,15 +104,21 @@ def ring_from_log(
     specs = Spec(observation_space, "observation"), Spec(action_space, "action")
     dtypes = [leaf.dtype for spec in specs for leaf in spec.leaves] + [np.float64]
     columns = [x.astype(t, copy=False) for x, t in zip(frames + outcome, dtypes, strict=True)]
-    ring = GivenRing(*specs, columns)
+    for flag in (flags.terminated, layout.truncated):
+        columns.append(np.zeros_like(is_step))
+        columns[-1][is_step] = flag[layout.steps]
+    _warn_of_odd_flags(flags)
+    del flags, layout, widths, used  # The links are about to take their room.
+    return _linked(GivenRing(*specs, columns), is_step)
+
+
+def _linked(ring: Ring, is_step: Array) -> Ring:
+    """A full ring, in which each step leads to the row after it."""
     ring.head = ring.capacity
-    ring.terminated[is_step] = flags.terminated[layout.steps]
-    ring.truncated[is_step] = layout.truncated[layout.steps]
     for run in blocks(ring.capacity, _BYTES_PER_ROW_READ):
         ring.previous[run] = ring.next[run] = np.arange(run.start, run.stop)
     ring.next += is_step
     ring.previous[1:] -= is_step[:-1]
-    _warn_of_odd_flags(flags)
     return ring
 
 
@@ -131,7 +138,8 @@ def _action_follows(convention: Any, finals: Any) -> bool:
 
 
 def _log_length(rewards: Any) -> int:
-    shape: Any = getattr(rewards, "shape", (len(rewards),) if isinstance(rewards, Sized) else ())
+    listed = isinstance(rewards, Sized) and not hasattr(rewards, "shape")
+    shape: Any = (len(rewards),) if listed else getattr(rewards, "shape", None) or ()
     if len(shape) != 1:
         raise ContractError(
             f"rewards: expected one number for each row, got shape {shape_text(shape)}."
@@ -297,13 +305,16 @@ def _read_steps(
     """The ring's actions and then its rewards: the log's `used` rows, in those of `is_step`."""
     spec = _spec_of(actions, space, used, "actions")
     reader, columns = Reader(spec), [*allocate(spec, len(is_step)), np.zeros(len(is_step))]
-    places = np.flatnonzero(is_step)
+    head = 0
     for run, rows in _runs((actions, rewards), spec, used):
         with _only((actions, rewards), rows) as (action, reward):
             arrays = [*_read(action, spec, None, reader).arrays, read_reward(reward, rows.shape)]
-        here, places = np.split(places, [np.count_nonzero(used[run])])
+        # At most one final observation lies between two steps.
+        count = np.count_nonzero(used[run])
+        places = head + np.flatnonzero(is_step[head : head + 2 * count])[:count]
         for column, values in zip(columns, arrays, strict=True):
-            column[here] = values[used[run]]
+            column[places] = values.compress(used[run], axis=0)
+        head = int(places[-1]) + 1
     return spec, columns
 
 

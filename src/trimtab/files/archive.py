@@ -49,9 +49,10 @@ PathLike = str | os.PathLike[str]
 
 def as_path(path: PathLike) -> Path:
     """A caller's path, with `~` expanded. That of an unknown user stays as it is."""
-    if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
+    name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not name or "\0" in name:
         raise ContractError(f"path: expected a file's name, as text or a Path, got {path!r:.80}.")
-    return Path(os.path.expanduser(os.fsdecode(path)))  # noqa: PTH111
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def first_bytes(path: Path) -> bytes:

@@ -14,11 +14,11 @@ from trimtab.files.large import Column, blocks
 from trimtab.files.limits import whole
 from trimtab.spaces.spec import Array
 
-_EPISODE = "ep|eps|episode|traj|trajectory|trial|run|rollout|case|game|seq|sequence|env|sim"
-_EVENT = "first|last|start|end|done|reset|restart|finished|terminal|terminated|truncated|timeout"
+_EPISODE = "ep|eps|episode|traj|trajectory|trial|run|rollout|case|game|seq|sequence|env|sim|stream"
+_EVENT = r"first|last|start|end|done|reset|restart|finished|termina\w+|trunc\w*|timeout"
 _MARK = re.compile(
     rf"(is_?|new_?|n_?|num_?)?({_EPISODE})s?[_.-]?(id|idx|index|no\.?|nr|num|number|#|len|length"
-    rf"|over|{_EVENT})?s?|(is_?)?({_EVENT})s?(_flag|_step)?|time_?limit.*|end_of_episode"
+    rf"|over|{_EVENT})?s?|(is_?|not_?)?({_EVENT})s?(_flag|_step)?|time_?limit.*|end_of_episode"
 )
 _COUNTER = re.compile(rf"(({_EPISODE})_?)?(t|time|step|time_?step|frame)s?(_?(id|idx|index))?")
 _TYPICAL_OF = 101
@@ -86,7 +86,9 @@ def warn_of_unused_marks(
                     unseen = int(last.sum()) < len(values) < len(last)
             elif counters and _COUNTER.fullmatch(words):
                 values = whole(fetch("rewards", name)).reshape(len(last))
-                unseen = bool(((values[1:] < values[:-1]) & ~last[:-1]).any())
+                drops = values[1:] < values[:-1]
+                restarts = len(np.unique(values[1:][drops])) == 1  # Unlike a temperature, T.
+                unseen = restarts and bool((drops & ~last[:-1]).any())
         if unseen:
             warn(
                 f"{name!r} seems to mark episodes and is not used, so they run on into each other. "

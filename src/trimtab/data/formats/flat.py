@@ -9,7 +9,15 @@ from gymnasium.spaces import Tuple
 
 from trimtab.data.columns import columns_in, map_columns, take_rows
 from trimtab.data.formats.ends import jumps, warn_of_unused_marks
-from trimtab.data.formats.options import FLAGS, NESTED, USUAL_NAMES, LogOptions, names_in, plain
+from trimtab.data.formats.options import (
+    FLAGS,
+    NESTED,
+    REQUIRED,
+    USUAL_NAMES,
+    LogOptions,
+    names_in,
+    plain,
+)
 from trimtab.data.logged import ring_from_log
 from trimtab.data.ring import Ring
 from trimtab.errors import ConfigError, ContractError, warn
@@ -71,7 +79,8 @@ def _check_rows(log: Mapping[str, Any], roles: Collection[str], size: int) -> No
     for role in sorted(roles):
         for column in columns_in(log[role]):
             if (count := len(column) if column.shape else 0) != size:
-                raise ContractError(f"{role}: has {count:,} rows, and rewards has {size:,}.")
+                cure = "" if role in REQUIRED else " To leave it out, set it to null in `columns`."
+                raise ContractError(f"{role}: has {count:,} rows, and rewards has {size:,}.{cure}")
 
 
 def _flags(

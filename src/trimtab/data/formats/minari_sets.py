@@ -78,7 +78,7 @@ def write_minari(ring: Ring, path: Path) -> None:
     _check_space(ring.observation)
     _check_space(ring.action)
     metadata = {"dataset_id": _dataset_id(minari, path), "minari_version": minari.__version__}
-    if path.exists():
+    if os.path.lexists(path):
         raise CheckpointError(f"{path} exists, and a Minari data set is never written over.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ USUAL_NAMES = {
     "next_observations": ("next_observations", "next_observation", "next_obs"),
     "final_observations": ("final_observations", "final_observation"),
 }
-_REQUIRED = ("observations", "actions", "rewards")
+REQUIRED = ("observations", "actions", "rewards")
 FLAGS = ("terminated", "truncated", "done", "episode_starts")
 NESTED = ("observations", "actions", "next_observations", "final_observations")
 
@@ -46,7 +46,7 @@ class LogOptions(Settings):
         for role, names in (columns or {}).items():
             if role not in USUAL_NAMES:
                 raise ConfigError(f"unknown key. {suggest(role, USUAL_NAMES)}", (role,))
-            if names is None and role not in _REQUIRED:
+            if names is None and role not in REQUIRED:
                 continue
             if not (_is_nest(names) if role in NESTED else isinstance(names, str)):
                 more = ", a list of names, or a mapping of either" if role in NESTED else ""
@@ -72,12 +72,12 @@ class LogOptions(Settings):
                 found = None if given[role] is None else _resolve(given[role], present, role)
             else:
                 # A reward or an action may be a part of the observation as well.
-                free = [name for name in usual if role in _REQUIRED or name not in taken]
+                free = [name for name in usual if role in REQUIRED or name not in taken]
                 matches = (_find(name, present) for name in free)
                 found = next(filter(None, matches), None)
             if found is not None:
                 roles[role] = found
-            elif role in _REQUIRED:
+            elif role in REQUIRED:
                 raise ContractError(
                     f"found no {role} among {_listed(present)}. Name them in `columns`."
                 )
