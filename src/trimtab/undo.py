@@ -122,12 +122,15 @@ _ENTRIES = Calls.run.__code__, Calls.read.__code__
 
 
 def _get(target: Any, key: Any) -> Any:
-    return copy.copy(getattr(target, key) if isinstance(key, str) else target[key])
+    if isinstance(key, str):
+        return dict(vars(target)) if key == "__dict__" else getattr(target, key)
+    value = target[key]
+    return value.tobytes() if isinstance(value, memoryview) else copy.copy(value)
 
 
 def _apply(changes: list[Change]) -> None:
     for target, key, value in reversed(changes):
         if isinstance(key, str):
-            setattr(target, key, copy.copy(value) if key == "__dict__" else value)
+            setattr(target, key, dict(value) if key == "__dict__" else value)
         else:
             target[key] = value

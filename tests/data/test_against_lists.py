@@ -7,6 +7,7 @@ So whatever the store returns can be looked up in the lists.
 import copy
 import itertools
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from trimtab.data.ring import Ring, Steps
 from trimtab.data.starts import Starts
 from trimtab.data.store import Store
 from trimtab.data.windows import link_steps, n_step
+from trimtab.learning.normalizers import Normalizers
 from trimtab.spaces.problem import Problem
 from trimtab.streams.recorder import Recorder
 
@@ -71,7 +73,11 @@ class StoreAgainstLists(RuleBasedStateMachine):
 
     def wire(self, capacity):
         self.ring = Ring(self.problem.observation, self.problem.action, capacity, {"priority": 1})
-        self.recorder = Recorder(self.problem, self.ring, 0, 0, pins=self.pins)
+        normalizers = Normalizers(self.problem, observations=False, rewards=False)
+        normalizers._watches.clear()
+        model = SimpleNamespace(carry_size=0, notes_size=0, normalizers=normalizers)
+        progress = SimpleNamespace(algorithm=SimpleNamespace(learns_once=self.pins), count=int)
+        self.recorder = Recorder(self.problem, self.ring, model, progress)
         self.store, self.starts = Store(self.ring), Starts(self.ring, self.depth)
         self.priorities = Priorities(self.ring, self.depth)
 

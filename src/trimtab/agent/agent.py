@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from gymnasium import Space
@@ -21,7 +22,6 @@ from trimtab.errors import warn
 from trimtab.files.archive import PathLike
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array
-from trimtab.streams.add_store import add_store
 
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
@@ -101,7 +101,6 @@ class Agent:
 
     def _adopt(self, core: Core, metadata: Any) -> Self:
         self._core, self.metadata = core, metadata
-        self._store = Store(core.ring)
         self._fast_path: FastPath | TableFastPath | None = None
         self._queries = Queries(core)
         self._calls_since_update = 0
@@ -140,23 +139,27 @@ class Agent:
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state to one file, with the caller's JSON `metadata`."""
-        save_agent(self._core, path, store, self.metadata if metadata is None else metadata)
+        metadata = self.metadata if metadata is None else metadata
+        self._core.calls.read(save_agent, self._core, path, store, metadata)
 
     def act(self, obs: Any, *, ids: Any = None) -> Any:
         """Choose an action for each stream, exploring. Its outcome must go to `observe`."""
-        lane = self._fast_path
-        if lane is None or ids is not None or (action := lane.act(obs)) is None:
+        return self._core.calls.run(self._act, obs, ids)
+
+    def _act(self, obs: Any, ids: Any) -> Any:
+        fast = self._fast_path
+        if fast is None or ids is not None or (action := fast.act(obs)) is None:
             action = calls.act(self._core, obs, ids)
-            if lane is None or not lane.fits():
+            if fast is None or not fast.fits():
                 self._fast_path = open_fast_path(self._core)
-        elif lane.learns:
+        elif fast.learns:
             return action
         self._after_choice()
         return action
 
     def _after_choice(self) -> None:
         if self._core.trainer.waits_for_action and self._core.auto_update:
-            self.update()
+            calls.update(self._core, False)
 
     def observe(
         self,
@@ -176,10 +179,15 @@ class Agent:
             truncated: The episode was cut off, so the value of `obs` still counts.
             action: What the actuator really did, if that is not what `act` returned.
         """
-        lane = self._fast_path if ids is None and action is None else None
-        if lane is None or not lane.observe(obs, reward, terminated, truncated):
+        self._core.calls.run(self._observe, obs, reward, terminated, truncated, ids, action)
+
+    def _observe(
+        self, obs: Any, reward: Any, terminated: Any, truncated: Any, ids: Any, action: Any
+    ) -> None:
+        fast = self._fast_path if ids is None and action is None else None
+        if fast is None or not fast.observe(obs, reward, terminated, truncated):
             calls.observe(self._core, obs, reward, terminated, truncated, ids, action)
-        elif lane.learns:
+        elif fast.learns:
             return
         self._after_step()
 
@@ -199,17 +207,21 @@ class Agent:
         These streams are apart from those of `act`. Wherever `obs` is not the `next_obs` that
         came before it, or the leading axes change, a new episode starts.
         """
-        calls.add(self._core, obs, action, (next_obs, reward, terminated, truncated), ids)
+        outcome = next_obs, reward, terminated, truncated
+        self._core.calls.run(self._add, obs, action, outcome, ids)
+
+    def _add(self, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], ids: Any) -> None:
+        calls.add(self._core, obs, action, outcome, ids)
         self._after_step()
 
     def add_store(self, store: Store) -> None:
         """Copy in recorded steps. They count towards `learning_starts`, and not as `steps`."""
-        add_store(self._core, store)
+        self._core.calls.run(calls.add_store, self._core, store)
 
     def _after_step(self) -> None:
         core = self._core
         if core.auto_update:
-            self.update()
+            calls.update(core, False)
         elif core.ranks.comm is not None:
             self._calls_since_update += 1
             if self._calls_since_update == _CALLS_BEFORE_REMINDER:
@@ -223,6 +235,9 @@ class Agent:
 
         With no `ids` that is every stream, and the next call may have new leading axes.
         """
+        self._core.calls.run(self._abandon, ids)
+
+    def _abandon(self, ids: Any) -> None:
         self._core.acting.abandon(ids)
         if ids is None:
             self._core.adding.abandon()
@@ -235,7 +250,7 @@ class Agent:
         """
         # A caller who has updated once knows that it must.
         self._calls_since_update = _CALLS_BEFORE_REMINDER
-        return calls.update(self._core, force)
+        return self._core.calls.run(calls.update, self._core, force)
 
     def predict(
         self, obs: Any, *, sample: bool = False, seed: int | None = None, history: bool = False
@@ -283,9 +298,10 @@ class Agent:
         """All settings, as a config file holds them. A size is None until the first call."""
         return self._core.sized_config.to_data()
 
-    @property
+    @cached_property
     def store(self) -> Store:
-        return self._store
+        """The steps that the agent holds."""
+        return Store(self._core.ring)
 
     @property
     def table(self) -> Array:
@@ -314,11 +330,7 @@ class Agent:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, or a pickle, goes on exactly as this agent would, and shares nothing with it."""
-        return vars(self) | {"_fast_path": None, "_store": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._store = Store(self._core.ring)
+        return {k: v for k, v in vars(self).items() if k != "store"} | {"_fast_path": None}
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)

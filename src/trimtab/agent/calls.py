@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from trimtab import undo
 from trimtab.agent.core import Core
 from trimtab.data.ring import Steps
+from trimtab.data.store import Store
 from trimtab.errors import ContractError
 from trimtab.spaces.spec import Array
+from trimtab.streams.add_store import add_store as copy_store
 from trimtab.streams.call_checker import check_leading
 from trimtab.streams.index import Call, check_ids
 from trimtab.streams.recorder import Recorder
@@ -20,6 +23,7 @@ def act(core: Core, obs: Any, ids: Any) -> Any:
     stacks = recorder.expect_act(call, frames)
     plan = core.progress.plan(call.size, "act", ragged=ids is not None)
     carry, now = streams.carry[call.slots], core.progress.now(plan)
+    undo.keep_generator(core.rng)
     decision = core.model.act(stacks, carry, "explore", now, core.rng, steady=ids is None)
     core.progress.adopt(plan)
     recorder.acted(call, *decision, stacks)
@@ -37,7 +41,7 @@ def observe(
         check_off_policy(core, "observe(action=...)")
         seen = core.acting.streams.newest(call)
         steps = steps._replace(action=core.checker.action(action, call.leading, seen))
-    record(core, core.acting, call, steps, reading.lost)
+    core.acting.record(call, steps, reading.lost)
 
 
 def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], ids: Any) -> None:
@@ -57,20 +61,17 @@ def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], i
     if call.size:
         recorder.resume(call, frames)
         recorder.acted(call, actions, None, None)
-    record(core, recorder, call, steps, reading.lost)
+    recorder.record(call, steps, reading.lost)
 
 
 def record(core: Core, recorder: Recorder, call: Call, steps: Steps, lost: Array | None) -> None:
     """Store and count steps that have passed their checks."""
-    if not call.size:
-        return
-    normalizers = core.model.normalizers
-    normalizers.see(recorder.streams.newest(call))
-    if normalizers.returns is not None:
-        gamma = core.progress.algorithm.discount
-        normalizers.returns.add(recorder.discounted_returns(call, steps.reward, gamma))
     recorder.record(call, steps, lost)
-    core.progress.count(call.size)
+
+
+def add_store(core: Core, store: Store) -> None:
+    check_off_policy(core, "add_store")
+    copy_store(store, core.ring, core.problem, core.checker, core.adding.writer, core.progress)
 
 
 def update(core: Core, force: bool) -> dict[str, float]:
@@ -80,7 +81,7 @@ def update(core: Core, force: bool) -> dict[str, float]:
         with core.ranks.together("update(force=True)" if force else "update"):
             metrics = core.trainer.update(core.progress.share(), force)
     if metrics:
-        core.metrics.update(metrics)
+        core.report(metrics)
     return metrics
 
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,17 +46,38 @@ def header(config: Mapping[str, Any], metadata: Any) -> dict[str, Any]:
     return {"trimtab": version("trimtab"), "config": config, "metadata": _plain_metadata(metadata)}
 
 
+def checked_state(core: Core, with_store: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The common state and this rank's own, unless loading would refuse them."""
+    state, local = core.state(), core.local_state(with_store)
+    try:
+        check_shared(state, state, core.ranks.size)
+        checked_local(local, local)
+    except DamageError as error:
+        raise CheckpointError(
+            f"nothing was saved, since the file could not be loaded again: {error}. "
+            "Any earlier file is as it was. save(store=False) may still keep the weights."
+        ) from None
+    return state, local
+
+
+def file_of(path: PathLike) -> PathLike:
+    """A run's folder stands for its checkpoint."""
+    if isinstance(path, str | os.PathLike) and (file := Path(path, "agent.tt")).is_file():
+        return file
+    return path
+
+
 def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any) -> None:
     """Rank 0 writes, so its arguments are the ones that count."""
     ranks = core.ranks
     with ranks.together("save"):
-        local = core.local_state(ranks.from_root(bool(with_store)))
+        state, local = checked_state(core, ranks.from_root(bool(with_store)))
         if ranks.rank:
             ranks.hand_in(local)
             return
         manifest = header(core.config.to_data(), metadata)
         with closing(ArchiveWriter(path)) as writer:
-            state, parts = writer.put("state", core.state()), []
+            state, parts = writer.put("state", state), []
             ranks.hand_in(local, lambda rank, part: parts.append(writer.put(f"ranks/{rank}", part)))
             writer.finish("agent", manifest | {"state": state, "ranks": parts})
 
@@ -67,7 +90,7 @@ def load_agent(
     allow_code: bool,
 ) -> tuple[Core, Any]:
     """The agent's core and the caller's metadata."""
-    ranks = Ranks(comm)
+    ranks, path = Ranks(comm), file_of(path)
     with ranks.together("load"):
         with open_archive(path, "agent") as first:
             config = saved_config(first, path, overrides, device, allow_code, Config)
@@ -113,10 +136,8 @@ def restore_core(core: Core, archive: Archive, manifest: Mapping[str, Any]) -> N
     # Only now, since `restore` tells better when it is the settings that ask for other shapes.
     check_form(state, fresh, "state", shapes=True)
     if len(parts) != ranks.size:
-        for part in parts[ranks.rank :: ranks.size]:
-            core.inherit(checked_local(archive.get(part), fresh_local))
-        core.reseed()
-        core.trainer.restore_local(None)
+        ours = (checked_local(archive.get(x), fresh_local) for x in parts[ranks.rank :: ranks.size])
+        core.inherit(ours, with_store=parts[0]["store"] is not None)
         return
     local = checked_local(archive.get(parts[ranks.rank]), fresh_local)
     core.restore_local(state, local)

@@ -1,22 +1,27 @@
 """An agent's parts, wired together, and their state as a whole."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.agent.assembly import build_model, build_trainer, store_columns
+from trimtab.agent.forked import unless_forked
 from trimtab.agent.pretrained import fix_statistics, with_pretrained
 from trimtab.config.config import Config
 from trimtab.data.ring import Ring
 from trimtab.errors import CheckpointError, ConfigError
+from trimtab.learning.backlog import NO_ROWS, Backlog
 from trimtab.learning.model import TrainingContext
 from trimtab.learning.progress import Progress
 from trimtab.ranks import Ranks
 from trimtab.settings import within_memory
+from trimtab.spaces.spec import Array
 from trimtab.streams.call_checker import CallChecker
 from trimtab.streams.recorder import Recorder
+from trimtab.streams.streams import CLOSED
 
 # Each use of randomness has a stream of its own, so that none disturbs another.
 _TRAINING, _QUERIES = 1, 2
@@ -54,12 +59,14 @@ class Core:
         )
         self.checker = CallChecker(problem, normalized=config.normalize_observations)
         self.acting, self.adding = (
-            Recorder(
-                problem, self.ring, model.carry_size, model.notes_size, pins=algorithm.learns_once
-            )
-            for _ in range(2)
+            Recorder(problem, self.ring, model, self.progress) for _ in range(2)
         )
         self.metrics: dict[str, float] = {}
+        self.calls = undo.Calls()
+
+    def report(self, metrics: dict[str, float]) -> None:
+        undo.note(self, "metrics", self.metrics)
+        self.metrics = self.metrics | metrics
 
     @property
     def sized_config(self) -> Config:
@@ -124,24 +131,31 @@ class Core:
         self.acting.restore(local["acting"], with_store=with_store)
         self.adding.restore(local["adding"], with_store=with_store)
 
-    def inherit(self, local: Mapping[str, Any]) -> None:
-        """Take over the data of a rank from a run of another size. Its open episodes end."""
-        self._add_counts(local)
-        if local["store"] is None:
-            return
-        ring, model, theirs = self.ring, self.model, self._empty_ring()
-        theirs.restore(local["store"])
-        for name in ("acting", "adding"):
-            recorder = Recorder(
-                self.problem, theirs, model.carry_size, model.notes_size, pins=False
-            )
-            recorder.restore(local[name], with_store=True)
-            recorder.abandon()
-        ring.resize(max(ring.capacity, ring.head - ring.oldest + theirs.head - theirs.oldest))
-        ring.extend(theirs, extras=True)
-
-    def reseed(self) -> None:
+    def inherit(self, parts: Iterable[Mapping[str, Any]], with_store: bool) -> None:
+        """Take over the data of some ranks from a run of another size. Collective."""
+        unlearned = [NO_ROWS]
+        for local in parts:
+            self._add_counts(local)
+            if with_store:
+                unlearned.append(self._append_store(local))
+        self.progress.inherited = self.ring.head
         self.rng.bit_generator.state = self._generator(_TRAINING).bit_generator.state
+        backlog = {"consumed": self.ring.head, "waiting": np.concatenate(unlearned)}
+        keeps_backlog = with_store and self.config.algorithm.learns_once
+        self.trainer.restore_local(backlog if keeps_backlog else None)
+
+    def _append_store(self, local: Mapping[str, Any]) -> Array:
+        """Its open episodes end. Returns the new rows of the steps that it had yet to learn."""
+        ring, theirs = self.ring, self._empty_ring()
+        theirs.restore(local["store"])
+        for tables in (local["acting"]["tables"], local["adding"]["tables"]):
+            theirs.close(tables["row"][tables["phase"] != CLOSED])
+        backlog = Backlog(theirs, self.problem.frame_stack)
+        backlog.restore(local["trainer"] if self.config.algorithm.learns_once else None)
+        shift = ring.head - theirs.oldest
+        ring.resize(max(ring.capacity, ring.head + theirs.head - theirs.oldest))
+        ring.extend(theirs, extras=True)
+        return backlog.take() + shift
 
     def _add_counts(self, local: Mapping[str, Any]) -> None:
         self.progress.add_local(local["progress"])
@@ -161,6 +175,7 @@ class Core:
             "queries": self.query_rng.bit_generator.state,
         }
 
+    @unless_forked
     def __setstate__(self, state: dict[str, Any]) -> None:
         Core.__init__(self, state["config"], Ranks(None))
         self.restore(state["shared"])

@@ -1,7 +1,7 @@
-"""The short way through `act` and `observe`, for the calls that nearly every loop makes.
+"""The fast path through `act` and `observe`, for the calls that nearly every loop makes.
 
-With few streams, the general path's time goes on the fixed cost of many small NumPy calls. The
-lane serves unnamed streams that move in lockstep: all start an episode or none does, so their rows
+With few streams, the general path's time goes on the fixed cost of many small NumPy calls. This
+one serves unnamed streams that move in lockstep: all start an episode or none does, so their rows
 in the ring are consecutive, and each column is one copy of bytes. One stream always moves so.
 
 It recognises a call that is plainly valid, and then leaves exactly the state that the general
@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from trimtab import undo
 from trimtab.agent.core import Core
 from trimtab.agent.table_fast_path import TableFastPath
 from trimtab.algorithms.base import Mode
@@ -36,10 +37,11 @@ from trimtab.streams.streams import ACTED, CLOSED, OPEN
 
 # Beyond this the general path's fixed cost is a small part of a call, and lockstep is rare.
 _MOST_STREAMS = 256
+_ALL = slice(None)
 
 
 def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
-    """A lane for the streams that have just acted, if they can have one."""
+    """A fast path for the streams that have just acted, if they can have one."""
     leading = core.acting.streams.index.leading
     problem, model, trainer = core.problem, core.model, core.trainer
     if leading is None or problem.shared:
@@ -79,7 +81,8 @@ class FastPath:
 
         ours = {name: table[:size] for name, table in streams.tables.items()}
         self._action = [table for name, table in ours.items() if name.split("/")[0] == "action"]
-        stacks, self._seen = streams.stacks(self._call), streams.newest(self._call)
+        stacks, seen = streams.stacks(self._call), streams.newest(self._call)
+        self._seen, self._writer = [seen], core.acting.writer
         buffers = ActBuffers(stacks, ours["carry"], self._action, ours["next_carry"], ours["notes"])
         self._choose = core.model.chooser("explore", buffers)
         self._present = presenter(problem.action, leading, self._action)
@@ -92,11 +95,22 @@ class FastPath:
             bytes_of, (buffers.carry, buffers.next_carry, buffers.notes)
         )
         self._pending = list(map(bytes_of, self._action))
-        self._stacks, self._newest = list(map(bytes_of, stacks)), list(map(bytes_of, self._seen))
+        self._stacks, self._newest = list(map(bytes_of, stacks)), list(map(bytes_of, seen))
         self._row_ids = self._rows.cast("q")
         self._closed, self._open, self._acted = (bytes([x]) * size for x in (CLOSED, OPEN, ACTED))
         self._false, self._true = bytes(size), bytes([True]) * size
         self._lost = np.full(size, LOST, np.int64).tobytes()
+        self._changing = [self._phase, self._rows, self._stepped, self._carry, *self._stacks]
+
+    @property
+    def _live(self) -> list[bytes]:
+        """What `observe` changes in the streams' tables."""
+        return list(map(bytes, self._changing))
+
+    @_live.setter
+    def _live(self, saved: list[bytes]) -> None:
+        for table, values in zip(self._changing, saved, strict=True):
+            table[:] = values
 
     def fits(self) -> bool:
         streams = self._streams
@@ -117,6 +131,8 @@ class FastPath:
             self._start(leaves)
         elif leaves != list(map(bytes, self._newest)):
             return None
+        undo.note(self._phase, _ALL, phase)
+        undo.keep_generator(core.rng)
         self._choose(core.progress.now(), core.rng)
         self._phase[:] = self._acted
         core.trainer.acted(self._row_array, self._action)
@@ -132,7 +148,7 @@ class FastPath:
         """Whether the step was stored. If not, the call is declined."""
         if self._phase.tobytes() != self._acted or not self.fits():
             return False
-        core, lockstep = self._core, self._lockstep
+        lockstep = self._lockstep
         starting = self._stepped.tobytes() == self._false
         if starting:
             first = needed = self._ring.head
@@ -147,12 +163,9 @@ class FastPath:
         if reward is None or terminated is None or (truncated := self._flag(truncated)) is None:
             return False
 
-        normalizers = core.model.normalizers
-        normalizers.see(self._seen)
-        if normalizers.returns is not None:
-            gamma, rewards = core.progress.algorithm.discount, np.frombuffer(reward)
-            normalizers.returns.add(core.acting.discounted_returns(self._call, rewards, gamma))
-        if core.acting.pins:
+        undo.note(self, "_live", self._live)
+        self._writer.account(self._seen, np.frombuffer(reward), self._call)
+        if self._writer.pins:
             self._ring.pin(needed)
         rows = lockstep.begin(self._newest) if starting else self._rows
         successors = lockstep.begin(leaves, rows)
@@ -169,7 +182,6 @@ class FastPath:
         else:
             ended = map(or_, terminated, truncated)
             self._phase[:] = bytes(CLOSED if end else OPEN for end in ended)
-        core.progress.count(self._size)
         return True
 
     def _push(self, leaves: list[bytes]) -> None:
@@ -185,7 +197,7 @@ class QueryFastPath:
 
     def __init__(self, problem: Problem, checker: CallChecker, model: Model) -> None:
         self._open = not (model.remembers or problem.frame_stack > 1 or problem.shared)
-        self._model, self._lock = model, threading.Lock()
+        self._model, self._lock = model, threading.RLock()
         self._read = PlainReader(problem, checker.for_actor, ()).read
         carry, next_carry = np.zeros((2, 1, model.carry_size), np.float32)
         stacks, action = problem.observation.zeros(1, 1), problem.action.zeros(1)
@@ -198,7 +210,7 @@ class QueryFastPath:
         """The action, or None if the call is declined."""
         if not self._open or (leaves := self._read(obs)) is None:
             return None
-        with self._lock:  # Threads may share a policy, and there is one buffers.
+        with self._lock:  # Threads may share a policy, and there is one set of buffers.
             for position, frame in enumerate(self._frames):
                 frame[:] = leaves[position]
             if mode not in self._choosers:

@@ -9,17 +9,20 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
+from trimtab import undo
 from trimtab.agent.assembly import build_model
-from trimtab.agent.checkpoint import header, reopened, restore_model
+from trimtab.agent.checkpoint import file_of, header, reopened, restore_model
 from trimtab.agent.fast_path import QueryFastPath
+from trimtab.agent.forked import unless_forked
 from trimtab.agent.saved_config import saved_config
 from trimtab.algorithms.base import Mode
 from trimtab.config.config import Config
 from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
-from trimtab.learning.model import Model
+from trimtab.learning.model import Decision, Model
 from trimtab.settings import within_memory
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.problem import Problem
+from trimtab.spaces.reader import Reading
 from trimtab.streams.call_checker import CallChecker
 from trimtab.streams.index import check_ids
 from trimtab.streams.streams import Streams
@@ -41,7 +44,7 @@ class Policy:
         self._checker = CallChecker(problem, normalized=config.normalize_observations)
         self._streams = Streams(problem, model.carry_size, "reset()")
         self._fast_path = QueryFastPath(problem, self._checker, model)
-        self._rng = np.random.default_rng(seed)
+        self._rng, self._calls = np.random.default_rng(seed), undo.Calls()
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -64,7 +67,7 @@ class Policy:
         self, obs: Any, *, ids: Any = None, sample: bool = False, seed: int | None = None
     ) -> Any:
         """The greedy action, or with `sample` a draw. `seed` restarts the draws."""
-        model, streams = self._model, self._streams
+        model = self._model
         rng = self._rng if seed is None else np.random.default_rng(read_seed(seed))
         mode: Mode = "sample" if sample else "greedy"
         if ids is None and (action := self._fast_path.act(obs, mode, self._now, rng)) is not None:
@@ -72,11 +75,7 @@ class Policy:
             return action
         reading = self._checker.observation(obs, actor_only=True)
         if model.remembers or self._problem.frame_stack > 1:
-            call = streams.call(reading.leading, ids)
-            stacks, carry = streams.pushed(call, reading.arrays)
-            decision = model.act(stacks, carry, mode, self._now, rng)
-            if call.size:
-                streams.hold(call, stacks, decision.carry if model.remembers else None)
+            decision = self._calls.run(self._step, reading, ids, mode, rng)
         else:
             check_ids(ids, reading.leading)
             stacks = [leaf[:, None] for leaf in reading.arrays]
@@ -85,9 +84,19 @@ class Policy:
         self._rng = rng
         return self._problem.action.present(decision.action, reading.leading)
 
+    def _step(self, reading: Reading, ids: Any, mode: Mode, rng: np.random.Generator) -> Decision:
+        model, streams = self._model, self._streams
+        call = streams.call(reading.leading, ids)
+        stacks, carry = streams.pushed(call, reading.arrays)
+        undo.keep_generator(rng)
+        decision = model.act(stacks, carry, mode, self._now, rng)
+        if call.size:
+            streams.hold(call, stacks, decision.carry if model.remembers else None)
+        return decision
+
     def reset(self, ids: Any = None) -> None:
         """Forget the history of these streams. With none named, of all, and their leading shape."""
-        self._streams.close(ids)
+        self._calls.run(self._streams.close, ids)
 
     def __copy__(self) -> Self:
         """The same policy with no history, which shares the weights."""
@@ -109,6 +118,7 @@ class Policy:
             "rng": self._rng,
         }
 
+    @unless_forked
     def __setstate__(self, state: dict[str, Any]) -> None:
         config, problem = state["config"], state["config"].problem()
         model = build_model(config, problem).frozen()
@@ -135,6 +145,7 @@ class Policy:
         allow_code: bool = False,
     ) -> Self:
         """Open a saved policy, or the policy of a saved agent. The options are `Agent.load`'s."""
+        path = file_of(path)
         with open_archive(path, "policy", "agent") as first:
             config = saved_config(first, path, overrides, device, allow_code, Config)
         with within_memory():

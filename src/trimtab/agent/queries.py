@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,10 +24,13 @@ Answer = TypeVar("Answer")
 class Queries:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._fast_path = QueryFastPath(core.problem, core.checker, core.model)
+
+    @cached_property
+    def _fast_path(self) -> QueryFastPath:
+        return QueryFastPath(self._core.problem, self._core.checker, self._core.model)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A lane is views of memory, which cannot be copied, so a copy opens its own."""
+        """A fast path is views of memory, which cannot be copied, so a copy opens its own."""
         return Queries, (self._core,)
 
     def predict(self, obs: Any, sample: bool, seed: int | None, history: bool) -> Any:

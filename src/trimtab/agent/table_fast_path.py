@@ -1,22 +1,28 @@
-"""The lane of the textbook case: a table, one stream, and one `Discrete` in and out.
+"""The fast path of the textbook case: a table, one stream, and one `Discrete` in and out.
 
-A whole step is a few dozen operations on Python numbers, so even a lane's loops over leaves, and
-reading the step back from the ring to learn from it, would be most of its time. This one writes
-through memoryviews, and hands each step straight to the algorithm's rule. Its terms are those of
-`trimtab.agent.fast_path`: the same state as the general path, or no change at all.
+A whole step is a few dozen operations on Python numbers, so loops over leaves, and reading the
+step back from the ring to learn from it, would be most of its time. This hands each step straight
+to the algorithm's rule. Its terms are those of `trimtab.agent.fast_path`: the same state as the
+general path, or no change at all.
 """
 
+from struct import Struct
 from typing import Any
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.agent.core import Core
 from trimtab.algorithms.table_steps import NO_ACTION, ONE, Experience
+from trimtab.data.lockstep import Lockstep
 from trimtab.data.ring import LOST
 from trimtab.engines.tables.tables import TableModel
-from trimtab.engines.tables.trainer import CHOSEN, NO_ROWS, TableTrainer
-from trimtab.spaces.plain import FLAGS, WHOLE, plain_reward
+from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
+from trimtab.spaces.plain import FLAGS, WHOLE, bytes_of, plain_reward
 from trimtab.streams.streams import ACTED, CLOSED, OPEN
+
+_REWARD = Struct("d").pack
+_FALSE, _TRUE = b"\0", b"\1"
 
 
 def _cells(array: Any) -> Any:
@@ -32,8 +38,8 @@ class TableFastPath:
     def __init__(self, core: Core, model: TableModel, trainer: TableTrainer) -> None:
         ring, streams = core.ring, core.acting.streams
         self._core, self._ring, self._streams, self._trainer = core, ring, streams, trainer
-        self._tables, self._layout = streams.tables, ring.layout
-        self._model, self._waits = model, trainer.waits_for_action
+        self._tables, self._layout, self._lockstep = streams.tables, ring.layout, Lockstep(ring, 1)
+        self._model, self._waits, self._backlog = model, trainer.waits_for_action, trainer.backlog
         self._first_state = int(core.problem.observation.leaves[0].low)
         self._first_action = int(core.problem.action.leaves[0].low)
         self._states = model.numbering.states
@@ -44,14 +50,22 @@ class TableFastPath:
             _cells(streams.tables[name])
             for name in ("phase", "frames", "action", "row", "stepped", "return")
         )
-        self._observations, self._actions = _cells(ring.observations[0]), _cells(ring.actions[0])
-        self._rewards, self._previous, self._next, self._terminated, self._truncated = map(
-            _cells, (ring.reward, ring.previous, ring.next, ring.terminated, ring.truncated)
+        self._frame_bytes = [bytes_of(streams.tables["frames"][:1])]
+        self._row_bytes, self._action_bytes = (
+            bytes_of(streams.tables[name][:1]) for name in ("row", "action")
         )
+        self._observations, self._actions = _cells(ring.observations[0]), _cells(ring.actions[0])
+        self._rewards, self._previous = _cells(ring.reward), _cells(ring.previous)
         self._chosen: Any = _cells(ring.extras[CHOSEN]) if self._waits else None
-        self._waiting = np.zeros(1, np.int64)
-        """What the trainer's `waiting` is while the step that waits is one of this lane's."""
-        self._waiting_row = _cells(self._waiting)
+
+    @property
+    def _live(self) -> tuple[int, int, int, bool]:
+        """What `observe` changes in the stream's tables."""
+        return self._phase[0], self._frame[0], self._row[0], self._stepped[0]
+
+    @_live.setter
+    def _live(self, saved: tuple[int, int, int, bool]) -> None:
+        self._phase[0], self._frame[0], self._row[0], self._stepped[0] = saved
 
     def fits(self) -> bool:
         streams = self._streams
@@ -65,26 +79,31 @@ class TableFastPath:
         """The action, or None if the call is declined."""
         if type(obs) not in WHOLE or not self.fits():
             return None
-        obs, phase, ring = int(obs), self._phase[0], self._ring
+        obs, phase, ring, core = int(obs), self._phase[0], self._ring, self._core
         state = obs - self._first_state
         if phase == ACTED or not 0 <= state < self._states:
             return None
-        due = self._waits and phase == OPEN
         if phase == OPEN and obs != self._frame[0]:
             return None
-        if due and self._trainer.waiting is not self._waiting:
-            return None
+        if due := self._waits and phase == OPEN:
+            slot = self._row[0] % ring.capacity
+            before, backlog = self._previous[slot], self._backlog
+            if backlog.consumed != ring.head or backlog.waiting.tolist() != [before]:
+                return None
 
         if phase == CLOSED:
             self._frame[0], self._row[0], self._stepped[0], self._return[0] = obs, LOST, False, 0.0
-        model, rng, now = self._model, self._core.rng, self._core.progress.scheduled()
+        undo.note(self._phase, 0, phase)
+        undo.keep_generator(rng := core.rng)
+        model, now = self._model, core.progress.scheduled()
         choice = ONE.choose(model.algorithm.explore(model.tables, state, now, rng), None, rng)
         self._phase[0], self._pending[0] = ACTED, choice + self._first_action
         if due:
-            self._chosen[self._row[0] % ring.capacity] = choice + 1
-            self._trainer.waiting = NO_ROWS
-            ring.release()
-            self._learn(self._waiting_row[0] % ring.capacity, state, choice)
+            undo.note(self._chosen, slot, 0)
+            undo.note(core.progress, "updates", core.progress.updates)
+            self._chosen[slot] = choice + 1
+            backlog.clear()
+            self._learn(before % ring.capacity, False, state, choice)
         return self._action[0]
 
     def observe(self, obs: Any, reward: Any, terminated: Any, truncated: Any) -> bool:
@@ -94,48 +113,40 @@ class TableFastPath:
         reward = plain_reward(reward, self._reward_limit)
         if reward is None or self._phase[0] != ACTED or not self.fits():
             return False
-        ring, trainer, progress, obs = self._ring, self._trainer, self._core.progress, int(obs)
-        if trainer.consumed != ring.head or len(trainer.waiting) or progress.unshared:
+        ring, backlog, progress, obs = self._ring, self._backlog, self._core.progress, int(obs)
+        if backlog.consumed != ring.head or len(backlog.waiting) or progress.unshared:
             return False
-        state, capacity, starting = obs - self._first_state, ring.capacity, not self._stepped[0]
-        row, successor = (ring.head, ring.head + 1) if starting else (self._row[0], ring.head)
-        if not (0 <= state < self._states and row >= ring.oldest and row > successor - capacity):
+        state, starting, lockstep = obs - self._first_state, not self._stepped[0], self._lockstep
+        row = ring.head if starting else self._row[0]
+        if not (0 <= state < self._states and lockstep.has_room(row, row)):
             return False
 
-        here, there = row % capacity, successor % capacity
-        ring.head = trainer.consumed = successor + 1
-        if ring.head - capacity > ring.oldest:
-            ring.oldest = ring.head - capacity
-        if starting:
-            self._observations[here], self._previous[here] = self._frame[0], row
-            self._stepped[0] = True
-        self._observations[there] = self._frame[0] = obs
-        self._previous[there] = row
-        self._next[here] = self._next[there] = self._row[0] = successor
-        self._actions[here], self._rewards[here] = self._pending[0], reward
-        self._terminated[here], self._truncated[here] = terminated, truncated
+        undo.note(self, "_live", self._live)
+        rows = lockstep.begin(self._frame_bytes) if starting else self._row_bytes
+        self._frame[0] = obs
+        successors = lockstep.begin(self._frame_bytes, rows)
+        flags = _TRUE if terminated else _FALSE, _TRUE if truncated else _FALSE
+        lockstep.complete(row, (self._action_bytes, _REWARD(reward), *flags, successors))
+        self._row_bytes[:], self._stepped[0] = successors, True
         self._phase[0] = CLOSED if terminated or truncated else OPEN
+        undo.keep(progress)
         progress.steps += 1
-        if self._waits:
-            self._chosen[there] = 0
-            if starting:
-                self._chosen[here] = 0
-            if not (terminated or truncated):
-                self._waiting_row[0], trainer.waiting = row, self._waiting
-                ring.pin(row)
-                return True
-        self._learn(here, state, NO_ACTION)
+        backlog.clear()
+        if self._waits and not (terminated or truncated):
+            backlog.hold(np.array([row]))
+        else:
+            self._learn(row % ring.capacity, bool(terminated), state, NO_ACTION)
         return True
 
-    def _learn(self, slot: int, next_state: int, next_action: int) -> None:
+    def _learn(self, slot: int, terminated: bool, next_state: int, next_action: int) -> None:
         step = Experience(
             self._observations[slot] - self._first_state,
             self._actions[slot] - self._first_action,
             self._rewards[slot],
-            self._terminated[slot],
+            terminated,
             next_state,
             next_action,
             None,
             None,
         )
-        self._trainer.learn_step(step, self._core.metrics)
+        self._core.report(self._trainer.learn_step(step))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.checkpoint import check_same_file, must_fit
+from trimtab.agent.checkpoint import check_same_file, file_of, must_fit
 from trimtab.agent.core import Core
 from trimtab.agent.saved_config import other_meanings
 from trimtab.agent.state_checks import check_statistics
@@ -42,7 +42,7 @@ def start_team(config: Config, cores: list[Core]) -> None:
 def _source(path: str, config: Config, *kinds: str) -> Iterator[Archive]:
     """The config is the caller's own, so nothing that the file names is ever run."""
     try:
-        with open_archive(path, *kinds) as archive, must_fit(path):
+        with open_archive(file_of(path), *kinds) as archive, must_fit(path):
             saved = archive.manifest["config"]
             for keys, given, trained in other_meanings(config, saved, "normalize_observations"):
                 reason = f"were trained with {trained!r:.200}, not {given!r:.200}."

@@ -1,8 +1,9 @@
-"""Writes the steps of streams whose rows are consecutive: one copy of bytes for each column."""
+"""The fast writer, for streams whose rows are consecutive: one copy of bytes for each column."""
 
 from collections.abc import Iterable, Sequence
 from struct import Struct
 
+from trimtab import undo
 from trimtab.data.ring import Ring
 from trimtab.spaces.plain import Bytes, bytes_of
 from trimtab.spaces.spec import Array
@@ -18,6 +19,7 @@ class Lockstep:
         self._ring, self._size = ring, size
         self._pack = Struct(f"{size}q").pack
         self._links = bytes_of(ring.previous).cast("q")
+        self._next = bytes_of(ring.next)
         self._frame_columns = _columns([*ring.observations, ring.previous, ring.next])
         self._step_columns = _columns(
             [*ring.actions, ring.reward, ring.terminated, ring.truncated, ring.next]
@@ -53,16 +55,14 @@ class Lockstep:
 
     def begin(self, obs: Sequence[Bytes], previous: Bytes | None = None) -> bytes:
         """Write observations that have no step yet, and return their rows."""
-        ring, first = self._ring, self._ring.head
-        rows = self.rows(first)
-        ring.head = first + self._size
-        if ring.head - ring.capacity > ring.oldest:
-            ring.oldest = ring.head - ring.capacity
+        rows = self.rows(first := self._ring.claim(self._size))
         self._write(self._frame_columns, first, (*obs, previous or rows, rows, *self._blanks))
         return rows
 
     def complete(self, first: int, step: Sequence[Bytes]) -> None:
         """`step` is the action's leaves, the reward, both flags, and the successors' rows."""
+        start = 8 * (first % self._ring.capacity)
+        undo.note(self._next, slice(start, start + 8 * self._size), self.rows(first))
         self._write(self._step_columns, first, step)
 
     def annotate(self, first: int, name: str, values: Bytes) -> None:

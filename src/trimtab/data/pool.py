@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.errors import warn
 from trimtab.spaces.shared import INDEX, Shared
 from trimtab.spaces.spec import Array, Leaf
@@ -38,6 +39,7 @@ class SharedColumn(Shared):
         return math.ceil(1.25 * self.values[:1].nbytes) + _OVERHEAD
 
     def __setitem__(self, key: Any, new: Any) -> None:
+        undo.keep_items(self.index, key)
         if isinstance(new, Shared) and new.values is self.values:
             self.index[key] = new.index
             return
@@ -52,6 +54,11 @@ class SharedColumn(Shared):
         for value in values.astype(self.dtype, copy=False):
             places.append(self._place(value, places))
         self.index[key] = places[0] if len(places) == 1 else np.array(places, INDEX)[index]
+
+    def move_to(self, index: Array) -> None:
+        """The owner has replaced its column."""
+        undo.note(self, "index", self.index)
+        self.index = index
 
     def warn_if_large(self) -> None:
         if self.values.nbytes > self.roomy_bytes:
@@ -70,9 +77,11 @@ class SharedColumn(Shared):
             return self._latest
         place = self._places.get(key := hash(content))
         if place is None or self.values[place].tobytes() != content:
+            undo.keep(self, _places=None, _free=[], _latest=None)
             if not self._free:
                 self._make_room(promised)
             self._places[key] = place = self._free.pop()
+            undo.keep_items(self.values, place)
             self.values[place] = value
         self._latest = place
         return place

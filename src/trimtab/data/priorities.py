@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.data.ring import Ring
 from trimtab.data.starts import Starts
 from trimtab.spaces.spec import Array
@@ -77,10 +78,12 @@ class Priorities:
         """A row whose new priority is not finite keeps its old one."""
         finite = np.isfinite(priorities)
         self._set(rows[finite], priorities[finite])
+        undo.note(self, "highest", self.highest)
         self.highest = float(priorities[finite].max(initial=self.highest))
 
     def _set(self, rows: Array, priorities: Array) -> None:
         column, slots = self._ring.extras["priority"], rows % self._ring.capacity
+        undo.keep_items(column, slots)
         column[slots, 0] = priorities
         # Read back: a row may be here twice, and a resumed run sees only the float32 column.
         self._tree.set(slots, column[slots, 0])

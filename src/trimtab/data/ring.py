@@ -82,7 +82,7 @@ class Ring:
     def _adopt(self, columns: dict[str, Array]) -> None:
         self.columns = columns
         for name, column in self.shared.items():
-            column.index = columns[name]
+            column.move_to(columns[name])
         self._leaves: dict[str, Any] = {**columns, **self.shared}
         arrays, split = list(self._leaves.values()), len(self.observation.leaves)
         self.observations: Leaves = arrays[:split]
@@ -114,8 +114,8 @@ class Ring:
 
     def begin(self, obs: Leaves, previous: Array | None = None) -> Array:
         """Write observations that have no step yet. By default each starts an episode."""
-        rows = self._claim(len(obs[0]))
-        slots = self._span(self.head - len(rows), len(rows))
+        first = self.claim(count := len(obs[0]))
+        rows, slots = np.arange(first, first + count), self._span(first, count)
         for column, values in zip(self.observations, obs, strict=True):
             column[slots] = values
         for column in self.extras.values():
@@ -139,17 +139,23 @@ class Ring:
         if notes is not None and "notes" in self.extras:
             columns.append(self.extras["notes"])
             values.append(notes)
-        self._fill(rows, columns, values)
+        self._fill(rows, columns, values, self.next)
 
     def annotate(self, rows: Array, name: str, values: Array) -> None:
         """Write one of the algorithm's own columns, if it has that one."""
         if name in self.extras:
-            self._fill(rows, [self.extras[name]], [values])
+            self._fill(rows, [self.extras[name]], [values], self.extras[name])
+
+    def amend(self, position: int, slots: Array, values: Array) -> None:
+        """Replace one leaf of the observations in `slots`."""
+        undo.keep_items(list(self.columns.values())[position], slots)
+        self.observations[position][slots] = values
 
     def close(self, rows: Array) -> None:
         """Make `rows` the final observations of truncated episodes."""
-        rows = rows[rows >= self.oldest]
-        self.truncated[self._steps_into(rows) % self.capacity] = True
+        slots = self._steps_into(rows[rows >= self.oldest]) % self.capacity
+        undo.keep_items(self.truncated, slots)
+        self.truncated[slots] = True
 
     def extend(self, other: "Ring", *, extras: bool = False) -> None:
         """Copy in another ring's rows, a bounded amount at a time."""
@@ -157,27 +163,36 @@ class Ring:
         block = max(1, min(2**26 // (other.row_bytes + other.call_bytes), self.capacity))
         for start in range(other.oldest, other.head, block):
             source = np.arange(start, min(start + block, other.head)) % other.capacity
-            slots = self._claim(len(source)) % self.capacity
+            slots = self._span(self.claim(len(source)), len(source))
             for name, column in self._leaves.items():
                 copied = extras or not name.startswith("extras/")
                 column[slots] = other._leaves[name][source] if copied else 0
             for links in (self.previous, self.next):
                 links[slots] = np.where(links[slots] < other.oldest, LOST, links[slots] + shift)
 
-    def _fill(self, rows: Array, columns: list[Array], values: list[Array]) -> None:
+    def _fill(self, rows: Array, columns: list[Array], values: list[Array], kept: Array) -> None:
+        """Only `kept` need be undone, since the rest means nothing in a row with no step."""
         # In a ring that barely holds one call, that call can overwrite its own first rows.
         if np.count_nonzero(dead := rows < self.oldest):
             rows, values = rows[~dead], [value[~dead] for value in values]
         slots = rows % self.capacity
+        undo.keep_items(kept, slots)
         for column, value in zip(columns, values, strict=True):
             put(column, slots, value)
 
-    def _claim(self, count: int) -> Array:
-        if (needed := self.head + count - self._pinned) > self.capacity:
+    def claim(self, count: int) -> int:
+        """Make room for `count` new rows, and return the first. Only this evicts old ones."""
+        self.keep()
+        first = self.head
+        if (needed := first + count - self._pinned) > self.capacity:
             self.resize(2 * needed)
-        self.head += count
-        self.oldest = max(self.oldest, self.head - self.capacity)
-        return np.arange(self.head - count, self.head)
+        if (evicted := first + count - self.capacity - self.oldest) > 0:
+            slots = self._span(self.oldest, min(evicted, self.capacity))
+            for column in self.columns.values():
+                undo.keep_items(column, slots)
+            self.oldest += evicted
+        self.head = first + count
+        return first
 
     def _span(self, first: int, count: int) -> slice | Array:
         start = first % self.capacity
@@ -191,15 +206,19 @@ class Ring:
 
     def pin(self, row: int) -> None:
         """Until `release`, grow rather than overwrite `row` or anything newer."""
-        self._pinned = min(self._pinned, max(row, self.oldest))
+        if row < self._pinned:
+            undo.note(self, "_pinned", self._pinned)
+            self._pinned = min(self._pinned, max(row, self.oldest))
 
     def release(self) -> None:
+        undo.note(self, "_pinned", self._pinned)
         self._pinned = _UNPINNED
 
     def resize(self, capacity: int) -> None:
         """Keep the newest rows that fit, and every pinned one."""
         capacity = max(capacity, self.head - self._pinned)
         if capacity != self.capacity:
+            self.keep()
             self._move_in(self.columns, self.capacity, capacity)
 
     def _move_in(self, columns: Mapping[str, Array], old_capacity: int, capacity: int) -> None:

@@ -38,7 +38,7 @@ class Backlog:
         """After `take` or `clear`: these steps wait for the next time."""
         self.waiting = rows
         if len(rows):
-            self._ring.pin(int(self._ring.reach(rows, self._depth).min()))
+            self._ring.pin(min(self._ring.reach(rows, self._depth).tolist()))
 
     def state(self) -> dict[str, Any]:
         return {"consumed": self.consumed, "waiting": self.waiting}

@@ -1,21 +1,26 @@
 """From stored values to what a network is given. Scaling comes before the cast to float32."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.errors import warn
+from trimtab.learning.outliers import LOOSE, Outliers, usual_distance
 from trimtab.maths.moments import Moments, merge, moments_of, moments_of_repeats, no_moments
 from trimtab.ranks import Ranks
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import Shared, distinct
 from trimtab.spaces.spec import Array, Leaf, Leaves, Shape
-from trimtab.spaces.wide import LongRows, along_a_row, is_wide
+from trimtab.spaces.wide import LongRows, along_a_row, extremes, is_wide
 
 LIMIT = 10.0
 """Normalised observations are clipped to this many standard deviations."""
+_OUTLIER_MEMORY = 4096
+"""Far observations that come less often than 32 in this many would be clipped in any case."""
 
 
 class Running:
@@ -24,21 +29,40 @@ class Running:
     fixed = False
     """Whether the statistics stay as they are, for an encoder that was trained with them."""
 
-    def __init__(self, shape: Shape) -> None:
-        self.pending = no_moments(shape)
+    def __init__(self, shape: Shape, memory: float = _OUTLIER_MEMORY) -> None:
+        self.pending, self.outliers = no_moments(shape), Outliers(shape, memory)
         self.use(no_moments(shape))
 
     def use(self, moments: Moments) -> None:
-        self.settled, self.mean = moments, moments.mean
+        self.settled, self.mean, self._usual = moments, moments.mean, usual_distance(moments)
         # The floor is relative, so that a signal of any magnitude survives.
         deviation = np.maximum(np.sqrt(moments.variance), 1e-13 * np.abs(self.mean) + 1e-30)
         self.scale: Array = 1 / deviation if moments.samples > 1 else np.ones_like(self.mean)
 
     def add(self, batch: Array, counts: Array | None = None) -> None:
-        """`counts` says how often each sample occurred, if that is not once."""
-        if not self.fixed:
-            moments = moments_of(batch) if counts is None else moments_of_repeats(batch, counts)
-            self.pending = merge(self.pending, moments)
+        """All but the outliers. `counts` says how often each sample occurred, if not once."""
+        if self.fixed:
+            return
+        if batch.dtype.itemsize > 1 and not self._is_plainly_usual(batch):
+            known = merge(self.settled, self.pending)
+            far = self.outliers.find(batch, known)
+            if known.samples:
+                batch = np.where(far, known.mean, batch)
+            else:  # There is no mean yet to stand in.
+                whole = ~far.reshape(len(far), -1).any(axis=1)
+                batch, counts = batch[whole], None if counts is None else counts[whole]
+        if len(batch):
+            self.count(batch, counts)
+
+    def _is_plainly_usual(self, batch: Array) -> bool:
+        if is_wide(batch, self.mean.size):
+            batch = extremes(batch, self.mean.size).reshape(-1, *self.mean.shape)
+        return not np.count_nonzero(np.abs(batch - self.mean) > self._usual)
+
+    def count(self, batch: Array, counts: Array | None = None) -> None:
+        undo.note(self, "pending", self.pending)
+        moments = moments_of(batch) if counts is None else moments_of_repeats(batch, counts)
+        self.pending = merge(self.pending, moments)
 
     def settle(self, ranks: Ranks) -> None:
         if self.fixed:
@@ -50,8 +74,41 @@ class Running:
             spread = ranks.sum(np.asarray(spread + samples * np.square(mean - total)))
             fresh = Moments(int(sums[-1]), total, spread)
         if fresh.samples:
+            undo.keep(self)
             self.use(merge(self.settled, fresh))
             self.pending = no_moments(mean.shape)
+
+
+class Returns(Running):
+    """The size of the discounted return, which rewards are divided by."""
+
+    def __init__(self) -> None:
+        super().__init__((), memory=math.inf)  # A reward that comes again matters, however rare.
+
+    def use(self, moments: Moments) -> None:
+        super().use(moments)
+        about_zero = _about_zero(moments)
+        self._usual = usual_distance(about_zero)
+        self.unit = float(np.sqrt(about_zero.variance)) or 1.0
+        """The root mean square, or 1. Unlike a deviation it is 0 only if every reward is, so a
+        constant reward is not blown up."""
+
+    def ordinary(self, reward: Array) -> Array:
+        """A copy with 0 for each outlier, which would otherwise echo through the later returns."""
+        if not np.count_nonzero(np.abs(reward) > self._usual):
+            return reward.copy()
+        known = _about_zero(merge(self.settled, self.pending))
+        return np.where(self.outliers.find(reward, known), 0.0, reward)
+
+    def scaled(self, reward: Array) -> Array:
+        """In units, and with an outlier cut to a size that a gradient can bear."""
+        most = max(LOOSE * self.unit, float(self.outliers.reach))
+        return np.minimum(np.maximum(reward, -most), most) / self.unit
+
+
+def _about_zero(moments: Moments) -> Moments:
+    samples, mean, spread = moments
+    return Moments(samples, np.zeros(()), spread + samples * np.square(mean))
 
 
 def _as_real(leaf: Leaf, values: Any, xp: Any = np) -> Any:
@@ -84,7 +141,7 @@ class Normalizers:
     def __init__(self, problem: Problem, *, observations: bool, rewards: bool) -> None:
         self._spec, self._encoded_once = problem.observation, sorted(problem.encoded_once)
         self.leaves: dict[int, Running] = {}
-        self.returns = Running(()) if rewards else None
+        self.returns = Returns() if rewards else None
         self._watches: dict[int, _CastWatch] = {}
         for position in problem.critic_inputs:
             leaf = self._spec.leaves[position]
@@ -120,16 +177,11 @@ class Normalizers:
 
     @property
     def reward_unit(self) -> float:
-        """The root mean square of the discounted return, or 1. Unlike a deviation it is 0 only
-        if every reward is, so a constant reward is not blown up."""
-        if self.returns is None:
-            return 1.0
-        moments = self.returns.settled
-        return float(np.sqrt(moments.variance + np.square(moments.mean))) or 1.0
+        return 1.0 if self.returns is None else self.returns.unit
 
     def rewards(self, reward: Array) -> Array:
         """As the networks learn from them."""
-        return reward / self.reward_unit
+        return reward if self.returns is None else self.returns.scaled(reward)
 
     def see(self, obs: Leaves) -> None:
         """Take in observations that were acted on. A final one may be a blow-up, and never is."""
@@ -176,11 +228,17 @@ class Normalizers:
             running.use(Moments(**state[name]))
 
     def local_state(self) -> dict[str, Any]:
-        return {name: running.pending._asdict() for name, running in self.named().items()}
+        return {
+            name: running.pending._asdict() | {"outliers": running.outliers.state()}
+            for name, running in self.named().items()
+        }
 
     def add_local(self, state: Mapping[str, Any]) -> None:
         for name, running in self.named().items():
-            running.pending = merge(running.pending, Moments(**state[name]))
+            pending = Moments(*(state[name][field] for field in Moments._fields))
+            running.pending = merge(running.pending, pending)
+            if "outliers" in state[name]:  # The first release's files have none.
+                running.outliers.restore(state[name]["outliers"])
 
 
 class _CastWatch:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.algorithms.base import Algorithm
 from trimtab.data.ring import Ring
 from trimtab.errors import warn
@@ -40,6 +41,8 @@ class Progress:
         """Transitions from `add_store`. They shorten the warm-up, and move no schedule."""
         self.random_warm_up = True
         """False for an agent that starts from `weights`: they act from the first step."""
+        self.inherited = 0
+        """The rows that this rank took over from a run on another number of ranks."""
         self.unshared = self._unshared_seeded = 0
         self._ring, self._ranks = ring, ranks
         self._sizer = Sizer(algorithm, ring, frame_stack, ranks)
@@ -70,21 +73,23 @@ class Progress:
         self._good_until = -1
 
     def count(self, steps: int) -> None:
+        undo.keep(self)
         self.steps += steps
         self.unshared += steps
 
-    def seed(self, rows: int, steps: int) -> None:
-        """Before a store of `rows` rows is added: make room for it, or refuse it."""
+    def make_room(self, rows: int) -> None:
+        """Before a store of `rows` rows is added: grow for it, or refuse it."""
         wanted = rows + self._ring.capacity
         self._resize(self._sizer.grown(self.algorithm, rows, wanted, "this store"))
-        self._count_seeded(steps)
 
-    def _count_seeded(self, steps: int) -> None:
+    def count_imported(self, steps: int) -> None:
+        undo.keep(self)
         self.seeded += steps
         self._unshared_seeded += steps
 
     def share(self) -> int:
         """Add up the ranks' counts. Returns the transitions that are new since the last time."""
+        undo.keep(self)
         fresh = self.unshared
         if self._ranks.size > 1:
             local = [fresh, self._unshared_seeded, self._widths["act"], self._widths["add"]]
@@ -92,7 +97,9 @@ class Progress:
             if (streams := acting or adding) != self._streams:
                 width = min(self._width, streams)  # A rank that only adds may be wider than all.
                 with self._ranks.together():
-                    sizes = self._sizer.fit(self._sizer.defaults(streams), width, streams)
+                    sizes = self._sizer.fit(
+                        self._sizer.defaults(streams), width, streams, self.inherited
+                    )
                 self._resize(sizes)
                 self._streams = streams
             self.steps += fresh - self.unshared
@@ -127,14 +134,15 @@ class Progress:
         algorithm = self.algorithm if self._streams else self._sizer.defaults(streams)
         if source == "act":
             check_rollout(algorithm, width)
-        return Plan(source, width, self._sizer.fit(algorithm, width, streams))
+        return Plan(source, width, self._sizer.fit(algorithm, width, streams, self.inherited))
 
     def adopt(self, plan: Plan | None) -> None:
         if plan is not None:
             self._resize(plan.sizes)
-            self._widths[plan.source] = self._widths[plan.source] or plan.width
+            self._widths = self._widths | {plan.source: self._widths[plan.source] or plan.width}
 
     def _resize(self, sizes: Sizes) -> None:
+        undo.keep(self)
         self._ring.resize(sizes.rows)
         self._use(sizes.algorithm)
 
@@ -172,7 +180,8 @@ class Progress:
         }
 
     def local_state(self) -> dict[str, Any]:
-        return {"steps": self.unshared, "seeded": self._unshared_seeded, "widths": self._widths}
+        counts = {"steps": self.unshared, "seeded": self._unshared_seeded}
+        return counts | {"widths": self._widths, "inherited": self.inherited}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.seeded = state["steps"], state["updates"], state["seeded"]
@@ -180,7 +189,8 @@ class Progress:
 
     def add_local(self, state: Mapping[str, Any]) -> None:
         self.count(state["steps"])
-        self._count_seeded(state["seeded"])
+        self.count_imported(state["seeded"])
 
     def restore_widths(self, state: Mapping[str, Any], local: Mapping[str, Any]) -> None:
         self._streams, self._widths = state["streams"], dict(local["widths"])
+        self.inherited = local.get("inherited", 0)

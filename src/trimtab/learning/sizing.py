@@ -1,6 +1,6 @@
 """The sizes that follow from the number of streams and the memory. Nothing here changes state."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trimtab import machine
 from trimtab.algorithms.base import Algorithm
@@ -32,12 +32,31 @@ class Sizer:
         # Unlike the machine's memory, this is not shared with the other ranks there.
         left = machine.address_space_left()
         self._address_space = min(ranks.each(left)) if ranks.size > 1 else left
+        self._check_batch(frame_stack)
         for column in ring.shared.values():
             column.roomy_bytes = self._memory // 2
 
     @property
     def _memory(self) -> int:
         return min(self._ranks.memory, self._address_space)
+
+    def _check_batch(self, frame_stack: int) -> None:
+        """Nothing asks for a batch's memory until learning starts, which may be hours away."""
+        settings: Any = self.declared
+        if not hasattr(settings, "hidden"):
+            return
+        # An observation as it is stored and as float32, and each layer's output and its gradient.
+        sample = 2 * frame_stack * self._ring.row_bytes + 8 * sum(settings.hidden)
+        sizes = {"sequence_length": settings.sequence or 0}
+        if settings.off_policy:  # A rollout's minibatch is never larger than the rollout.
+            sizes["batch_size"] = 0 if settings.unset("batch_size") else settings.batch_size
+        for name, samples in sizes.items():
+            if samples * sample > self._memory:
+                raise ConfigError(
+                    f"a batch of {samples:,} steps needs at least {_size_text(samples * sample)}, "
+                    f"and there are {_size_text(self._memory)} of memory.",
+                    ("algorithm", name),
+                )
 
     def _row_bytes(self, width: int) -> int:
         """With each row's share of its call's shared leaves."""
@@ -57,13 +76,17 @@ class Sizer:
             sizes["buffer_size"] = max(rows, in_use)
         return self.declared.with_sizes(sizes)
 
-    def fit(self, algorithm: Algorithm, width: int, streams: int) -> Sizes:
-        """This rank's share of the store, which drops nothing that is held."""
+    def fit(self, algorithm: Algorithm, width: int, streams: int, inherited: int) -> Sizes:
+        """This rank's share of the store, which drops nothing that is held.
+
+        Rows that were `inherited` come on top of the share, since the other ranks may have none.
+        """
         held = self._ring.head - self._ring.oldest
         rows = self.rows(algorithm, width, streams)
         # Only now, with a call's true width, is it known what the shared leaves take.
         self._check_memory(algorithm, rows, self._row_bytes(width) if width else 0)
-        return Sizes(algorithm, max(rows, held))
+        roomy = min(rows + inherited, algorithm.capacity or 0)
+        return Sizes(algorithm, max(rows, roomy, held))
 
     def rows(self, algorithm: Algorithm, width: int, streams: int) -> int:
         """This rank's share of the store."""

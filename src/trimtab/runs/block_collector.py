@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.agent.agent import Agent, core_of
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.errors import ConfigError
@@ -45,7 +46,7 @@ class Collector:
         model = cast(NeuralModel, core.model)
         self._adapter, self._streams = adapter, streams
         adapter.place = model.place
-        self._recorder = BlockRecorder(core)
+        self._recorder = BlockRecorder(core.problem, core.checker, core.acting, core.progress)
         self._names = model.engine.programs.scheduled
         collector = model.engine.collector(adapter.simulator, adapter.width, model.normalizers)
         assert collector is not None
@@ -76,23 +77,20 @@ class Collector:
         trainer: Any = core.trainer
         steps = min(-(-int(trainer.cadence.due_in()) // self._streams), self._room)
         # A step writes up to two rows for each copy, and a block must not lap the store.
-        fits = steps if core.acting.pins else core.ring.capacity // (2 * width)
+        fits = steps if core.acting.writer.pins else core.ring.capacity // (2 * width)
         return max(min(steps, fits), 1)
 
     def collect(self, steps: int, last: int) -> None:
-        """Take `steps` steps, the last of them in only `last` copies. A refusal changes nothing."""
-        adapter, rng, bits = self._adapter, self._core.rng, self._core.rng.bit_generator
+        """Take `steps` steps, the last of them in only `last` copies: all of them, or none."""
+        self._core.calls.run(self._collect, steps, last)
+
+    def _collect(self, steps: int, last: int) -> None:
+        adapter, rng = self._adapter, self._core.rng
         opening = self._recorder.open(adapter.observation, adapter.ids)
-        untouched = bits.state
-        try:
-            now = self._scheduled(opening, steps)
-            world, block = self._run(
-                adapter.world, opening.stacks, opening.carry, now, self._room, rng
-            )
-            self._recorder.record(opening, block, last)
-        except Exception:
-            bits.state = untouched
-            raise
+        undo.keep_generator(rng)
+        now = self._scheduled(opening, steps)
+        world, block = self._run(adapter.world, opening.stacks, opening.carry, now, self._room, rng)
+        self._recorder.record(opening, block, last)
         ended = np.logical_or(block.terminated, block.truncated)
         next_obs, shown = ([leaf[-1] for leaf in obs] for obs in (block.next_obs, block.shown))
         adapter.moved(world, next_obs, shown, block.reward, ended, last)

@@ -1,24 +1,33 @@
 """Copies a recorded store into an agent's own."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from trimtab.agent.calls import check_off_policy
-from trimtab.agent.core import Core
 from trimtab.data.ring import Ring
 from trimtab.data.store import Store, inferred_in, ring_of
 from trimtab.data.windows import link_steps
 from trimtab.errors import ContractError
-from trimtab.maths.returns import discounted_sums
-from trimtab.spaces.spec import Array, Spec
+from trimtab.learning.progress import Progress
+from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import Array, Leaves, Spec
+from trimtab.streams.call_checker import CallChecker
+from trimtab.streams.writer import StepWriter
 
 _BLOCK_BYTES = 2**24
 
 
-def add_store(core: Core, store: Store) -> None:
-    check_off_policy(core, "add_store")
+def add_store(
+    store: Store,
+    ours: Ring,
+    problem: Problem,
+    checker: CallChecker,
+    writer: StepWriter,
+    progress: Progress,
+) -> None:
     if not isinstance(store, Store):
         raise ContractError(f"add_store: expected a tt.Store, got {type(store).__name__}.")
-    ours, theirs = core.ring, ring_of(store)
+    theirs = ring_of(store)
     if theirs is ours:
         raise ContractError("add_store: this is the agent's own store.")
     pairs = (ours.observation, theirs.observation), (ours.action, theirs.action)
@@ -31,26 +40,24 @@ def add_store(core: Core, store: Store) -> None:
     if not len(rows):
         return
     block = max(1, _BLOCK_BYTES // (theirs.row_bytes + theirs.call_bytes))
-    problem = core.problem
     stricter = problem.mask is not None or problem.observation_limits or problem.reward_limit
     if stricter or any(own.space != other.space for own, other in pairs):
         for start in range(0, len(rows), block):
-            _check_steps(core, theirs, rows[start : start + block], start)
-    core.progress.seed(theirs.head - theirs.oldest, len(rows))
-    if core.acting.pins:
+            _check_steps(checker, theirs, rows[start : start + block], start)
+    progress.make_room(theirs.head - theirs.oldest)
+    if writer.pins:
         ours.pin(ours.head)
     ours.extend(theirs)
-    normalizers = core.model.normalizers
-    for start in range(0, len(rows) if normalizers.leaves else 1, block):
-        frames = theirs.gather(theirs.observations, rows[start : start + block])
-        normalizers.see(
-            [x.astype(y.dtype, copy=False) for x, y in zip(frames, ours.observations, strict=True)]
-        )
-    if normalizers.returns is not None:
-        following, preceding = link_steps(theirs, rows), np.full(len(rows), -1)
-        preceding[following[following >= 0]] = np.flatnonzero(following >= 0)
-        reward, gamma = theirs.reward[rows % theirs.capacity], core.config.algorithm.discount
-        normalizers.returns.add(discounted_sums(reward, preceding, gamma))
+    following, preceding = link_steps(theirs, rows), np.full(len(rows), -1)
+    preceding[following[following >= 0]] = np.flatnonzero(following >= 0)
+
+    def observations() -> Iterator[Leaves]:
+        for start in range(0, len(rows), block):
+            frames = theirs.gather(theirs.observations, rows[start : start + block])
+            pairs = zip(frames, ours.observations, strict=True)
+            yield [leaf.astype(column.dtype, copy=False) for leaf, column in pairs]
+
+    writer.account(observations(), theirs.reward[rows % theirs.capacity], None, preceding)
 
 
 def _other_shapes(ours: Spec, theirs: Spec) -> str | None:
@@ -62,7 +69,7 @@ def _other_shapes(ours: Spec, theirs: Spec) -> str | None:
     return None
 
 
-def _check_steps(core: Core, ring: Ring, rows: Array, start: int) -> None:
+def _check_steps(checker: CallChecker, ring: Ring, rows: Array, start: int) -> None:
     """Hold the steps to what `add` would accept."""
     *outcome, successors = ring.gather(
         [ring.reward, ring.terminated, ring.truncated, ring.next], rows
@@ -71,9 +78,9 @@ def _check_steps(core: Core, ring: Ring, rows: Array, start: int) -> None:
         ring.observation.nest(ring.gather(ring.observations, part)) for part in (rows, successors)
     )
     try:
-        leading, frames, _ = core.checker.observation(obs, stored=True)
-        core.checker.action(ring.action.nest(ring.gather(ring.actions, rows)), leading, frames)
-        core.checker.outcome(next_obs, *outcome, stored=True)
+        leading, frames, _ = checker.observation(obs, stored=True)
+        checker.action(ring.action.nest(ring.gather(ring.actions, rows)), leading, frames)
+        checker.outcome(next_obs, *outcome, stored=True)
     except ContractError as error:
         raise ContractError(
             f"add_store: among the store's steps, counted from step {start:,}: {error}"

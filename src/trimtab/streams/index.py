@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.errors import ContractError
 from trimtab.spaces.arguments import read_ids
 from trimtab.spaces.notation import first_index, index_text, shape_text
@@ -56,11 +57,13 @@ class StreamIndex:
         self.clear()
 
     def clear(self) -> None:
+        undo.keep(self)
         self.leading: Shape | None = None
         self._named = False
         self._enrol(np.zeros(0, np.int64))
 
     def _enrol(self, ids: Array) -> None:
+        undo.keep(self)
         self._ids = ids
         self._order = np.argsort(ids, kind="stable")
         self._sorted = ids[self._order]
@@ -118,10 +121,10 @@ class StreamIndex:
 
     def commit(self, call: Call) -> None:
         """The call went through, so later ones must be of its kind."""
-        if call.ids is not None:
-            self._named = True
-        elif self.leading is None:
-            self.leading = call.leading
+        if self.leading is None and not self._named:
+            undo.keep(self)
+            self._named = call.ids is not None
+            self.leading = None if self._named else call.leading
 
     def find(self, ids: Any) -> Array:
         """The slots of the streams with these ids, or with these numbers in C order."""

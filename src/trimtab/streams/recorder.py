@@ -1,39 +1,40 @@
-"""Turns calls into rows of the store, and holds each stream to the order of time."""
+"""Holds each stream to the order of time, and keeps its action until the outcome comes."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.data.ring import LOST, Ring, Steps
 from trimtab.errors import ContractError
+from trimtab.learning.model import Model
+from trimtab.learning.progress import Progress
 from trimtab.spaces.notation import at_text, first_index
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array, Leaves
 from trimtab.spaces.wide import put
 from trimtab.streams.index import Call
-from trimtab.streams.streams import ACTED, CLOSED, OPEN, Streams
+from trimtab.streams.streams import ACTED, OPEN, Streams
+from trimtab.streams.writer import StepWriter
 
 
 class Recorder:
-    """With `pins`, the ring keeps every step until the algorithm has learned from it."""
-
-    def __init__(
-        self, problem: Problem, ring: Ring, carry_size: int, notes_size: int, *, pins: bool
-    ) -> None:
-        self._problem, self._ring, self.pins = problem, ring, pins
+    def __init__(self, problem: Problem, ring: Ring, model: Model, progress: Progress) -> None:
+        self._problem, self._ring = problem, ring
         self._action_names = [f"action/{leaf.name}".rstrip("/") for leaf in problem.action.leaves]
         tables: dict[str, Any] = {
             "row": ((), np.int64),  # Of the newest frame, once the episode has a step.
             "stepped": ((), bool),
             "return": ((), np.float64),
-            "next_carry": ((carry_size,), np.float32),
-            "notes": ((notes_size,), np.float32),
+            "next_carry": ((model.carry_size,), np.float32),
+            "notes": ((model.notes_size,), np.float32),
         }
         for name, leaf in zip(self._action_names, problem.action.leaves, strict=True):
             tables[name] = (leaf.shape, leaf.dtype)
-        self.streams = Streams(problem, carry_size, "abandon()", tables)
+        self.streams = Streams(problem, model.carry_size, "abandon()", tables)
+        self.writer = StepWriter(self.streams, ring, model.normalizers, progress)
 
     def expect_act(self, call: Call, obs: Leaves) -> Leaves:
         """Check that the streams may act on `obs`, and return the stacks that end with it."""
@@ -117,6 +118,7 @@ class Recorder:
             if moved := {i: seen[i][:, -1] for i in shared if seen[i].values is not held[i].values}:
                 self.amend(call, moved)
         self.streams.index.commit(call)
+        undo.keep_items(self.streams.phase, slots)
         self.streams.phase[slots] = ACTED
         for name, values in zip(self._action_names, action, strict=True):
             put(tables[name], slots, values)
@@ -130,10 +132,11 @@ class Recorder:
         ring, rows = self._ring, self.rows(call)
         held, first = rows >= ring.oldest, ~self.streams.tables["stepped"][call.slots]
         slots, starting = rows[held] % ring.capacity, call.only(first)
+        self.streams.keep(call.slots)
         for position, values in leaves.items():
             frames = self.streams.frames[position]
             frames[call.slots, -1], frames[starting] = values, values[first, None]
-            ring.observations[position][slots] = values[held]
+            ring.amend(position, slots, values[held])
 
     def expect_outcome(self, call: Call) -> None:
         if np.count_nonzero(idle := self.streams.phase[call.slots] != ACTED):
@@ -146,57 +149,14 @@ class Recorder:
         """The row of each stream's newest frame, or `LOST` at an episode's start."""
         return self.streams.tables["row"][call.slots]
 
-    def discounted_returns(self, call: Call, reward: Array, gamma: float) -> Array:
-        """Add `reward` to each episode's running discounted sum, and return the sums."""
-        table = self.streams.tables["return"]
-        returns: Array = gamma * table[call.slots] + reward
-        table[call.slots] = returns
-        return returns
-
     def record(self, call: Call, steps: Steps, lost: Array | None) -> None:
         """Store the pending actions, or `steps.action` if it has any, with their outcomes."""
-        ring, streams, tables, slots = self._ring, self.streams, self.streams.tables, call.slots
-        if lost is not None:
-            for final, last in zip(steps.next_obs, streams.newest(call), strict=True):
-                final[lost] = last[lost]
+        if not call.size:
+            return
+        tables, slots = self.streams.tables, call.slots
         if not steps.action:
             steps.action.extend(tables[name][slots] for name in self._action_names)
-        rows = self.linked_rows(call)
-        successors = ring.advance(rows, steps, tables["notes"][slots])
-        if streams.carry.size:
-            streams.carry[slots] = carry = tables["next_carry"][slots]
-            ring.annotate(successors, "memory", carry)
-        tables["row"][slots], tables["stepped"][slots] = successors, True
-        streams.push(call, steps.next_obs)
-        ended = (steps.terminated | steps.truncated).view(np.int8)
-        streams.phase[slots] = OPEN + (CLOSED - OPEN) * ended
-        for column in ring.shared.values():
-            column.warn_if_large()
-
-    def linked_rows(self, call: Call) -> Array:
-        """Each stream's row, written now if it is new or the ring has lost its frames."""
-        ring, depth, rows = self._ring, self._problem.frame_stack, self.rows(call)
-        reach = ring.reach(rows, depth)
-        unlinked = reach < ring.oldest_after(call.size)
-        if count := np.count_nonzero(unlinked):
-            stepped = self.streams.tables["stepped"][call.slots]
-            written = int(count + (depth - 1) * np.count_nonzero(stepped & unlinked))
-            if np.count_nonzero(reach < ring.oldest_after(call.size + written)) > count:
-                # Those rows push out further streams' frames, and so on: allow for the worst.
-                unlinked = reach < ring.oldest_after(call.size * (1 + depth))
-        if self.pins:
-            ring.pin(int(reach.min(initial=ring.head, where=~unlinked)))
-        if not count:
-            return rows
-        rows, stacks = rows.copy(), self.streams.stacks(call)
-        if len(new := np.flatnonzero(unlinked & ~stepped)):
-            rows[new] = ring.begin([stack[new, -1] for stack in stacks])
-        if (idle := unlinked & stepped).any():
-            rows[idle] = LOST
-            for age in range(depth):
-                rows[idle] = ring.begin([stack[idle, age] for stack in stacks], rows[idle])
-            ring.annotate(rows[idle], "memory", self.streams.carry[call.only(idle)])
-        return rows
+        self.writer.write(call, steps, lost, tables["next_carry"][slots], tables["notes"][slots])
 
     def abandon(self, ids: Any = None) -> None:
         self._truncate(self.streams.close(ids))

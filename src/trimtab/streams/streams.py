@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.data.pool import SharedColumn, packed
+from trimtab.errors import warn
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import INDEX, joined
 from trimtab.spaces.spec import Array, Leaves, Shape
@@ -13,6 +15,9 @@ from trimtab.streams.index import Call, StreamIndex
 
 CLOSED, OPEN, ACTED = 0, 1, 2
 """No episode is under way; one is, and its next action is due; that action awaits its outcome."""
+
+# More open streams than this, and than so many calls' worth, were probably left behind.
+_MANY_OPEN, _MANY_CALLS = 4096, 64
 
 
 class Streams:
@@ -26,14 +31,15 @@ class Streams:
         more: Mapping[str, tuple[Shape, Any]] | None = None,
     ) -> None:
         self.index = StreamIndex(restart)
-        self._depth = problem.frame_stack
+        self.depth, self._restart = problem.frame_stack, restart
+        self._widest, self._warned = 1, False
         spec = problem.observation
         self._frame_names = [f"frames/{leaf.name}".rstrip("/") for leaf in spec.leaves]
-        tables = dict(zip(self._frame_names, spec.zeros(0, self._depth), strict=True))
+        tables = dict(zip(self._frame_names, spec.zeros(0, self.depth), strict=True))
         self._shared: dict[str, SharedColumn] = {}
         for position in sorted(problem.shared):
             name = self._frame_names[position]
-            tables[name] = np.zeros((0, self._depth), INDEX)
+            tables[name] = np.zeros((0, self.depth), INDEX)
             self._shared[name] = SharedColumn(spec.leaves[position], tables[name])
         rows = {"phase": ((), np.int8), "carry": ((carry_size,), np.float32), **(more or {})}
         self._adopt(
@@ -41,16 +47,19 @@ class Streams:
         )
 
     def _adopt(self, tables: dict[str, Array]) -> None:
+        undo.keep(self)
         self.tables = tables
         self.phase, self.carry = tables["phase"], tables["carry"]
         for name, column in self._shared.items():
-            column.index = tables[name]
+            column.move_to(tables[name])
         columns: dict[str, Any] = {**tables, **self._shared}
         self.frames: Leaves = [columns[name] for name in self._frame_names]
 
     def call(self, leading: Shape, ids: Any) -> Call:
         call = self.index.call(leading, ids, self.phase)
+        self._widest = max(self._widest, call.size)
         if (missing := max(call.size, self.index.size) - len(self.phase)) > 0:
+            self._warn_if_none_end()
             # Doubling, since named streams may arrive one at a time.
             extra = max(missing, len(self.phase))
             self._adopt(
@@ -60,6 +69,21 @@ class Streams:
                 }
             )
         return call
+
+    def _warn_if_none_end(self) -> None:
+        count = np.count_nonzero(self.phase)
+        if count >= max(_MANY_OPEN, _MANY_CALLS * self._widest) and not self._warned:
+            warn(
+                f"{count:,} streams are in mid-episode, and new ids keep coming. Each takes memory "
+                f"until its episode ends. Name the ids that are gone in {self._restart}."
+            )
+            self._warned = True
+
+    def keep(self, slots: slice | Array) -> None:
+        """Before these streams' rows of the tables are changed."""
+        for table in self.tables.values():
+            if table.size:
+                undo.keep_items(table, slots)
 
     def stacks(self, call: Call) -> Leaves:
         """`[streams, frames, ...]`, oldest first. These may be views."""
@@ -77,6 +101,7 @@ class Streams:
         """An episode's first frame fills its stack, and its carry is zero. Returns their slots."""
         which = np.flatnonzero(starting)
         slots = which if isinstance(call.slots, slice) else call.slots[which]
+        self.keep(slots)
         for frames, frame in zip(self.frames, obs, strict=True):
             frames[slots] = frame[which, None]
         self.carry[slots] = 0
@@ -84,7 +109,7 @@ class Streams:
 
     def push(self, call: Call, obs: Leaves) -> None:
         for frames, frame in zip(self.frames, obs, strict=True):
-            if self._depth > 1:
+            if self.depth > 1:
                 frames[call.slots, :-1] = frames[call.slots, 1:]
             frames[call.slots, -1] = frame
 
@@ -100,6 +125,7 @@ class Streams:
     def hold(self, call: Call, stacks: Leaves, carry: Array | None) -> None:
         """Keep these as the state of open episodes."""
         self.index.commit(call)
+        self.keep(call.slots)
         self.phase[call.slots] = OPEN
         for frames, stack in zip(self.frames, stacks, strict=True):
             frames[call.slots] = stack
@@ -110,6 +136,7 @@ class Streams:
         """Close some streams, or all and free the leading shape. Returns those that were open."""
         slots = np.arange(len(self.phase)) if ids is None else self.index.find(ids)
         was_open: Array = slots[self.phase[slots] != CLOSED]
+        undo.keep_items(self.phase, slots)
         self.phase[slots] = CLOSED
         if ids is None:
             self.index.clear()

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.algorithms.table_steps import NO_ACTION, ONE, Experience
 from trimtab.engines.tables.tables import TableModel
+from trimtab.learning.backlog import Backlog
 from trimtab.learning.model import Trainer, TrainingContext
 from trimtab.spaces.spec import Array, Leaves
 
@@ -16,65 +18,52 @@ CHOSEN = "chosen"
 # A stream that never acts again must not make the store grow for ever. Its last step waits for
 # this many rows, or the store's size if that is more, and then counts as cut off.
 _PATIENCE = 2**20
-NO_ROWS = np.zeros(0, np.int64)
 
 
 class TableTrainer(Trainer):
-    def __init__(self, model: TableModel, shop: TrainingContext) -> None:
-        self._model, self._shop, self._ring = model, shop, shop.ring
-        self._depth = shop.problem.frame_stack
+    def __init__(self, model: TableModel, context: TrainingContext) -> None:
+        self._model, self._context, self._ring = model, context, context.ring
+        self._depth = context.problem.frame_stack
         self.waits_for_action = model.algorithm.waits_for_action
-        self._by_single_rows = self._depth == 1 and shop.ranks.size == 1 and not shop.problem.shared
-        self.consumed = 0
-        """The ring's head when it was last searched for steps."""
-        self.waiting = NO_ROWS
-        """The rows of steps whose next action is still to be chosen."""
+        self._by_single_rows = (
+            self._depth == 1 and context.ranks.size == 1 and not context.problem.shared
+        )
+        self.backlog = Backlog(context.ring, self._depth)
+        """Its `waiting` are the steps whose next action is still to be chosen."""
 
     def acted(self, rows: Array, action: Leaves) -> None:
-        if not self.waits_for_action:
-            return
-        ring, numbering = self._ring, self._model.numbering
-        if len(rows) > 1:
-            ring.annotate(rows, CHOSEN, numbering.action(action)[:, None] + 1)
-        elif len(rows) and (row := rows.item()) >= ring.oldest:
-            ring.extras[CHOSEN][row % ring.capacity, 0] = numbering.action_at(action, 0) + 1
+        if self.waits_for_action:
+            self._ring.annotate(rows, CHOSEN, self._model.numbering.action(action)[:, None] + 1)
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         """Every step is due as soon as its target is known, so `force` adds nothing."""
         if self._by_single_rows and (row := self._only_step()) is not None:
             return self._learn_one(row)
-        model, progress = self._model, self._shop.progress
+        model, progress = self._model, self._context.progress
         rows = self._take_due()
-        shares = self._shop.ranks.each(self._read(rows) if len(rows) else None)
+        shares = self._context.ranks.each(self._read(rows) if len(rows) else None)
         if not (shares := [share for share in shares if share is not None]):
             return {}
-        now = progress.scheduled()
-        errors = model.algorithm.learn_in_order(model.tables, now, _joined(shares))
+        now, steps = progress.scheduled(), _joined(shares)
+        for table in model.tables.values():
+            undo.keep_items(table, np.unique(steps.state))
+        errors = model.algorithm.learn_in_order(model.tables, now, steps)
         progress.updates += len(errors)
         return {"td_error": float(errors.sum()) / len(errors), **now}
 
     def _take_due(self) -> Array:
-        ring = self._ring
-        rows = ring.completed(self.consumed) if self.consumed < ring.head else NO_ROWS
-        self.consumed = ring.head
-        ring.release()
-        if self._depth > 1:
-            # An added store's oldest steps may have lost the frames before them.
-            rows = rows[ring.reach(rows, self._depth) >= ring.oldest]
+        ring, rows = self._ring, self.backlog.take()
         if not self.waits_for_action:
             return rows
-        rows = np.concatenate([self.waiting, rows])
         slots = rows % ring.capacity
         due = ring.terminated[slots] | ring.truncated[slots]
         due |= self._next_actions(ring.next[slots]) != NO_ACTION
         due |= rows < self._oldest_to_wait()
-        self.waiting = rows[~due]
-        if len(self.waiting):
-            ring.pin(int(ring.reach(self.waiting, self._depth).min()))
+        self.backlog.hold(rows[~due])
         return rows.compress(due)
 
     def _oldest_to_wait(self) -> int:
-        settings: Any = self._shop.progress.algorithm
+        settings: Any = self._context.progress.algorithm
         patience: int = max(_PATIENCE, settings.buffer_size)
         return self._ring.head - patience
 
@@ -107,9 +96,9 @@ class TableTrainer(Trainer):
     def _only_step(self) -> int | None:
         """The row of the step that has not been learned from, if there is plainly just one."""
         ring, newest = self._ring, self._ring.head - 1
-        unseen = ring.head - self.consumed
-        if len(self.waiting):
-            return None if unseen or len(self.waiting) > 1 else self.waiting.item()
+        unseen, waiting = ring.head - self.backlog.consumed, self.backlog.waiting
+        if len(waiting):
+            return None if unseen or len(waiting) > 1 else waiting.item()
         if not 1 <= unseen <= 2:
             return None
         previous, capacity = ring.previous, ring.capacity
@@ -123,16 +112,14 @@ class TableTrainer(Trainer):
         ring = self._ring
         slot = row % ring.capacity
         after, terminated = ring.next.item(slot) % ring.capacity, ring.terminated.item(slot)
-        self.consumed, next_action = ring.head, NO_ACTION
-        ring.release()
+        self.backlog.clear()
+        next_action = NO_ACTION
         if self.waits_for_action:
             next_action = int(ring.extras[CHOSEN].item(after)) - 1
             ended = terminated or ring.truncated.item(slot)
             if next_action == NO_ACTION and not ended and row >= self._oldest_to_wait():
-                self.waiting = self.waiting if len(self.waiting) else np.array([row])
-                ring.pin(row)
+                self.backlog.hold(np.array([row]))
                 return {}
-            self.waiting = NO_ROWS
         numbering, frames = self._model.numbering, ring.observations
         step = Experience(
             numbering.state_at(frames, slot),
@@ -144,16 +131,17 @@ class TableTrainer(Trainer):
             numbering.legal_at(frames, slot),
             numbering.legal_at(frames, after),
         )
-        return self.learn_step(step, {})
+        return self.learn_step(step)
 
-    def learn_step(self, step: Experience, metrics: dict[str, float]) -> dict[str, float]:
-        """Apply the rule to one step. Returns `metrics`, with that step's written into it."""
-        model, progress = self._model, self._shop.progress
+    def learn_step(self, step: Experience) -> dict[str, float]:
+        """Apply the rule to one step, and return its metrics."""
+        model, progress = self._model, self._context.progress
         now = progress.scheduled()
-        metrics["td_error"] = float(model.algorithm.learn(model.tables, now, ONE, step))
-        metrics.update(now)
+        for table in model.tables.values():
+            undo.keep_items(table, step.state)
+        error = float(model.algorithm.learn(model.tables, now, ONE, step))
         progress.updates += 1
-        return metrics
+        return {"td_error": error, **now}
 
     def state(self) -> dict[str, Any]:
         return {}
@@ -162,13 +150,10 @@ class TableTrainer(Trainer):
         pass
 
     def local_state(self) -> dict[str, Any]:
-        return {"consumed": self.consumed, "waiting": self.waiting}
+        return self.backlog.state()
 
     def restore_local(self, state: Mapping[str, Any] | None) -> None:
-        if state is None:
-            self.consumed = self._ring.head
-        else:
-            self.consumed, self.waiting = state["consumed"], state["waiting"]
+        self.backlog.restore(state)
 
 
 def _joined(shares: list[Experience]) -> Experience:
