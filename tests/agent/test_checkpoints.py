@@ -253,3 +253,12 @@ def test_a_file_that_another_run_replaces_during_loading_is_not_mixed_with_it(pa
     build = checkpoint.Core
     monkeypatch.setattr(checkpoint, "Core", lambda *given: other.save(path) or build(*given))
     assert "was replaced while" in refusal(tt.CheckpointError, tt.Agent.load, path)
+
+
+def test_a_runs_folder_stands_for_its_checkpoint(tmp_path):
+    agent = tt.Agent(tt.QLearning(), Discrete(2), Discrete(3))
+    agent.add(0, 2, 1.0, 1)
+    agent.save(tmp_path / "agent.tt")
+    started = tt.Agent(tt.QLearning(), Discrete(2), Discrete(3), weights=tmp_path)
+    assert tt.Agent.load(tmp_path).steps == 1
+    assert tt.Policy.load(str(tmp_path)).act(0) == started.predict(0) == 2

@@ -178,3 +178,27 @@ def test_a_wide_batch_goes_through_in_blocks_that_keep_their_order_and_draw_apar
     size = np.count_nonzero(tiled[:, 1] == 0)
     first, second = agent.act(np.zeros((WIDE, 2)))[: 2 * size].reshape(2, size)
     assert 0.4 < (first == second).mean() < 0.6
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name"),
+    [
+        (tt.DQN(batch_size=1e9), "batch_size"),
+        (tt.PPO(memory="gru", sequence_length=1e9), "sequence_length"),
+    ],
+)
+def test_a_batch_that_cannot_fit_is_refused_at_construction(algorithm, name):
+    with pytest.raises(tt.ConfigError, match=f"algorithm.{name}: a batch of 1,000,000,000 steps"):
+        tt.Agent(algorithm, Box(-1, 1, (4,)), Discrete(2))
+
+
+def test_streams_that_never_end_earn_one_warning():
+    agent = tt.Agent(tt.QLearning(), Discrete(2), Discrete(2))
+
+    def arrive(calls):
+        for call in calls:
+            agent.act(np.zeros(32, int), ids=32 * call + np.arange(32))
+
+    with pytest.warns(tt.TrimtabWarning, match=r"4,096 streams are in mid-episode.*abandon\(\)"):
+        arrive(range(200))
+    arrive(range(200, 400))

@@ -85,4 +85,4 @@ def fingerprint(core):
                 pending = key.startswith(("action", "next_carry", "notes"))
                 local[name].append(table[acted if pending else going])
     leaves, tree = jax.tree.flatten([core.state(), local])
-    return str(tree), [x.tobytes() if isinstance(x, np.ndarray) else x for x in leaves]
+    return str(tree), [x.tobytes() if hasattr(x, "tobytes") else x for x in leaves]
