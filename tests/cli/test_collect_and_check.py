@@ -142,6 +142,8 @@ def test_check_fails_on_late_rewards(trimtab):
         ("collect Clock-v0 --out a.tt --steps 0", "steps: expected a whole number"),
         ("collect Clock-v0 --out a.tt --sample", "Add --policy"),
         ("collect Clock-v0 --out a.tt --env-option x", "takes KEY=VALUE"),
+        ("check ~no-such-user/a.npz", "No such file"),
+        (f"collect Clock-v0 --out {'a' * 300}/a.tt --env-option blows_up_at=2", "cannot write"),
         ("collect Clock-v0 --out .", "is a folder"),
     ],
 )

@@ -218,7 +218,8 @@ def test_a_replay_buffer_that_has_wrapped(load):
     arrays = replay_buffer(9, 7)
     expected = [([3, 4], "C"), ([11, 12, 13, 14], "T"), ([21, 22, 23, 24], "C")]
     assert episodes(load(arrays | {"pos": 2, "full": True})) == in_each_environment(expected)
-    # With no cursor an episode is cut in two, and every step is still a true one.
+    assert episodes(load(replay_buffer(8, 7)))[0] == ([2, 3, 4], "C")
+    # Where the newest row ends an episode, nothing shows the cursor. Every step is still true.
     store = load(arrays)
     assert len(store) == 14
     assert all((np.diff(e.observations) == 1).all() for e in store.episodes())

@@ -198,6 +198,14 @@ def test_what_is_no_path_is_refused(path):
             call(path)
 
 
+def test_a_store_that_would_not_load_replaces_no_file(tmp_path):
+    (store := stamped_store()).save(path := tmp_path / "log.tt")
+    ring_of(store).next[0] = 999
+    with pytest.raises(tt.CheckpointError, match="would not load"):
+        store.save(path)
+    assert_paired(tt.Store.load(path), finals=True)
+
+
 def test_other_wrong_arguments():
     with pytest.raises(tt.ContractError, match=r"Use tt\.Store\.load"):
         tt.Store("log.tt")

@@ -1,5 +1,6 @@
 """`trimtab check`."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,11 +44,13 @@ def check(
     from trimtab.data.audit import audit
     from trimtab.data.store import ring_of
     from trimtab.data.summary import Summary
+    from trimtab.files.archive import as_path
 
     with screen.busy("checking"):
-        if _is_data(source):
+        # A missing file with a suffix is reported as one, and not as an unknown environment.
+        if os.path.lexists(path := as_path(source)) or re.search(r"\.[a-zA-Z]\w{0,3}$", source):
             _refuse({"--steps": steps, "--env-option": env_options}, "an environment")
-            store, kind = _load(Path(source).expanduser(), config, convention)
+            store, kind = _load(path, config, convention)
         else:
             from trimtab.jobs.collecting import collect
 
@@ -71,11 +74,6 @@ def check(
     screen.show("alignment", result, colour)
     if shifted:
         raise typer.Exit(_SHIFTED)
-
-
-def _is_data(source: str) -> bool:
-    """A missing file with a suffix is reported as one, not as an unknown environment."""
-    return Path(source).expanduser().exists() or bool(re.search(r"\.[a-zA-Z]\w{0,3}$", source))
 
 
 def _refuse(flags: dict[str, object], subject: str) -> None:

@@ -1,5 +1,6 @@
 """`trimtab collect`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -33,15 +34,17 @@ def collect(
     allow_code: AllowCode = False,
 ) -> None:
     """Record a random or a trained policy, and save the steps as a store."""
-    if out.expanduser().is_dir():
-        raise ConfigError(f"--out: {out} is a folder. Name a file, such as {out / 'steps.tt'}.")
-    if out.expanduser().exists() and not overwrite:
-        raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
     launch.prepare()
     from trimtab.data.store import ring_of
     from trimtab.data.summary import Summary
+    from trimtab.files.archive import ArchiveWriter, as_path
     from trimtab.jobs import collecting
 
+    if os.path.isdir(as_path(out)):  # noqa: PTH112
+        raise ConfigError(f"--out: {out} is a folder. Name a file, such as {out / 'steps.tt'}.")
+    ArchiveWriter(out).close()  # An unwritable place should fail now, and not after the last step.
+    if as_path(out).exists() and not overwrite:
+        raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
     with screen.busy("collecting"):
         store = collecting.collect(
             env,

@@ -39,6 +39,10 @@ def check_unchanged(ring: Ring) -> None:
 
 
 def save_ring(ring: Ring, inferred: tuple[str, ...], path: PathLike) -> None:
+    try:
+        check_links(ring.columns, ring.capacity, ring.oldest, ring.head)
+    except ValueError as error:
+        raise CheckpointError(f"cannot write {path}, which would not load: {error}.") from None
     columns = {
         name: column[: ring.head]
         for name, column in ring.columns.items()

@@ -52,6 +52,8 @@ def unstacked(
     if not (stacked or cursor) and any(_ends_written(array(name)) for name in names):
         return None
     arrays = {name: by_step(name) for name in names}
+    if "pos" not in cursor and replay and "next_observations" in roles:
+        cursor |= _cursor_by_seam(roles, arrays)
     order = _oldest_first(arrays.values(), steps, cursor)
     if replay and "next_observations" not in roles and "pos" in cursor and cursor.get("full"):
         order = order[1:]  # To save memory, the newest next observation has replaced this one's.
@@ -68,6 +70,19 @@ def unstacked(
 
 def _ends_written(column: Column) -> bool:
     return not column.shape or not len(column) or bool(column[np.array([len(column) - 1])].any())
+
+
+def _cursor_by_seam(roles: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """In a ring that has wrapped, only the newest row does not lead to the one after it."""
+    seen, led_to = (
+        arrays[next(names_in(roles[role]))] for role in ("observations", "next_observations")
+    )
+    if seen.shape != led_to.shape:
+        return {}
+    differs = (np.roll(seen, -1, axis=0) != led_to).reshape(*seen.shape[:2], -1).any(axis=2)
+    seams = np.flatnonzero((differs & (arrays["dones"] == 0)).any(axis=1))
+    is_ring = len(seams) == 1 and seen[-1].any()
+    return {"pos": seams + 1, "full": np.array(True)} if is_ring else {}
 
 
 def _oldest_first(arrays: Collection[Array], steps: int, cursor: Mapping[str, Array]) -> Array:
