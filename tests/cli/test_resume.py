@@ -119,7 +119,7 @@ def test_a_step_that_ends_the_process_loses_only_itself(interrupted, accident):
 
 
 @pytest.mark.parametrize(
-    ("step", "save", "saved"), [(4, 0.1, [1, 2, 3, 4, 5, 6]), (4, 1, [1, 4, 6]), (0.1, 0, [6])]
+    ("step", "save", "saved"), [(4, 0.1, [1, 2, 3, 4, 5, 6]), (4, 2.1, [1, 2, 5, 6]), (0.1, 0, [6])]
 )
 def test_slow_steps_are_each_saved_if_that_is_cheap(trimtab, monkeypatch, step, save, saved):
     saves, taken = [], job_envs.steps_taken

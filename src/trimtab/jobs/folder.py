@@ -99,7 +99,7 @@ class RunFolder:
             cure = f"Its {CHECKPOINT} is gone. Put that back, or choose another folder with --out."
         else:
             cure = "Continue that run with --resume, choose another folder with --out, "
-            cure += "or replace it with --overwrite."
+            cure += "or replace them with --overwrite."
         raise ConfigError(f"{self.path} already holds {shown}. {cure}")
 
     def replace(self) -> None:

@@ -26,7 +26,7 @@ _DEFAULT_SECONDS = 300
 _WORK_PER_SAVE = 20
 # Open MPI kills its ranks a second after it has asked them to stop, which is too soon to finish a
 # slow step and save. So the run saves after each such step, as far as a tenth of its time allows.
-_SLOW_SECONDS, _SLOW_WORK_PER_SAVE = 0.5, 10
+_SLOW_SECONDS, _SAVING_SHARE, _FREE_SAVING_SECONDS = 0.5, 0.1, 2
 
 
 class Resumed(NamedTuple):
@@ -48,19 +48,22 @@ class SaveClock:
     """Says when it is time to save. Ask it after every step."""
 
     def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
-        self.stepped = perf_counter()
+        self._seconds, self._start, self._spent = seconds, perf_counter(), 0.0
+        self.stepped = self._start
         """When the step in progress began."""
         self.saved(0)
 
     def saved(self, duration: float) -> None:
-        now, usual = perf_counter(), max(_DEFAULT_SECONDS, _WORK_PER_SAVE * duration)
-        self._earliest = now + _SLOW_WORK_PER_SAVE * duration
-        self._latest = now + (self._seconds or usual)
+        self._spent += duration
+        usual = max(_DEFAULT_SECONDS, _WORK_PER_SAVE * duration)
+        self._deadline = perf_counter() + (self._seconds or usual)
 
     def is_due(self) -> bool:
         began, self.stepped = self.stepped, (now := perf_counter())
-        return now > self._latest or (now - began > _SLOW_SECONDS and now > self._earliest)
+        if now > self._deadline:
+            return True
+        allowed = _FREE_SAVING_SECONDS + _SAVING_SHARE * (now - self._start)
+        return now - began > _SLOW_SECONDS and self._spent < allowed
 
 
 class Job:
