@@ -4,6 +4,7 @@ from gymnasium.spaces import Box, Discrete
 from support.logs import EPISODES, assert_paired, stamped
 
 import trimtab as tt
+from trimtab.data.formats import body
 
 CLEAN = """\
 time,x,wall speed,u,reward,terminated
@@ -77,6 +78,18 @@ SAME = {
     "T": flags("F", "T"),
     ".TRUE.": flags(".FALSE.", ".TRUE."),
     "blank for false": flags("", "yes"),
+    "titles above a commented header": "# Jet\n# x, wall speed and u\n# "
+    + CLEAN.replace(",", "\t"),
+    "an old header in a comment": "# time,wall speed,x,u,reward,terminated\n" + CLEAN,
+    "units": CLEAN.replace("\n0,", "\ns,m,m/s,-,N,-\n0,"),
+    "units that look like values": CLEAN.replace("\n0,", "\n,N,1,1,T,\n0,"),
+    "units in brackets, and descriptions": CLEAN.replace(
+        "\n0,", "\n[s],[1],[1],[-],[1],[-]\nclock,place,speed,jet,gain,end\n0,"
+    ),
+    "units after aligned names": CLEAN.replace("wall ", "wall_")
+    .replace("time,x", "time (s),x [m]")
+    .replace(",", "  "),
+    "no last line break": CLEAN[:-1],
 }
 
 
@@ -112,6 +125,11 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         (CLEAN.replace("terminated", "done"), "line 1: found no `terminated`"),
         (CLEAN.splitlines()[0], "line 1: no rows follow"),
         ("\n", "the file is empty"),
+        (CLEAN.partition("\n")[2], "line 1: the table has no header"),
+        ("Jet\n" + flags("F", "T").partition("\n")[2], "line 2: the table has no header"),
+        ("# Jet\n# on: (1 0 0)\n# Time\tCd\tCl\n1\t2\t3\n", "line 3: found no 'x'.* Cd, Cl"),
+        (CLEAN[:-2], "line 5: seems to be cut short"),
+        (CLEAN.replace("0.001", "(0.001)"), "line 2: '\\(0.001\\)' .* is not a number"),
         (b"\x93NUMPY\x01\x00v\x00", "not a table of text"),
     ],
 )
@@ -167,3 +185,152 @@ def test_mistaken_columns(load):
         load(CLEAN, columns={"reward": "r"})
     with pytest.raises(tt.ConfigError, match="columns.rewards: expected a column's name;"):
         load(CLEAN, columns={"rewards": ["r"]})
+
+
+def rows_of(store):
+    return [episode.observations.ravel().tolist() for episode in store.episodes()]
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_long_file_gives_the_clean_result_too(load, name, monkeypatch):
+    """With a block for each line, NumPy parses whatever it can."""
+    monkeypatch.setattr(body, "_BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(body, "_LAST_LINES", 1)
+    test_a_file_as_people_save_it_gives_the_clean_result(load, name)
+
+
+@pytest.fixture(params=["short", "long"])
+def any_length(request, monkeypatch):
+    if request.param == "long":
+        monkeypatch.setattr(body, "_BLOCK_CHARACTERS", 1)
+        monkeypatch.setattr(body, "_LAST_LINES", 3)
+
+
+@pytest.fixture
+def labelled(load, any_length):
+    def labelled(labels, end="\n", separator=","):
+        rows = [f"{label},{t}.5,0,{t}.25,0" for t, label in enumerate(labels)]
+        text = "\n".join(["episode,obs,action,reward,terminated", *rows]) + end
+        return load(text.replace(",", separator), columns=None)
+
+    return labelled
+
+
+@pytest.mark.parametrize("separator", ", ")
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "#1 #1 #1 #2 #2 #2",
+        "1 1.0 01 2.0 2 2e0",
+        "0.5 0.5 0.5 0.25 0.25 0.25",
+        "a a a A A A",
+        "1 1 1 eval eval eval",
+        "mean mean mean total total total",
+        "t t t y y y",
+        " ".join(str(2**60 + t // 3) for t in range(6)),
+    ],
+)
+def test_labels_part_the_episodes(labelled, labels, separator):
+    store = labelled(labels.split(), separator=separator)
+    assert rows_of(store) == [[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("1 #1 1 2 2 2", "line 3: the labels '1' and '#1' leave in doubt"),
+        ("1.1 1.1 1.10 1.10 2 2", "line 4: '1.10' .* may or may not be the label above it"),
+    ],
+)
+def test_doubtful_labels_are_refused(labelled, labels, message):
+    with pytest.raises(tt.ContractError, match=message):
+        labelled(labels.split())
+
+
+@pytest.mark.parametrize(
+    ("labels", "line", "rows"),
+    [
+        ("1 1 1 2 2 Total", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
+        ("a a a b b MEAN", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
+        ("1 1 1 2 2 Gesamt", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
+        ("a a Subtotal b b b", 4, [[0.5, 1.5], [3.5, 4.5, 5.5]]),
+    ],
+)
+def test_a_total_is_left_out_and_counted(labelled, labels, line, rows):
+    with pytest.warns(tt.TrimtabWarning, match=f"1 row is left out, on line {line}: it starts"):
+        assert rows_of(labelled(labels.split())) == rows
+
+
+def test_other_rows_that_are_left_out_are_counted(load, any_length):
+    clean = rows_of(load(CLEAN))
+    with pytest.warns(tt.TrimtabWarning, match="2 rows are left out, the first on line 6"):
+        assert rows_of(load(CLEAN + "Total,0.6,2,5,0,1\nEnd of run\n")) == clean
+    with pytest.warns(tt.TrimtabWarning, match="1 row is left out, on line 3: it starts with '#'"):
+        assert rows_of(load(CLEAN.replace("\n1,", "\n# 9,9,9,1,9,0\n1,"))) == clean
+    with pytest.warns(tt.TrimtabWarning, match="on line 1: it is above the header"):
+        assert rows_of(load("9,9,9,1,9,0\n" + CLEAN)) == clean
+    with pytest.raises(tt.ContractError, match="4 rows are left out.* name it as `episode`"):
+        load(CLEAN.replace("\n", "\n#")[:-1])
+
+
+@pytest.mark.parametrize("extra", ["", ",7"])
+def test_no_cut_in_the_last_line_goes_unnoticed(load, extra):
+    rows = [f"0,0,1.5,{t}.125{extra}" for t in range(4)]
+    text = "\n".join([f"terminated,action,reward,obs{extra}", *rows])
+    assert rows_of(load(text, columns=None)) == [[0.125, 1.125, 2.125, 3.125]]
+    for cut in range(1 + len(extra), len(rows[-1])):
+        with pytest.raises(tt.ContractError, match="line 5: .*cut short"):
+            load(text[:-cut], columns=None)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "[{} {}]",
+        "[ {}  {} ]",
+        "[{}, {}]",
+        '"[{},{}]"',
+        "({} {})",
+        '"({}, {})"',
+        '"[[{}]\n [{}]]"',
+        '"array([{}, {}], dtype=float32)"',
+        '"[np.float64({}), np.float64({})]"',
+    ],
+)
+def test_a_cell_may_hold_a_vector(load, any_length, form):
+    rows = [f"{form.format(t / 2, -t)},[{t / 4}],1,{t == 5}" for t in range(6)]
+    store = load("\n".join(["obs,action,reward,terminated", *rows]), columns=None)
+    (episode,) = store.episodes()
+    assert episode.observations[:-1].tolist() == [[t / 2, -t] for t in range(6)]
+    assert episode.actions.tolist() == [[t / 4] for t in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("[1 2 3]", "line 3: '\\[1 2 3]' in column 'obs' is not a vector of 2 numbers"),
+        ("1", "line 3: '1' in column 'obs' is not a vector of 2 numbers"),
+    ],
+)
+def test_vectors_must_have_one_size(load, cell, message):
+    with pytest.raises(tt.ContractError, match=message):
+        load(f"obs,action,reward,terminated\n[1 2],0,1,0\n{cell},0,1,0\n", columns=None)
+
+
+def test_a_fault_far_into_a_long_file_has_its_line(load):
+    rows = ["0,0.5,1.5,1,0.25,0"] * 8000
+    for row, message in [
+        ("0,abc,1.5,1,0.25,0", "'abc' in column 'x'"),
+        ("0,nan,1.5,1,0.25,0", "observations: got a blank or nan"),
+        ("0,0.5,1.5,1,0.25,2", "'2' in column 'terminated'"),
+        ("0,0.5,1,5,1,0.25,0", "has 7 cells"),
+    ]:
+        text = "\n".join([CLEAN.splitlines()[0], "", *rows[:3000], row, *rows[3000:]])
+        with pytest.raises(tt.ContractError, match=f"line 3003: {message}"):
+            load(text)
+
+
+def test_a_clock_that_starts_again_is_pointed_out(load, any_length):
+    rows = [f"{t % 3},{t},{t},0,1,0" for t in range(9)]
+    with pytest.warns(tt.TrimtabWarning, match="'time' seems to mark episodes"):
+        load("\n".join([CLEAN.splitlines()[0], *rows]))

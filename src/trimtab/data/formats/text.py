@@ -1,194 +1,242 @@
-"""A log in CSV, or in another table of text with a header row."""
+"""A log in CSV, or in another table of text with a header row, such as OpenFOAM writes.
 
-import csv
-import io
-import json
+NumPy parses each block of lines that holds only plain rows. Any other is read cell by cell.
+"""
+
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from trimtab.data.formats.cells import decimal_mark, number
+from trimtab.data.formats import cells
+from trimtab.data.formats.body import Block, Body
 from trimtab.data.formats.flat import ring_from_table
-from trimtab.data.formats.options import LogOptions, names_in, plain
+from trimtab.data.formats.header import Header, Row, columns_of, find_header, is_commented
+from trimtab.data.formats.options import FLAGS, NESTED, LogOptions, names_in, plain
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
+from trimtab.files.text import decoded
 from trimtab.spaces.spec import Array
 
-_SEPARATORS = ",;\t| "
-# How far into the file the header may start.
-_LINES_SEARCHED, _CHARACTERS_SEARCHED = 200, 100_000
-Row = tuple[int, list[str]]
-"""A line's number, and its cells."""
+# `ring_from_table` may ask for such a column to check the episodes, so it is read with the rest.
+_CLOCK = re.compile(r"t|(\w+_)?(time|step|time_?step|frame)s?")
+_NO_PROBE = -1e300
+Group = tuple[str, ...]
+"""Names whose values are fetched side by side."""
+Parser = Callable[[str], Any]
 
 
 def read_text(path: Path, options: LogOptions) -> Ring:
-    text = _decoded(path.read_bytes())
-    if "\0" in text:
-        raise ContractError("this is not a table of text, nor any other format that Trimtab reads.")
-    table = _Table(path, io.StringIO(text, newline=None).readlines(), options)
+    with decoded(path.open("rb")) as file:
+        header = find_header(file, options.wanted())
+    table = _Table(path, header, options)
     try:
-        return ring_from_table(table.roles, table.fetch, options)
+        return ring_from_table(table.roles, table.fetch, options, list(filter(None, header.names)))
     except ContractError as error:
         raise table.placed(error) from None
 
 
-def _decoded(content: bytes) -> str:
-    if (encoding := json.detect_encoding(content)) != "utf-8":
-        return content.decode(encoding, "replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")  # What Excel writes on a Western Windows.
-
-
-def _rows(lines: list[str], separator: str, *, strict: bool = False) -> Iterator[Row]:
-    """Blank rows too. A row has the number of its last line, if a quoted cell gives it several."""
-    if separator == " ":
-        lines = [re.sub(r"^[#%!]\s+", "#", line.strip().expandtabs(1)) for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    return ((reader.line_num, cells) for cells in reader)
-
-
-def _is_blank(cells: list[str]) -> bool:
-    return not any(map(str.strip, cells))
-
-
-def _find_header(lines: list[str], wanted: set[str]) -> tuple[str, Row]:
-    """The separator and the row that show the most of the wanted names, or else the most cells."""
-    lengths = accumulate(map(len, lines[:_LINES_SEARCHED]))
-    start = lines[: 1 + sum(length < _CHARACTERS_SEARCHED for length in lengths)]
-    candidates = []
-    for separator in _SEPARATORS:
-        with suppress(csv.Error):  # Under the wrong separator, a long line is too large a cell.
-            for line, cells in _rows(start, separator):
-                if not _is_blank(cells):
-                    candidates.append((separator, (line, cells)))
-    if not candidates:
-        raise ContractError("the file is empty, or starts with no table.")
-
-    def merit(candidate: tuple[str, Row]) -> tuple[int, bool, int]:
-        separator, (_, cells) = candidate
-        found = len(
-            wanted & {plain(cell).partition("/")[0] for cell in cells}.union(map(plain, cells))
-        )
-        return found, separator != " " and len(cells) > 1, 0 if found else len(cells)
-
-    return max(candidates, key=merit)
-
-
 class _Table:
-    def __init__(self, path: Path, lines: list[str], options: LogOptions) -> None:
-        self._path = path
-        separator, (header_line, header) = _find_header(lines, options.wanted())
-        self._names = [cell.strip() for cell in header]
+    def __init__(self, path: Path, header: Header, options: LogOptions) -> None:
+        self._path, self._header, self._separator = path, header, header.separator
+        columns = columns_of(header, options.wanted())
+        self._cells = columns[: len(header.names)]
+        self._columns = {column.name: column for column in columns}
+        self.roles = self._roles([column.name for column in columns if column.name], options)
+        numeric = [self.roles.get(role) for role in (*NESTED, "rewards")]
+        self._body = body = Body(
+            path,
+            header,
+            self._places(self.roles["observations"]),
+            self._places(numeric),
+            self._places(self.roles),
+            starts_with_label=self._places(self.roles.get("episode")) == {0},
+        )
+        self._mark = options.decimal or self._find_mark(self._places(numeric))
+        self._lines: list[Sequence[int]] = []
+        groups = [(role, group) for role in self.roles for group in _groups(self.roles[role])]
+        clocks = [name for name in header.names if _CLOCK.fullmatch(plain(name))]
+        self._values = self._read([*(("clock", (name,)) for name in clocks), *groups])
+        for line, row in header.above:
+            if len(row) == len(header.names) and all(map(cells.is_numeric, row)):
+                body.left_out[line] = "it is above the header"
+        left_out = _counted(body.left_out)
+        if not any(self._lines):
+            raise body.error(header.line, f"no rows follow the header. {left_out}".strip())
+        if left_out:
+            warn(f"{path}: {left_out}")
+
+    def _roles(self, names: list[str], options: LogOptions) -> dict[str, Any]:
         try:
-            self.roles = options.roles([name for name in self._names if name])
+            return options.roles(names)
         except ContractError as error:
-            raise self._error(header_line, str(error)) from None
-        self._rows = list(self._read_below(header_line, lines, separator))
-        if not self._rows:
-            raise self._error(header_line, "no rows follow the header.")
-        self._check_widths(separator)
-        self._mark = options.decimal or self._find_mark(separator)
+            reason = str(error)
+        words = [name for name in self._header.names if name and not cells.is_numeric(name)]
+        is_data = all(cells.number(word, ".") is not None for word in words[1:])
+        is_named = any(plain(word) in {"time", *options.wanted()} for word in words)
+        if is_data and not is_named and len(self._header.names) > 2 * len(words[:1]):
+            reason = "the table has no header. Add a line above this one that names the columns."
+        raise ContractError(f"{self._path}, line {self._header.line}: {reason}")
 
-    def _read_below(self, header_line: int, lines: list[str], separator: str) -> Iterator[Row]:
-        """A stray quote would swallow the rows after it, so a row of several lines is checked."""
-        body = [
-            line.replace('"', "") if line.lstrip().startswith("#") else line
-            for line in lines[header_line:]
-        ]
-        done = 0
-        try:
-            for last, cells in _rows(body, separator):
-                if last > done + 1:
-                    list(_rows(body[done:last], separator, strict=True))
-                if not _is_blank(cells) and not _is_comment(cells[0]):
-                    yield header_line + last, cells
-                done = last
-        except csv.Error as error:
-            raise self._error(header_line + done + 1, f"{error}. Is a quote left open?") from None
+    def _places(self, names: Any) -> set[int]:
+        return {self._columns[name].place for name in names_in(names)}
 
-    def _check_widths(self, separator: str) -> None:
-        width = max(place for place, name in enumerate(self._names, 1) if name)
-        needed = 1 + max(map(self._names.index, names_in(self.roles)))
-        for line, cells in self._rows:
-            too_many = len(cells) > len(self._names) and not _is_blank(cells[width:])
-            if too_many or len(cells) < (width if separator == " " else needed):
-                comma = too_many and separator == ","
-                cure = " A decimal comma needs quotes, or another separator." if comma else ""
-                raise self._error(line, f"has {len(cells)} cells, and the header {width}.{cure}")
-
-    def _cells(self, name: str) -> Iterator[tuple[int, str]]:
-        place = self._names.index(name)
-        return ((line, cells[place]) for line, cells in self._rows)
-
-    def _find_mark(self, separator: str) -> str:
-        names = list(names_in({**self.roles, "episode": None}))
-        if mark := decimal_mark(cell for name in names for _, cell in self._cells(name)):
-            return mark
-        for name in names:
-            for line, cell in self._cells(name):
-                doubtful = "," in cell or ("." in cell and separator == ";")
-                if doubtful and number(cell, ".") not in (None, number(cell, ",")):
-                    raise self._error(
-                        line,
-                        f"{cell!r} in column {name!r} may hold a decimal mark or a thousands "
-                        'separator. Set `decimal` to "." or ",".',
-                    )
+    def _find_mark(self, places: set[int]) -> str:
+        """The decimal mark that the first number to allow only one of them shows."""
+        doubt = None
+        sign = {",": '"', ";": ""}.get(self._separator, ",")
+        for index, block in enumerate(self._body.blocks()):
+            if index and sign not in block.text:
+                continue
+            for line, row in self._body.rows(block):
+                for place in (place for place in places if re.search("[.,]", row[place])):
+                    point, comma = (cells.number(row[place], mark) for mark in ".,")
+                    if (point is None) != (comma is None):
+                        return "." if comma is None else ","
+                    if point != comma and ("," in row[place] or self._separator == ";"):
+                        doubt = doubt or self._cell_error(
+                            (line, row),
+                            place,
+                            "may hold a decimal mark or a thousands separator. "
+                            'Set `decimal` to "." or ","',
+                        )
+        if doubt:
+            raise doubt
         return "."
 
-    def fetch(self, role: str, names: str | list[str]) -> Array:
+    def _read(self, groups: Iterable[tuple[str, Group]]) -> dict[Group, Array]:
+        """One pass over the file. Each group is given with its role."""
+        roles: dict[int, str] = {}
+        entries = {}
+        for role, group in groups:
+            entries[group] = np.hstack([self._columns[name].entries for name in group])
+            for place in self._places(group):
+                if roles.get(place, "clock") == "clock":
+                    roles[place] = role
+        parsers = {place: self._parser(role, place) for place, role in roles.items()}
+        # These grow in place, where joining the blocks would take the memory twice.
+        buffers = {group: bytearray() for group in entries}
+        numbers = []
+        for block in self._body.blocks():
+            lines: Sequence[int] = block.numbers
+            if (table := self._parse_plain(block, roles, parsers)) is None:
+                rows = self._body.rows(block)
+                table, lines = self._parse_cells(rows, parsers), [line for line, _ in rows]
+            numbers.append(lines)
+            for group, buffer in buffers.items():
+                buffer += table.take(entries[group], axis=1).data.cast("B") if lines else b""
+        self._lines = numbers
+        return {
+            group: np.frombuffer(buffer).reshape(-1, len(entries[group]))
+            for group, buffer in buffers.items()
+        }
+
+    def _parser(self, role: str, place: int) -> Parser:
+        mark, entries = self._mark, self._cells[place].entries
+        if entries.ndim:
+            return partial(cells.read_vector, size=entries.size)
+        if role in FLAGS:
+            return lru_cache(64)(partial(cells.read_flag, mark=mark))
         if role == "episode":
-            return self._labels(str(names))
-        if role in ("terminated", "truncated"):
-            return self._flags(str(names))
-        if isinstance(names, str):
-            values = self._numbers(names)
-        else:
-            values = np.column_stack([self._numbers(name) for name in names])
-        # Text does not tell 1 from 1.0, so the values decide whether a column is discrete.
-        if role == "actions" or (role != "rewards" and isinstance(names, str)):
-            known = values[~np.isnan(values)]
-            if (np.abs(known) < 2**53).all() and not (known % 1).any():
-                return _whole_numbers(values)
-        return values
+            return cells.Labels(mark).read
+        return partial(cells.number if role == "clock" else cells.read_number, mark=mark)
 
-    def _numbers(self, name: str) -> Array:
-        values = []
-        for line, cell in self._cells(name):
-            if (value := number(cell, self._mark)) is None:
-                raise self._error(line, f"{cell!r} in column {name!r} {self._fault(cell, name)}.")
-            values.append(value)
-        return np.array(values)
+    def _parse_plain(
+        self, block: Block, roles: Mapping[int, str], parsers: Mapping[int, Parser]
+    ) -> Array | None:
+        """The numbers of each line, or None if there is anything unusual about one of them."""
+        text, lines, separator = block.text, block.lines, self._separator
+        if block.is_last or text.isspace() or any(sign in text for sign in ("#", "otal", "OTAL")):
+            return None
+        if self._mark == ",":
+            if "." in text or separator == ",":
+                return None
+            text = text.replace(",", ".")
+        width = sum(cell.entries.size for cell in self._cells)
+        if any(cell.entries.ndim for cell in self._cells):
+            text = cells.without_brackets(text).replace('"', " ").replace(",", " ")
+            text, separator = text.replace(separator, " "), " "
+        if text is not block.text:
+            lines = text[:-1].split("\n")
+        converters: dict[int | str, Parser] = {
+            int(self._cells[place].entries): parsers[place] if role != "clock" else _no_number
+            for place, first in enumerate(self._body.first_row[: len(self._cells)])
+            if (role := roles.get(place, "clock")) in (*FLAGS, "episode", "clock")
+            and not cells.is_numeric(first)
+            and not self._cells[place].entries.ndim
+        }
+        delimiter = None if separator == " " else separator
+        try:
+            table = np.loadtxt(lines, float, None, delimiter, converters, ndmin=2, quotechar='"')
+        except ValueError:
+            return None
+        if table.shape != (len(lines), width):
+            return None
+        for place, role in roles.items():
+            if role in (*FLAGS, "episode") and not self._cells[place].entries.ndim:
+                values = table[:, (entry := int(self._cells[place].entries))]
+                whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
+                valid = whole if role == "episode" else (values == 0) | (values == 1)
+                if entry not in converters and not valid.all():
+                    return None
+        return table
 
-    def _fault(self, cell: str, name: str) -> str:
+    def _parse_cells(self, rows: list[Row], parsers: Mapping[int, Parser]) -> Array:
+        table = np.empty((len(rows), sum(cell.entries.size for cell in self._cells)))
+        if self._body.starts_with_label:
+            self._check_hashes(rows)
+        for place, parse in parsers.items():
+            values = []
+            for row in rows:
+                try:
+                    values.append(parse(row[1][place] if place < len(row[1]) else ""))
+                except ValueError as error:
+                    raise self._cell_error(row, place, str(error)) from None
+            entries = self._cells[place].entries
+            table[:, entries] = np.array(values, float).reshape(len(rows), *entries.shape)
+        return table
+
+    def _check_hashes(self, rows: list[Row]) -> None:
+        """Either all labels start with "#", or a row that does has been commented out."""
+        for line, row in rows:
+            if row[0].strip() and is_commented(row[0]) != is_commented(self._body.first_row[0]):
+                raise self._body.error(
+                    line,
+                    f"the labels {self._body.first_row[0]!r} and {row[0]!r} leave in doubt whether "
+                    "'#' starts a comment. Remove the rows that are commented out.",
+                )
+
+    def _cell_error(self, row: Row, place: int, fault: str) -> ContractError:
+        cell, name = row[1][place], self._header.names[place]
         if plain(cell) == plain(name):
-            return "repeats the header. Remove this line, and mark the end of the episode above it"
-        if any(number(cell, mark) is not None for mark in ".,"):
-            return f"does not have the file's decimal mark, {self._mark!r}"
-        if set(cell.strip()) == {"*"}:
-            return "is a number that did not fit its Fortran format"
-        return "is not a number"
+            fault = "repeats the header. Remove this line, and mark the end of the episode above it"
+        return self._body.error(row[0], f"{cell!r:.200} in column {name!r} {fault}.")
 
-    def _flags(self, name: str) -> Array:
-        if not any(cell.strip() for _, cell in self._cells(name)):
-            warn(f"{self._path}: column {name!r} is blank, and is read as false in every row.")
-        flags = []
-        for line, cell in self._cells(name):
-            if (value := number(cell, self._mark) if cell.strip() else 0) not in (0, 1):
-                raise self._error(line, f"{cell!r} in column {name!r} is neither true nor false.")
-            flags.append(value)
-        return np.array(flags, bool)
-
-    def _labels(self, name: str) -> Array:
-        """A blank repeats the label above it, as a spreadsheet's merged cells do."""
-        labels = np.array([cell.strip() for _, cell in self._cells(name)])
-        filled: Array = labels[np.maximum.accumulate(np.arange(len(labels)) * (labels != ""))]
-        return filled
+    def fetch(self, role: str, names: str | list[str]) -> Array:
+        (group,) = _groups(names)
+        values = (
+            self._values[group] if group in self._values else self._read([(role, group)])[group]
+        )
+        if (np.isfinite(values[0]) & (values[0] <= _NO_PROBE)).any():
+            reason = f"{role} hold the value that OpenFOAM gives a probe outside the mesh."
+            raise self._body.error(self._line_of(0), reason)
+        if role not in NESTED and values.shape[1] > 1:
+            reason = f"{role}: {names!r} is a vector. Name one of its numbers, as '{names}[0]'."
+            raise self._body.error(self._header.line, reason)
+        if isinstance(names, str) and not self._columns[names].entries.ndim:
+            values = values[:, 0]
+        if role == "episode":
+            return _filled_down(values.ravel())
+        if role in FLAGS and np.signbit(values).all():
+            warn(f"{self._path}: column {names!r} is blank, and is read as false in every row.")
+        # Text does not tell 1 from 1.0, so the values decide whether a column is discrete.
+        if role == "actions" or (role in NESTED and values.ndim == 1):
+            return _discrete_if_whole(values)
+        return values
 
     def placed(self, error: ContractError) -> ContractError:
         """An error about a row of the log, as one about a line of the file."""
@@ -199,30 +247,52 @@ class _Table:
             pattern += r"| at \[(\d+)[^]]*\]"
         if message.startswith(str(self._path)) or not (found := re.search(pattern, message)):
             return error
-        if (row := int(found[found.lastindex or 0])) >= len(self._rows):
+        if (row := int(found[found.lastindex or 0])) >= sum(map(len, self._lines)):
             return error  # The words were part of a column's name.
-        line, _ = self._rows[row]
         if found.lastindex == 2:
             message = message.replace(found[0], "").replace("got nan,", "got a blank or nan,")
-        return self._error(line, message)
+        return self._body.error(self._line_of(row), message)
 
-    def _error(self, line: int, reason: str) -> ContractError:
-        return ContractError(f"{self._path}, line {line}: {reason}")
-
-
-def _is_comment(cell: str) -> bool:
-    """A spreadsheet's error values start with the same mark, and must not pass for comments."""
-    spoilt = re.fullmatch(r"#(N/A|[A-Z/0]+[!?]|#+)", cell.strip())
-    return cell.lstrip().startswith("#") and not spoilt
+    def _line_of(self, row: int) -> int:
+        return next(islice(chain.from_iterable(self._lines), row, None))
 
 
-def _whole_numbers(values: Array) -> Array:
+def _groups(names: Any) -> Iterator[Group]:
+    if isinstance(names, Mapping):
+        for item in names.values():
+            yield from _groups(item)
+    else:
+        yield tuple(names_in(names))
+
+
+def _no_number(cell: str) -> float:
+    return np.nan
+
+
+def _counted(left_out: Mapping[int, str]) -> str:
+    if not left_out:
+        return ""
+    first = min(left_out)
+    count = f"{len(left_out):,} rows are left out, the first" if left_out.keys() - {first} else ""
+    return f"{count or '1 row is left out,'} on line {first}: {left_out[first]}."
+
+
+def _filled_down(labels: Array) -> Array:
+    """A blank repeats the label above it, as a spreadsheet's merged cells do."""
+    if not (blank := np.isnan(labels)).any():
+        return labels
+    return np.nan_to_num(labels[np.maximum.accumulate(np.arange(len(labels)) * ~blank)], nan=0.5)
+
+
+def _discrete_if_whole(values: Array) -> Array:
     """Integers, with None for a row that lacks one, which is an error only if it is used."""
+    for sample in (values[:100], values):
+        if ((sample > np.floor(sample)) | (np.abs(sample) >= 2**53)).any():
+            return values
     missing = np.isnan(values).reshape(len(values), -1).any(axis=1)
-    integers = np.nan_to_num(values).astype(np.int64)
     if not missing.any():
-        return integers
-    rows = np.full(len(values), None, object)
+        return values.astype(np.int64)
+    integers, rows = np.nan_to_num(values).astype(np.int64), np.full(len(values), None, object)
     for row in np.flatnonzero(~missing):
         rows[row] = integers[row]
     return rows

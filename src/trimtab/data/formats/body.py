@@ -1,0 +1,180 @@
+"""The lines below a table's header, in blocks, and which of them are rows of data."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from trimtab.data.formats.cells import has_data, is_missing, is_numeric, is_total, number
+from trimtab.data.formats.header import (
+    Header,
+    Row,
+    is_blank,
+    is_commented,
+    split,
+    with_whole_vectors,
+)
+from trimtab.errors import ContractError
+from trimtab.files.text import decoded
+
+_BLOCK_CHARACTERS, _LAST_LINES = 2**17, 20
+
+
+class Block(NamedTuple):
+    numbers: range
+    """Of its lines in the file."""
+    lines: list[str]
+    text: str
+    is_last: bool
+
+
+class Body:
+    """`observed`, `numeric` and `used` are places in a row, each a part of the next."""
+
+    def __init__(
+        self,
+        path: Path,
+        header: Header,
+        observed: Collection[int],
+        numeric: Collection[int],
+        used: Collection[int],
+        *,
+        starts_with_label: bool,
+    ) -> None:
+        self._path, self._header, self._separator = path, header, header.separator
+        self._numeric, self._needed = numeric, 1 + max(used)
+        self._width = max(place for place, name in enumerate(header.names, 1) if name)
+        self.starts_with_label = starts_with_label
+        self.left_out: dict[int, str] = {}
+        """Why, for each line that looks like data and is not read."""
+        rows = [row for row in header.below if not self._is_comment(*row)]
+        units = _units_rows([cells for _, cells in rows], observed)
+        self._start = rows[units - 1][0] if units else header.line
+        self.first_row = rows[units][1] if rows else []
+
+    def error(self, line: int, reason: str) -> ContractError:
+        return ContractError(f"{self._path}, line {line}: {reason}")
+
+    def blocks(self) -> Iterator[Block]:
+        """None ends within quotes. The last few lines are a block of their own."""
+        start, size = self._start + 1, _BLOCK_CHARACTERS
+        held: list[str] = []
+        with decoded(self._path.open("rb")) as file:
+            next(islice(file, self._start, self._start), None)
+            while more := file.readlines(size):
+                held += more
+                lines = held[:-_LAST_LINES]
+                text = "".join(lines)
+                if not lines or ('"' in text and text.count('"') % 2):
+                    size = max(size, len(text))
+                    continue
+                yield Block(range(start, start + len(lines)), lines, text, False)
+                start, size, held = start + len(lines), _BLOCK_CHARACTERS, held[-_LAST_LINES:]
+        yield Block(range(start, start + len(held)), held, "".join(held), True)
+
+    def rows(self, block: Block) -> list[Row]:
+        rows = self._without_totals(list(self._split(block)), block.is_last)
+        for line, cells in rows:
+            self._check_width(line, cells)
+        if block.is_last and len(rows) > 1 and rows[-1][0] == block.numbers[-1]:
+            self._check_whole(rows, ended=block.text.endswith("\n"))
+        return rows
+
+    def _split(self, block: Block) -> Iterator[Row]:
+        """A stray quote would swallow the rows after it, so a row of several lines is checked."""
+        lines = block.lines
+        if "#" in block.text:
+            lines = [_without_stray_quotes(line) for line in lines]
+        done = 0
+        try:
+            for last, cells in split(lines, self._separator):
+                if last > done + 1:
+                    list(split(lines[done:last], self._separator, strict=True))
+                if len(cells) > self._width:
+                    cells = with_whole_vectors(cells, self._separator)
+                if not is_blank(cells) and not self._is_comment(block.numbers[last - 1], cells):
+                    yield block.numbers[last - 1], cells
+                done = last
+        except csv.Error as error:
+            raise self.error(block.numbers[done], f"{error}. Is a quote left open?") from None
+
+    def _is_comment(self, line: int, cells: list[str]) -> bool:
+        if "#" not in cells[0] or not is_commented(cells[0]):
+            return False
+        values = [cells[place] for place in self._numeric if 0 < place < len(cells)]
+        numbers = [is_numeric(cell) for cell in values if not is_missing(cell)]
+        is_full = len(cells) >= self._needed and any(numbers) and sum(numbers) >= len(numbers) / 2
+        if self._separator == " ":  # A sentence has cells too, and a restart repeats the header.
+            is_header = cells[0][1:] in ("Probe", self._header.names[0])
+            is_full &= len(cells) == self._width and not is_header
+        if is_full and not self.starts_with_label:
+            self.left_out[line] = "it starts with '#'. If that is a label, name it as `episode`"
+        return not (is_full and self.starts_with_label)
+
+    def _without_totals(self, rows: list[Row], is_last: bool) -> list[Row]:
+        """A total has a word of its own in its first cell. So may the lines that end a file."""
+        firsts = [next(filter(str.strip, cells)).strip() for _, cells in rows]
+        end = len(rows)
+        if is_last and self.first_row and is_numeric(self.first_row[0]):
+            while end > 1 and firsts[end - 1] != firsts[end - 2] and _is_word(rows[end - 1][1][0]):
+                end -= 1
+        are_labels = is_total("".join(self.first_row[:1]))
+        kept = []
+        for index, (row, first) in enumerate(zip(rows, firsts, strict=True)):
+            is_alone = firsts[max(0, index - 1) : index + 2].count(first) == 1
+            if index >= end or (is_alone and not are_labels and is_total(first)):
+                self.left_out[row[0]] = f"it starts with {first!r:.40}, as a total or a footer does"
+            else:
+                kept.append(row)
+        return kept
+
+    def _check_width(self, line: int, cells: list[str]) -> None:
+        width = self._width
+        too_many = len(cells) > len(self._header.names) and not is_blank(cells[width:])
+        if too_many or len(cells) < (width if self._separator == " " else self._needed):
+            comma = too_many and self._separator == ","
+            cure = " A decimal comma needs quotes, or another separator." if comma else ""
+            cure = cure if too_many else " If it was cut short, remove it."
+            raise self.error(line, f"has {len(cells)} cells, and the header {width}.{cure}")
+
+    def _check_whole(self, rows: list[Row], *, ended: bool) -> None:
+        """A writer that is stopped may leave a part of a number, which looks like another."""
+        *above, (line, cells) = rows
+        if len(cells) != self._needed:
+            return
+        last = cells[-1].strip()
+        others = [each[len(cells) - 1].strip() for _, each in above]
+        shortest = min(len(other.lstrip("-")) for other in others)
+        lacks_cells = all(not is_blank(each[len(cells) :]) for _, each in above)
+        lacks_value = not last and shortest > 0 and not is_blank(cells[-2:])
+        is_number = len(cells) - 1 in self._numeric and len(above) > 1
+        lacks_digits = is_number and shortest >= 4 and 0 < len(last.lstrip("-")) < shortest
+        if lacks_cells or (not ended and (lacks_value or lacks_digits)):
+            whole = "give it all its cells" if lacks_cells else "end it with a line break"
+            raise self.error(line, f"seems to be cut short. Remove it, or if it is not, {whole}.")
+
+
+def _without_stray_quotes(line: str) -> str:
+    return line.replace('"', "") if line.lstrip().startswith("#") and line.count('"') % 2 else line
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lstrip()[:1].isalpha() and number(cell, ".") is None and not is_numeric(cell)
+
+
+def _units_rows(rows: list[list[str]], observed: Collection[int]) -> int:
+    """How many rows come first that have no number but 1, and text where observations are."""
+
+    def count_observed(cells: list[str]) -> int:
+        return sum(place < len(cells) and is_numeric(cells[place]) for place in observed)
+
+    if (data := next(filter(has_data, rows), None)) is None:
+        return 0
+    in_brackets = (all(re.fullmatch(r"\s*([(\[].*[)\]])?\s*", c) for c in row) for row in rows)
+    return next(
+        index
+        for index, (cells, bracketed) in enumerate(zip(rows, in_brackets, strict=True))
+        if cells is data or (count_observed(cells) >= count_observed(data) and not bracketed)
+    )
