@@ -74,11 +74,9 @@ def joined(columns: Sequence[Column]) -> FileColumn:
     starts = np.cumsum([0, *map(len, columns)])
 
     def read(run: slice) -> Array:
-        rows = np.arange(run.start, run.stop)
-        owners = np.searchsorted(starts, rows, "right") - 1
-        return np.concatenate(
-            [columns[i][rows[owners == i] - starts[i]] for i in np.unique(owners)]
-        )
+        first, last = np.searchsorted(starts, [run.start, run.stop - 1], "right") - 1
+        parts = np.split(np.arange(run.start, run.stop), starts[first + 1 : last + 1] - run.start)
+        return np.concatenate([columns[i][rows - starts[i]] for i, rows in enumerate(parts, first)])
 
     dtype = np.result_type(*{column.dtype for column in columns})
     return FileColumn((int(starts[-1]), *shapes.pop()), dtype, read)

@@ -38,10 +38,11 @@ def jumps(observations: Any, successors: Any, size: int) -> Array:
         keys = observations if isinstance(observations, dict) else range(len(observations))
         found: Array = np.any([jumps(observations[k], successors[k], size) for k in keys], axis=0)
         return found
-    found = np.zeros(size - 1, bool)
-    for run in blocks(size - 1, 8 * observations[np.arange(1)].nbytes):
-        rows = np.arange(run.start, run.stop + 1)
-        seen, led_to = observations[rows], successors[rows[:-1]]
+    found, seen = np.zeros(size - 1, bool), observations[np.arange(1)]
+    for run in blocks(size - 1, 4 * seen.nbytes):
+        rows = np.arange(run.start, run.stop)
+        # No row is read twice, since a step back in a zip file starts it over.
+        seen, led_to = np.concatenate([seen[-1:], observations[rows + 1]]), successors[rows]
         found[run] = _differs(seen, led_to).reshape(len(led_to), -1).any(axis=1)
     return found
 
