@@ -5,7 +5,7 @@ import pytest
 from support.nests import refusal
 
 import trimtab as tt
-from trimtab.errors import suggest
+from trimtab.errors import nearest, suggest
 from trimtab.settings import Count, Fraction, Settings, Widths
 
 
@@ -76,3 +76,27 @@ def test_every_error_is_a_trimtab_error_and_can_cross_processes():
 def test_suggestions_ignore_case():
     assert suggest("GAMA", ["tau", "gamma"]) == "Did you mean 'gamma'?"
     assert suggest("uv", ["UV", "W"]) == "Did you mean 'UV'?"
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("action_repeat", None),
+        ("learning_rate_decay", None),
+        ("reward_scale", None),
+        ("frame_skip", None),
+        ("batch_norm", None),
+        ("actoin", "action"),
+        ("action_space", "action"),
+        ("LearningRate", "learning_rate"),
+        ("leraning-rat", "learning_rate"),
+        ("lr", "learning_rate"),
+        ("hidden_sizes", "hidden"),
+        ("ent_coef", "entropy_coef"),
+        ("batch", "batch_size"),
+        ("tua", "tau"),
+    ],
+)
+def test_a_name_with_another_meaning_is_not_suggested(given, meant):
+    valid = "action learning_rate reward_limit frame_stack batch_size hidden entropy_coef tau"
+    assert nearest(given, valid.split()) == meant

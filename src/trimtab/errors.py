@@ -3,13 +3,17 @@
 import contextlib
 import difflib
 import inspect
+import itertools
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 # The package's own context managers run under a frame of contextlib.
 _OUR_FILES = (f"{Path(__file__).parent}{os.sep}", contextlib.__file__)
+# Words that other libraries add to the same names, as in `hidden_sizes` and `n_epochs`.
+_FILLERS = {"n", "num", "total", "use", "size", "sizes", "dims", "layers", "space", "fn", "name"}
 
 
 class TrimtabError(Exception):
@@ -62,11 +66,36 @@ def reason_of(error: BaseException) -> str:
 
 
 def nearest(name: object, valid: Iterable[object]) -> str | None:
-    """The valid name that `name` misspells, or gives the initials of, as `lr` does."""
+    """The valid name that `name` misspells, shortens, or gives the initials of, as `lr` does."""
     given, names = str(name).lower(), {str(each).lower(): str(each) for each in valid}
-    initials = (key for key in names if "".join(word[:1] for word in key.split("_")) == given)
-    found = difflib.get_close_matches(given, names, n=1) or [key for key in initials if "_" in key]
-    return names[found[0]] if found else None
+    close = (key for key in difflib.get_close_matches(given, names, n=5) if _means(given, key))
+    initials = (key for key in names if "_" in key and _initials(key) == given)
+    return next((names[key] for key in itertools.chain(close, initials)), None)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name)
+
+
+def _initials(name: str) -> str:
+    return "".join(word[0] for word in _words(name))
+
+
+def _means(given: str, valid: str) -> bool:
+    """A word that `valid` has nothing like, as in `action_repeat` for `action`, is no slip."""
+
+    def is_like(word: str, other: str) -> bool:
+        similarity = difflib.SequenceMatcher(None, word, other).ratio()
+        return word in other or (abs(len(word) - len(other)) <= 2 and similarity > 0.65)
+
+    words, others = _words(re.sub(r"[(\[].*", "", given)), _words(valid)
+    letters, other_letters = "".join(words), "".join(others)
+    if difflib.SequenceMatcher(None, letters, other_letters).ratio() > 0.9:
+        return True
+    return all(
+        word in _FILLERS or any(is_like(word, other) for other in [*others, other_letters])
+        for word in words
+    )
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:
