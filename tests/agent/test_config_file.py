@@ -52,6 +52,21 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
     assert read(content).data == DATA
 
 
+def test_a_value_in_windows_own_encoding(read):
+    assert read("a: 1\nb: café\n".encode("cp1252")).data == {"a": 1, "b": "café"}
+
+
+def test_quoted_text_is_kept_as_it_is(read):
+    text = """a:\t"a:\tb\\"-\t#"\t# it's\nb:\t['it''s,\xa0-\t',\tit's]\t\nc:\t{"d":"e:\t"}\n"""
+    expected = {"a": 'a:\tb"-\t#', "b": ["it's,\xa0-\t", "it's"], "c": {"d": "e:\t"}}
+    assert read(text).data == expected
+
+
+def test_commas_need_no_spaces(read):
+    data = read("a: [256,256]\nb: [1,0,0.5,0]\nc: {0: 1,1: 2}\nd: [64,128, 3]\n").data
+    assert data == {"a": [256, 256], "b": [1, 0, 0.5, 0], "c": {0: 1, 1: 2}, "d": [64, 128, 3]}
+
+
 def test_yaml_1_2_leaves_words_alone_and_merges_anchors(read):
     data = read("a: &base {no: on, n: 010}\nb: {<<: *base, n: 2}\n").data
     assert data == {"a": {"no": "on", "n": 10}, "b": {"no": "on", "n": 2}}
@@ -74,7 +89,13 @@ def test_yaml_1_2_leaves_words_alone_and_merges_anchors(read):
         ("a: 1\nb: !!int x\n", "line 2: cannot read the value 'x'"),
         ("a: 1\n[b]: 2\n", "line 2: a key must be a name"),
         ("a: &a [*a]\n", "contain themselves"),
-        ("a: 1\nb: café\n".encode("cp1252"), "line 2: .* is not UTF-8"),
+        ("a: 1\nb: 温度。\n".encode("shift_jis"), "line 2: .* is not UTF-8"),
+        ("a: 1\nb: [1,024]\n", "line 2: 1,024 would be read as two values"),
+        ("a: [512, 2,048]\n", "line 1: 2,048 would be read as two"),
+        ("a: [1,500, 1,500]\n", "line 1: 1,500 would be read as two"),
+        ("a: {low: [-0,05]}\n", "line 1: -0,05 would be read as two"),
+        ("a: {steps: 100,000}\n", "line 1: 100,000 would be read as two"),
+        ("a: {gamma: 0,99, b: 1}\n", "line 1: 0,99 would be read as two"),
         (b"a: 1\nb: 2\n\x01", "line 3: not text"),
         (b"PK\x03\x04", "zip file"),
     ],

@@ -1,11 +1,10 @@
 """Read and write the plain data of config files."""
 
 import io
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,16 +17,24 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from trimtab.config.overrides import TOO_DEEP
 from trimtab.errors import ConfigError, reason_of
+from trimtab.files.text import decoded
 from trimtab.settings import MOST_DEPTH
 from trimtab.spaces.spec import KeyPath
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
 _UNDECODED = "\ufffd"
-# YAML allows a tab between tokens, and ruamel does not.
-_SEPARATING_BLANKS = re.compile(r"(?<=[:-])[ \t]++|(?<![ \t])[ \t]++(?=#|$)", re.MULTILINE)
-# Text that is pasted from a web page often has no-break spaces for its layout.
-_LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
+# YAML allows a tab between tokens, and ruamel does not. Text that is pasted from a web page often
+# has no-break spaces for its layout. Quoted text and comments are matched so that they are kept.
+_LAYOUT = re.compile(
+    r"""
+      (?P<kept> (?<![^\s:,\[{]) (?: "(?:[^"\\]|\\.)*+" | '(?:[^']|'')*+' ) | (?<!\S) \#[^\n]* )
+    | (?<![ \t]) [ \t]++ (?=\#|$)
+    | (?<=[:,-]) [ \t\xa0]++
+    | ^ [ \xa0]++
+    """,
+    re.VERBOSE | re.MULTILINE | re.DOTALL,
+)
 # The largest real configs list a bound for each entry of a grid. These limits hold after aliases
 # are expanded, since those can blow a small file up without bound.
 _MOST_BYTES, _MOST_VALUES = 2**24, 1_000_000
@@ -95,8 +102,7 @@ def _text_of(path: Path) -> str:
     if len(content) > _MOST_BYTES:
         raise ConfigError(f"{path}: a config file may have at most {_MOST_BYTES >> 20} MiB.")
     # Bytes of another encoding do no harm in a comment. `_Reader` refuses them anywhere else.
-    with io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace") as text:
-        return text.read()
+    return decoded(io.BytesIO(content)).read()
 
 
 def parse_value(text: str) -> Any:
@@ -128,8 +134,7 @@ class _Reader:
         self._extents: dict[int, _Extent] = {}
 
     def read(self, text: str) -> Any:
-        text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
-        text = _SEPARATING_BLANKS.sub(lambda blanks: " " if "\t" in blanks[0] else blanks[0], text)
+        text = _LAYOUT.sub(lambda found: found["kept"] or " " * len(found[0]), text)
         try:
             root = self._yaml.compose(text)
             if root is None:
@@ -170,6 +175,8 @@ class _Reader:
         self.lines.setdefault(path, _line(node))
         if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
             raise _Unreadable(_line(node), f"a config takes no tags, got {str(node.tag)!r}.")
+        if not isinstance(node, ScalarNode) and node.flow_style:
+            _check_commas(node)
         if isinstance(node, MappingNode):
             return self._mapping(node, path)
         if isinstance(node, SequenceNode):
@@ -208,6 +215,28 @@ class _Reader:
             return self._yaml.constructor.construct_object(node)
         except (ValueError, LookupError):
             raise _Unreadable(_line(node), f"cannot read the value {node.value!r}.") from None
+
+
+def _check_commas(node: Node) -> None:
+    """In brackets, the comma of `1,024` or `0,05` would part one number into two."""
+    is_mapping = isinstance(node, MappingNode)
+    items = list(chain.from_iterable(node.value)) if is_mapping else node.value
+    texts = [
+        item.value if isinstance(item, ScalarNode) and not item.style else "" for item in items
+    ]
+    gaps = [after.start_mark.index - item.end_mark.index for item, after in pairwise(items)]
+    for place, gap in enumerate(gaps):
+        written = f"{texts[place]},{texts[place + 1]}"
+        if gap != 1 or not re.fullmatch(r"[-+]?\d+,\d[\d.eE+-]*", written):
+            continue
+        if is_mapping:  # The rest of the number is a key without a value.
+            is_parted = place % 2 and items[place + 2].value == ""
+        else:
+            is_grouped = len(set(gaps)) > 1 and re.fullmatch(r"-?[1-9],\d{3}", written)
+            is_parted = is_grouped or re.search(r",0\d", written)
+        if is_parted:
+            cure = "Write a number without commas, and put a space after a comma between two."
+            raise _Unreadable(_line(items[place]), f"{written} would be read as two values. {cure}")
 
 
 def _line(node: Node) -> int:
