@@ -427,6 +427,26 @@ def test_a_scripted_policy_takes_its_sizes_from_the_caller_and_the_critic(
     assert "does not run TorchScript" in said(conversion, Topic.DROPPED, "policy_model.filename")
 
 
+def test_unknown_shapes_get_a_warning(path, capsys):
+    scripted = edited("td3", {"policy_model": block("torchscript", filename="p.pt")})
+    path.write_text(dump_config(scripted))
+    assert "# warning: The file does not give the action's size" in run(capsys, path)[2]
+    assert "warning" not in run(capsys, path, "--action-size", 2)[2]
+
+
+def test_a_cosine_and_a_clipped_value_loss_get_notes():
+    assert "rises again" in said(converted("td3"), Topic.DIFFERENT, "critic_lr_scheduler.T_max")
+    assert "larger of" in said(converted("ppo"), Topic.DIFFERENT, "algorithm.clip_q")
+
+
+def test_no_note_passes_an_absent_key_off_as_given():
+    changes = {"replay_buffer": block("prioritized", max_size=9, min_size=1)}
+    conversion = converted("td3", changes)
+    assert "n_envs" not in conversion.text()
+    assert "--train-every" in said(conversion, Topic.DIFFERENT, "replay_buffer.type")
+    assert "not in the file" in said(conversion, Topic.DIFFERENT, "replay_buffer.beta_steps")
+
+
 def test_notes_have_their_lines_and_stay_comments(path):
     path.write_text(dump_config(edited("td3", {"odd\nseed: 3": 1})))
     conversion = convert(path, Loop())

@@ -39,5 +39,5 @@ def convert(
     conversion = torchfort.convert(file, loop)
     # A config is UTF-8 in any locale.
     typer.echo(conversion.text().encode(), nl=False)
-    if not sys.stdout.isatty():
-        typer.echo(conversion.summary(), nl=False, err=True)
+    summary = "" if sys.stdout.isatty() else conversion.summary()
+    typer.echo(summary + conversion.warnings(), nl=False, err=True)

@@ -48,6 +48,10 @@ class Conversion(NamedTuple):
                 parts.append("".join([_comment(f"{topic.value}:"), *lines]))
         return "\n".join(parts)
 
+    def warnings(self) -> str:
+        """What must be put right before the config is used, as comments."""
+        return "".join(_comment(f"warning: {note.text}") for note in self.notes if note.is_warning)
+
     def summary(self) -> str:
         """For someone who sends `text` to a file, and so does not see it."""
         lines = []
@@ -169,7 +173,7 @@ class _Converter:
         if clock.start:
             buffer.differs("min_size", "Until then, `act` draws uniformly between the bounds.")
         buffer.differs(
-            "n_envs",
+            "n_envs" if buffer.has("n_envs") else "type",
             "Streams follow from the arrays that you pass. Your loop's pace is now `train_every`, "
             f"the transitions for each update. It is taken as {clock.pace:,}: see --train-every.",
         )
@@ -222,6 +226,11 @@ class _Converter:
             actor.differs("type", "The Gaussian is over actions scaled to [-1, 1].")
         if given.clip_q > 0:
             settings["value_clip"] = given.clip_q
+            algorithm.differs(
+                "clip_q",
+                "The value loss is the larger of the clipped and the plain squared error. "
+                "TorchFort takes the clipped one alone.",
+            )
         if given.max_grad_norm > 0:
             settings["max_grad_norm"] = given.max_grad_norm
             algorithm.differs("max_grad_norm", "The limit holds for each network on its own.")

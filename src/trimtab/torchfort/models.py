@@ -167,5 +167,6 @@ def _or_placeholders(block: Block[Settings], sizes: Sizes) -> Sizes:
                 "type",
                 f"The file does not give the {name}'s size, so its shape [1] is a placeholder. "
                 f"Replace it, or pass --{name}-size.",
+                is_warning=True,
             )
     return Sizes(sizes.state or 1, sizes.action or 1)

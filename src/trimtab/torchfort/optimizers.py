@@ -74,6 +74,8 @@ class Optimization:
                 f"The schedule counts transitions: {clock.pace:g} for each optimiser step."
                 + early * (clock.start > 0 and block.type != "multistep"),
             )
+        if isinstance(block.keys, keys.Cosine):
+            block.differs("t_max", "The rate then stays at its end. TorchFort's rises again.")
         return schedule
 
 

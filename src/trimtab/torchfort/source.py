@@ -1,13 +1,12 @@
 """Reads a TorchFort file block by block, and collects what must be said about its keys."""
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from trimtab.config.config_file import ConfigFile
-from trimtab.errors import ConfigError, suggest
+from trimtab.errors import ConfigError, nearest, suggest
 from trimtab.settings import Settings
 from trimtab.spaces.spec import KeyPath
 
@@ -25,6 +24,7 @@ class Note(NamedTuple):
     line: int
     key: str
     text: str
+    is_warning: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,18 @@ class Block(Generic[Keys]):
         return (self.path[0], key) if key == "type" else (*self.path, self.spelling.get(key, key))
 
     def drop(self, key: str, why: str) -> None:
-        self.source.note(Topic.DROPPED, self.at(key), why)
+        self._note(Topic.DROPPED, key, why)
 
     def differs(self, key: str, how: str) -> None:
-        self.source.note(Topic.DIFFERENT, self.at(key), how)
+        self._note(Topic.DIFFERENT, key, how)
 
-    def explain(self, key: str, how: str) -> None:
-        self.source.note(Topic.SIZES, self.at(key), how)
+    def explain(self, key: str, how: str, *, is_warning: bool = False) -> None:
+        self.source.note(Topic.SIZES, self.at(key), how, is_warning=is_warning)
+
+    def _note(self, topic: Topic, key: str, text: str) -> None:
+        if key != "type" and not self.has(key):
+            text = f"It is not in the file, and is {getattr(self.keys, key)} by default. {text}"
+        self.source.note(topic, self.at(key), text)
 
 
 class Source:
@@ -59,8 +64,9 @@ class Source:
         self._asked_for: set[str] = set()
         self.notes: list[Note] = []
 
-    def note(self, topic: Topic, path: KeyPath, text: str) -> None:
-        self.notes.append(Note(topic, self._file.line(path), ".".join(map(str, path)), text))
+    def note(self, topic: Topic, path: KeyPath, text: str, *, is_warning: bool = False) -> None:
+        key = ".".join(map(str, path))
+        self.notes.append(Note(topic, self._file.line(path), key, text, is_warning))
 
     def has(self, name: str) -> bool:
         self._asked_for.add(name)
@@ -138,9 +144,7 @@ class Source:
 
 
 def _nearest(name: object, names: Iterable[object]) -> str:
-    spelt = {str(other).lower(): other for other in names}
-    close = difflib.get_close_matches(str(name).lower(), spelt, n=1, cutoff=0.8)
-    return f" Compare {spelt[close[0]]!r}." if close else ""
+    return f" Compare {near!r}." if (near := nearest(name, names)) else ""
 
 
 def _is_written_as_real(value: Any, written: Any) -> bool:
