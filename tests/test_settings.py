@@ -95,8 +95,9 @@ def test_suggestions_ignore_case():
         ("ent_coef", "entropy_coef"),
         ("batch", "batch_size"),
         ("tua", "tau"),
+        ("CartPole-v9", "CartPole-v1"),
     ],
 )
 def test_a_name_with_another_meaning_is_not_suggested(given, meant):
     valid = "action learning_rate reward_limit frame_stack batch_size hidden entropy_coef tau"
-    assert nearest(given, valid.split()) == meant
+    assert nearest(given, [*valid.split(), "CartPole-v1"]) == meant

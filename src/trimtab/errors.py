@@ -74,7 +74,7 @@ def nearest(name: object, valid: Iterable[object]) -> str | None:
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name)
+    return re.findall(r"[^\W\d_]+", name)
 
 
 def _initials(name: str) -> str:
