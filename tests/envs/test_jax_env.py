@@ -1,5 +1,7 @@
 import copy
+import subprocess
 import sys
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -85,6 +87,11 @@ def test_wrong_functions_are_refused_when_it_is_built(functions, message):
         (lambda: tt.JaxEnv.make("Pendulum-v1"), "not written in JAX.*trimtab/Pendulum-v0"),
         (lambda: tt.JaxEnv.make("trimtab/Pendulm-v0"), "Did you mean 'trimtab/Pendulum-v0'"),
         (lambda: tt.JaxEnv.from_gymnax(CartPole()), "expected a gymnax environment"),
+        (lambda: tt.JaxEnv.from_gymnax(fake_gymnax.Count), "Call it to make one"),
+        (lambda: tt.JaxEnv.from_gymnax(fake_gymnax.Count(), {"goal": 1}), "params: expected"),
+        (lambda: walk(num_envs=10**12), "num_envs: .*16,?777,?216"),
+        (lambda: walk(reset=walk_step), r"reset: it is called as reset\(key\)"),
+        (lambda: walk(step=lambda state, action: 0), r"called as step\(key, state, action\)"),
     ],
 )
 def test_wrong_arguments_are_refused(build, message):
@@ -160,9 +167,8 @@ def ending(env, actions):
 @pytest.mark.parametrize(
     ("source", "reward"),
     [
-        (fake_gymnax.Before1(), 1),
-        (fake_gymnax.Since1(), 1),
-        (fake_gymnax.Doubled(fake_gymnax.Since1()), 2),
+        (fake_gymnax.Count(), 1),
+        (fake_gymnax.Doubled(fake_gymnax.Count()), 2),
     ],
 )
 def test_gymnax_gives_its_final_observation_and_its_limit_truncates(source, reward):
@@ -173,9 +179,9 @@ def test_gymnax_gives_its_final_observation_and_its_limit_truncates(source, rewa
     assert ending(env, [0, 0, 1, 1])[:3] == ([2, 1], reward, True)
 
 
-def test_a_gymnax_wrapper_that_hides_the_final_observation_is_refused():
-    with pytest.raises(tt.ConfigError, match="Doubled hides each episode's final observation"):
-        tt.JaxEnv.from_gymnax(fake_gymnax.Doubled(fake_gymnax.Before1()))
+def test_gymnax_before_1_is_refused():
+    with pytest.raises(tt.ConfigError, match="before 1.0. Upgrade"):
+        tt.JaxEnv.from_gymnax(SimpleNamespace(step_env=None))
 
 
 def test_gymnax_by_its_id_or_as_it_was_made(monkeypatch):
@@ -189,6 +195,33 @@ def test_gymnax_by_its_id_or_as_it_was_made(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", None)
     with pytest.raises(tt.ConfigError, match="needs something that is not installed"):
         make_env("gymnax/Count-v0")
+
+
+ON_A_SECOND_DEVICE = """
+import jax
+jax.config.update("jax_num_cpu_devices", 2)
+import gymnasium as gym
+import trimtab as tt
+from gymnasium.spaces import Box, Discrete
+from trimtab.learning.simulator import Simulator
+
+def step(self, world, action, step=Simulator.step):
+    world, outcome = step(self, world, action)
+    seen.update(device.id for device in world.age.devices())
+    return world, outcome
+
+Simulator.step, spaces = step, (Box(0, 1, ()), Discrete(2))
+env = tt.JaxEnv(lambda key: (0, 0), lambda *_: (0, 0, 1, True, False), *spaces, num_envs=2)
+agent = tt.Agent(tt.PPO(hidden=[2]), *spaces, device="cpu:1")
+for env.num_envs, wrap in ((2, lambda env: env), (1, gym.Wrapper)):
+    seen = set()
+    tt.evaluate(agent.policy(), wrap(env), 1)
+    print(*seen)
+"""
+
+
+def test_evaluation_steps_it_on_the_agents_device():
+    assert subprocess.check_output([sys.executable, "-c", ON_A_SECOND_DEVICE]).split() == [b"1"] * 2
 
 
 def test_the_real_gymnax_agrees_with_gymnasium():

@@ -78,7 +78,7 @@ def test_safe_conversions_are_made(space, value, expected):
         (box(2), {"x": 1}, "expected an array, got a dict with keys ['x']."),
         (box(2), np.ma.array([1.0, 2.0], mask=[0, 1]), "a masked array with hidden values"),
         (box(2), [1, 2j], "expected float32, got complex128. Declare the space as tt.spaces.Comp"),
-        (box(2), np.float32([0, np.nan]), "got nan at [1], which is not finite. If the simulation"),
+        (box(2), np.float32([0, np.nan]), "got nan at [1], which is not finite."),
         (box(2), [[0, 0], [-np.inf, 0]], "got -inf at [1, 0], which is not finite."),
         (box(), np.nan, "got nan, which is not finite."),
         (Complex((1,)), [complex(0, np.inf)], "which is not finite"),

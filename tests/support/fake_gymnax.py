@@ -1,6 +1,6 @@
-"""Stand-ins for gymnax, which has too many dependencies to install for these tests.
+"""A stand-in for gymnax, which has too many dependencies to install for these tests.
 
-They have the interfaces of gymnax 0.0.9 and 1.1, around one small task: a counter that rises by
+It has the interface of gymnax 1.1, around one small task: a counter that rises by
 the action, and terminates at `goal`.
 """
 
@@ -23,8 +23,8 @@ class State(NamedTuple):
     time: int
 
 
-class Before1:
-    """One flag for both endings, and a `step` that hides the final observation."""
+class Count:
+    """`step_env` knows nothing of the limit, and `step` tells the final observation."""
 
     default_params = Params()
 
@@ -35,8 +35,10 @@ class Before1:
         return self.reset_env(key, params)
 
     def step(self, key, state, action, params):
-        obs, state, reward, done, info = self.step_env(key, state, action, params)
-        return *self._restarted(key, params, done, obs, state), reward, done, info
+        obs, state, reward, terminated, _ = self.step_env(key, state, action, params)
+        truncated = self.is_truncated(state, params)
+        shown = self._restarted(key, params, terminated | truncated, obs, state)
+        return *shown, reward, terminated, truncated, {"final_observation": obs}
 
     def _restarted(self, key, params, done, *going):
         first = self.reset_env(key, params)
@@ -49,32 +51,16 @@ class Before1:
         state = State(state.count + action, state.time + 1)
         # Some of gymnax's tasks observe the share of the limit, and reward with shape (1,).
         obs = jnp.array([state.count, state.time / params.max_steps_in_episode])
-        return obs, state, jnp.ones(1), self.is_terminal(state, params), {}
+        return obs, state, jnp.ones(1), state.count >= params.goal, {}
 
-    def is_terminal(self, state, params):
-        return (state.count >= params.goal) | (state.time >= params.max_steps_in_episode)
+    def is_truncated(self, state, params):
+        return state.time >= params.max_steps_in_episode
 
     def observation_space(self, params):
         return SimpleNamespace(low=0, high=jnp.array([9, 1]), shape=(2,), dtype=jnp.float32)
 
     def action_space(self, params):
         return SimpleNamespace(n=2, shape=(), dtype=jnp.int_)
-
-
-class Since1(Before1):
-    """`step_env` knows nothing of the limit, and `step` tells the final observation."""
-
-    def step(self, key, state, action, params):
-        obs, state, reward, terminated, _ = self.step_env(key, state, action, params)
-        truncated = self.is_truncated(state, params)
-        shown = self._restarted(key, params, terminated | truncated, obs, state)
-        return *shown, reward, terminated, truncated, {"final_observation": obs}
-
-    def is_terminal(self, state, params):
-        return state.count >= params.goal
-
-    def is_truncated(self, state, params):
-        return state.time >= params.max_steps_in_episode
 
 
 class Doubled:
@@ -95,5 +81,5 @@ registered_envs = ["Count-v0"]
 
 
 def make(env_id, **options):
-    env = Before1(**options)
+    env = Count(**options)
     return env, env.default_params

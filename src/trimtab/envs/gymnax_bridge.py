@@ -1,8 +1,6 @@
 """gymnax's environments as the pure functions of a `JaxEnv`.
 
-Its own `step` starts the next episode at once. Before version 1 that also loses the final
-observation, and one flag stands for both a termination and the time limit. `step_env` is the
-step without the reset.
+Its own `step` starts the next episode at once. `step_env` is the step without the reset.
 """
 
 import dataclasses
@@ -37,13 +35,19 @@ def gymnax_functions(env: Any, params: Any) -> tuple[Any, Any, Space[Any], Space
     """Reset, step, and the two spaces."""
     if isinstance(env, tuple) and len(env) == 2 and params is None:
         env, params = env
-    if not hasattr(env, "step_env"):
-        raise ConfigError(f"expected a gymnax environment, got {env!r}.")
+    if isinstance(env, type) or not hasattr(env, "step_env"):
+        cure = " Call it to make one." * isinstance(env, type)
+        raise ConfigError(f"expected a gymnax environment, got {env!r}.{cure}")
+    if not hasattr(env, "is_truncated"):
+        raise ConfigError(
+            f"{type(env).__name__} has one flag for terminations and time limits, as gymnax had "
+            "before 1.0. Upgrade: pip install 'gymnax>=1'."
+        )
     params = env.default_params if params is None else params
-    limit = getattr(params, _LIMIT, None)
+    if not hasattr(params, _LIMIT):
+        raise ConfigError(f"expected the environment's EnvParams, got {params!r}.", ("params",))
     # A wrapper hands `step_env` on to what it wraps, so calling that would leave the wrapper out.
     wrapped = not hasattr(type(env), "step_env")
-    flags_apart = hasattr(env, "is_truncated")
 
     def reset(key: Any) -> tuple[Any, Any]:
         obs, state = (env.reset if wrapped else env.reset_env)(key, params)
@@ -51,24 +55,11 @@ def gymnax_functions(env: Any, params: Any) -> tuple[Any, Any, Space[Any], Space
 
     def through_wrapper(key: Any, state: Any, action: Any) -> tuple[Any, ...]:
         _, state, reward, *flags, info = env.step(key, state, action, params)
-        if len(flags) != 2 or "final_observation" not in info:
-            raise ConfigError(
-                f"{type(env).__name__} hides each episode's final observation. Pass the "
-                "environment that it wraps: Trimtab flattens observations and logs returns itself."
-            )
         return state, info["final_observation"], reward, *flags
 
     def direct(key: Any, state: Any, action: Any) -> tuple[Any, ...]:
-        obs, after, reward, done, _ = env.step_env(key, state, action, params)
-        if flags_apart:
-            return after, obs, reward, done, env.is_truncated(after, params)
-        if limit is None:
-            return after, obs, reward, done, False
-        # It terminated if it would have ended under a later limit too. The compiler merges the
-        # two steps, which differ in one comparison.
-        later = dataclasses.replace(params, **{_LIMIT: limit + 1})
-        terminated = jnp.logical_and(done, env.step_env(key, state, action, later)[3])
-        return after, obs, reward, terminated, jnp.logical_and(done, ~terminated)
+        obs, after, reward, terminated, _ = env.step_env(key, state, action, params)
+        return after, obs, reward, terminated, env.is_truncated(after, params)
 
     def step(key: Any, state: Any, action: Any) -> tuple[Any, ...]:
         state, obs, *numbers = (through_wrapper if wrapped else direct)(key, state, action)

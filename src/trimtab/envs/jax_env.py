@@ -1,24 +1,29 @@
 """Environments made of pure JAX functions. JAX is imported only when one is built."""
 
 import copy
-from collections.abc import Callable
-from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from gymnasium import Env, Space
+from gymnasium import Env, Space, registry
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from pydantic import Field
 
 from trimtab.envs.cartpole import CartPole, CartPoleNoVelocity
+from trimtab.envs.contract import layers
+from trimtab.envs.making import make_registered, making
 from trimtab.envs.pendulum import Pendulum
 from trimtab.errors import ConfigError, ContractError
 from trimtab.settings import Count, Settings
-from trimtab.spaces.arguments import read_flag
+from trimtab.spaces.arguments import read_flag, read_seed
 from trimtab.spaces.reader import Reader
 
 if TYPE_CHECKING:
     from trimtab.learning.simulator import Simulator, World
 
+_GYMNAX = "gymnax/"
 # By exact type, since a subclass may have changed what a step does.
 _BUILT_IN = (CartPole, CartPoleNoVelocity, Pendulum)
 _DEFAULT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
@@ -27,7 +32,7 @@ _simulators: dict[Any, "Simulator"] = {}
 
 
 class _Sizes(Settings):
-    num_envs: Count
+    num_envs: Annotated[Count, Field(le=2**24)]
     max_episode_steps: Count | None
 
 
@@ -58,13 +63,8 @@ class JaxEnv(Env[Any, Any]):
     ) -> None:
         from trimtab.learning.simulator import Simulator
 
-        for name, function in (("reset", reset), ("step", step)):
-            if not callable(function):
-                raise ConfigError(
-                    f"expected a function, got {function!r}. For an id, use JaxEnv.make; for a "
-                    "gymnax environment, JaxEnv.from_gymnax.",
-                    (name,),
-                )
+        _check_function("reset", reset, "key")
+        _check_function("step", step, "key", "state", "action")
         simulator = Simulator(reset, step, observation_space, action_space)
         self._adopt(simulator, num_envs, max_episode_steps)
 
@@ -76,16 +76,21 @@ class JaxEnv(Env[Any, Any]):
         self.num_envs, self.max_episode_steps = sizes.num_envs, sizes.max_episode_steps
         self._actions = Reader(simulator.action)
         self._world: World | None = None
+        self._device: str | None = None
         return self
 
     @classmethod
     def make(cls, env_id: str, *, num_envs: int = 1, **options: Any) -> "JaxEnv":
         """From an id such as "trimtab/Pendulum-v0" or "gymnax/CartPole-v1", with its options."""
-        from trimtab.envs.adapters.making import make_env
-
         if not isinstance(env_id, str):
             raise ConfigError(f"expected an environment's id, got {env_id!r}.")
-        with closing(make_env(env_id, options)) as env:
+        if is_gymnax_id(env_id):
+            from trimtab.envs.gymnax_bridge import make_gymnax
+
+            with making(env_id, options):
+                made = make_gymnax(env_id.removeprefix(_GYMNAX), options)
+                return cls.from_gymnax(*made, num_envs=num_envs)
+        with closing(make_registered(env_id, options)) as env:
             found = as_jax_env(env, num_envs)
         if found is None:
             raise ConfigError(
@@ -107,8 +112,8 @@ class JaxEnv(Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         if options:
             raise ConfigError(f"JaxEnv.reset takes no options, got {options!r}.")
-        super().reset(seed=seed)
-        self._world, obs = self._simulator.start(self.np_random, 1, self.max_episode_steps)
+        super().reset(seed=read_seed(seed))
+        self._world, obs = start_copies(self, self.np_random, 1)
         return self._present(obs), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -132,6 +137,50 @@ class JaxEnv(Env[Any, Any]):
                 if leaf.dtype.kind in "fc" or (converted == obs[position]).all():
                     obs[position] = converted
         return spec.present(obs, ())
+
+
+def _check_function(name: str, function: Any, *arguments: str) -> None:
+    if isinstance(function, type) or not callable(function):
+        raise ConfigError(
+            f"expected a function, got {function!r}. For an id, use JaxEnv.make; for a gymnax "
+            "environment, JaxEnv.from_gymnax.",
+            (name,),
+        )
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*arguments)
+    except TypeError as error:
+        raise ConfigError(
+            f"it is called as {name}({', '.join(arguments)}): {error}.", (name,)
+        ) from None
+    except ValueError:  # A compiled function may not show its arguments.
+        pass
+
+
+def is_gymnax_id(env_id: str) -> bool:
+    return env_id.startswith(_GYMNAX) and env_id not in registry
+
+
+@contextmanager
+def on_device(env: Any, device: str | None) -> Iterator[None]:
+    """Meanwhile, every `JaxEnv` in `env` starts its episodes on `device`, and so steps there."""
+    with ExitStack() as stack:
+        for layer in layers(env):
+            if isinstance(layer, JaxEnv):
+                stack.callback(setattr, layer, "_device", layer._device)
+                layer._device = device
+        yield
+
+
+def start_copies(env: JaxEnv, seed: Any, width: int) -> tuple["World", list[Any]]:
+    """The first state and observation of `width` copies."""
+    import jax
+
+    from trimtab.engines.xla.devices import find_device
+
+    device = None if env._device is None else find_device(env._device)
+    with jax.default_device(device or jax.config.jax_default_device):  # type: ignore[attr-defined]
+        world, obs = env._simulator.start(seed, width, env.max_episode_steps)
+    return world if device is None else jax.device_put(world, device), obs
 
 
 def simulator_of(env: JaxEnv) -> "Simulator":

@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 from numpy.typing import NDArray
 
 from trimtab.agent.agent import Agent
 from trimtab.agent.policy import Policy
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
-from trimtab.envs.adapters.copies import Copies
+from trimtab.envs.adapters.copies import Copies, about
 from trimtab.envs.adapters.parallel import Environment, open_parallel
+from trimtab.envs.contract import layers
+from trimtab.envs.statistics import frozen_statistics
 from trimtab.errors import ConfigError, warn
 from trimtab.runs.arguments import whole_number
 from trimtab.runs.progress import return_text
+from trimtab.streams.call_checker import CallChecker
 from trimtab.team.team import Team
 
 # A greedy policy can walk into a wall for ever.
@@ -68,6 +70,8 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` episodes without exploring or learning. It works on a frozen copy.
 
+    What training would refuse from the environment is refused here too.
+
     Args:
         agent_or_policy: What to evaluate.
         env: A Gymnasium environment, a vector environment, or an id. For a team, a PettingZoo one.
@@ -85,6 +89,8 @@ def evaluate(
     episodes = whole_number("episodes", episodes, least=1)
     seed = secrets.randbits(30) if seed is None else whole_number("seed", seed, least=0)
     limit = None if max_steps is None else whole_number("max_steps", max_steps, least=1)
+    if not isinstance(sample, bool | np.bool_):
+        raise ConfigError(f"expected True or False, got {sample!r}.", ("sample",))
     if isinstance(agent_or_policy, Team):
         limit = limit or _STEPS_WITHOUT_A_LIMIT
         result = _play_team(agent_or_policy, env, episodes, seed, sample, limit)
@@ -104,6 +110,7 @@ def _play_team(
 ) -> Evaluation:
     """Each actor plays alone, as it would once deployed, in the first copy of the environment."""
     policies = {agent: team.policy(agent) for agent in team.policies}
+    checkers = {agent: _checker_of(policy) for agent, policy in policies.items()}
     seeds = np.random.default_rng(seed)
     earned, lengths, cut_off = [], [], []
     with open_parallel(env) as envs:
@@ -118,7 +125,10 @@ def _play_team(
                     agent: policies[agent].act(own, sample=sample, seed=int(seeds.integers(2**31)))
                     for agent, own in game.batch(1).obs.items()
                 }
-                game.step(actions, 1)
+                after, *outcome = game.step(actions, 1)
+                for agent in actions:
+                    with about(agent):
+                        checkers[agent].outcome(after.obs[agent], *(own[agent] for own in outcome))
                 length += 1
             earned.append(game.returns[0])
             lengths.append(length)
@@ -133,11 +143,13 @@ def _play(
 ) -> Evaluation:
     policy = player.policy() if isinstance(player, Agent) else copy(player)
     spaces = policy.observation_space, policy.action_space
-    optional = tuple(policy.config.get("critic_only") or ())
+    config = policy.config
+    optional, device = tuple(config.get("critic_only") or ()), config.get("device")
     played: list[tuple[float, int, bool]] = []
     with (
         open_env(env) as opened,
-        adapt(opened, *spaces, mask=policy.mask, optional=optional) as adapter,
+        adapt(opened, *spaces, mask=policy.mask, optional=optional, device=device) as adapter,
+        frozen_statistics(opened),
     ):
         if limit is None and not _has_time_limit(opened):
             limit = _STEPS_WITHOUT_A_LIMIT
@@ -148,6 +160,13 @@ def _play(
     return Evaluation(returns, lengths, cut_off)
 
 
+def _checker_of(policy: Policy) -> CallChecker:
+    """Training's checks, except that the leaves which only a critic sees may be absent."""
+    checker = copy(policy._checker)
+    checker.observations = checker.for_actor
+    return checker
+
+
 def _round(
     policy: Policy, adapter: Adapter, count: int, seed: int | None, sample: bool, limit: int | None
 ) -> list[tuple[float, int, bool]]:
@@ -155,11 +174,12 @@ def _round(
     policy.reset()
     adapter.reset(seed)
     ended: dict[int, tuple[float, int, bool]] = {}
-    length = 0
+    checker, length = _checker_of(policy), 0
     while len(ended) < count and length != limit:
         action = policy.act(adapter.observation, ids=adapter.ids, sample=sample, seed=seed)
         seed = None
-        adapter.step(action, adapter.live)
+        obs, reward, terminated, truncated, _ = adapter.step(action, adapter.live)
+        checker.outcome(obs, reward, terminated, truncated, stored=True)
         adapter.advance()
         length += 1
         while adapter.finished:
@@ -170,11 +190,9 @@ def _round(
 
 
 def _has_time_limit(env: AnyEnv) -> bool:
-    layer: Any = env
-    while layer is not None:
-        if vars(layer).get("max_episode_steps"):  # A JaxEnv keeps its own.
-            return True
-        if isinstance(layer, TimeLimit) or getattr(layer.spec, "max_episode_steps", None):
-            return True
-        layer = layer.envs[0] if isinstance(layer, SyncVectorEnv) else vars(layer).get("env")
-    return False
+    return any(
+        isinstance(layer, TimeLimit)
+        or vars(layer).get("max_episode_steps")  # A JaxEnv keeps its own.
+        or getattr(layer.spec, "max_episode_steps", None)
+        for layer in layers(env, 0)
+    )

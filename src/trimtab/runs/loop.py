@@ -53,7 +53,8 @@ def _connect(
     opened = stack.enter_context(open_env(env))
     spaces = agent.observation_space, agent.action_space
     pure = _compiles(agent) and _is_quicker_in_jax(agent, opened, ranks)
-    adapter = stack.enter_context(adapt(opened, *spaces, mask=agent.mask, pure=pure))
+    device = agent.config.get("device")
+    adapter = stack.enter_context(adapt(opened, *spaces, mask=agent.mask, pure=pure, device=device))
     if agent.config.get("shared") and adapter.width > 1:
         raise ConfigError(
             "each copy of a vector environment has its own value of every leaf, so none can be "

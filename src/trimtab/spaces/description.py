@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import as_number
 from trimtab.spaces.kinds import Complex, Parameterized
-from trimtab.spaces.spec import Array, Shape
+from trimtab.spaces.spec import Array, Shape, is_from_old_gym, old_gym_cure
 
 # A Box keeps several arrays of its own shape, so a slip could take all memory.
 _MOST_ENTRIES = 2**28
@@ -79,9 +79,10 @@ def parse_space(data: Any, *, fortran: bool = False) -> Space[Any]:
     """Build a space. With `fortran`, shapes and arrays are in Fortran's axis order."""
     if isinstance(data, Space):
         return data
-    if not isinstance(data, Mapping):
+    if not isinstance(data, Mapping) or is_from_old_gym(data):
         raise ConfigError(
             f"expected a space such as {{shape: [3]}} or {{discrete: 5}}, got {data!r}."
+            + old_gym_cure(data)
         )
     kind = next((key for key in _KINDS if key in data), None)
     allowed = list(_KINDS) if kind is None else [kind, *_KINDS[kind]]

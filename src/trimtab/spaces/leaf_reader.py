@@ -2,6 +2,7 @@
 
 import math
 from typing import Any, Literal
+from weakref import WeakSet
 
 import numpy as np
 
@@ -15,7 +16,13 @@ from trimtab.spaces.wide import extremes, is_wide
 
 # Running statistics sum the squares of values in float64.
 _LARGEST_SCALED = 1e140
-_BLOW_UP = "If the simulation blew up, call observe with terminated=True"
+_BLOW_UP = ". If the simulation blew up, end the episode with terminated=True"
+# A value this far outside a bound, as a share of the bounds' size, is only a rounding error.
+_ROUNDING = 1e-6
+# Environments write "no bound" as the largest float, too.
+_NO_BOUND = 1e30
+# An agent and its policies have readers of their own, and the same leaves.
+_WARNED: WeakSet[Leaf] = WeakSet()
 _ONE_OR_NO_STREAM = ((0,), (1,))
 
 Sharing = Literal["once", "sample", "history"]
@@ -161,8 +168,10 @@ class LeafReader:
             return array, None
         spread = (..., *[None] * len(self.shape))
         refused = bad if excused is None else bad & ~excused[spread]
-        self._refuse_first(refused & ~np.isfinite(array), array, f"which is not finite. {_BLOW_UP}")
-        self._refuse_first(refused, array, f"which {self._too_large}")
+        # Only a call that can end an episode is advised to.
+        cure = "" if excused is None else _BLOW_UP
+        self._refuse_first(refused & ~np.isfinite(array), array, f"which is not finite{cure}")
+        self._refuse_first(refused, array, f"which {self._too_large.format(cure=cure)}")
         lost = np.asarray(bad.reshape(*leading, -1).any(axis=-1))
         return np.where(lost[spread], self._filler(leading), array), lost
 
@@ -171,6 +180,11 @@ class LeafReader:
         if leaf.kind == "complex":
             return
         outside = (array < leaf.low) | (array > leaf.high)
+        if leaf.dtype.kind == "f" and outside.any():
+            size = np.maximum(*np.abs([leaf.low, leaf.high], dtype=np.float64))
+            nearest = np.clip(array, leaf.low, leaf.high).astype(np.float64)
+            size = np.where(size < _NO_BOUND, size, np.maximum(np.abs(nearest), 1))
+            outside &= np.abs(array - nearest) > _ROUNDING * size
         if not outside.any():
             return
         index = first_index(outside)
@@ -178,10 +192,12 @@ class LeafReader:
         bounds = f"[{leaf.low[own]}, {leaf.high[own]}]"
         if leaf.discrete:
             self._refuse_first(outside, array, f"outside the range {bounds} of {leaf.space}")
-        warn(
-            f"{self.where}: {array[index]}{at_text(index)} is outside its bounds {bounds}. "
-            "It is used as it is, and this is said only once."
-        )
+        if leaf not in _WARNED:
+            warn(
+                f"{self.where}: {array[index]}{at_text(index)} is outside its bounds {bounds}. "
+                "It is used as it is, and this is said only once."
+            )
+            _WARNED.add(leaf)
         self._set_quiet_range(-np.inf, np.inf)
 
     def _refuse_first(self, bad: Array, array: Array, reason: str) -> None:
@@ -230,10 +246,10 @@ def _largest(dtype: np.dtype[Any], as_float32: bool, limit: float) -> tuple[floa
     own = float(np.finfo(dtype).max) if dtype.kind in "fc" else FLOAT32_MAX
     networks = "overflows the float32 that networks use. Set normalize_observations=True"
     candidates = [
-        (limit, f"is beyond the observation_limit of {limit:g}. {_BLOW_UP}"),
+        (limit, f"is beyond the observation_limit of {limit:g}{{cure}}"),
         (own, f"overflows {dtype}"),
         (FLOAT32_MAX if as_float32 else math.inf, networks),
-        (_LARGEST_SCALED, f"overflows any statistics. {_BLOW_UP}"),
+        (_LARGEST_SCALED, "overflows any statistics{cure}"),
     ]
     return min(candidates, key=lambda candidate: candidate[0])
 

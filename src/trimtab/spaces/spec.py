@@ -21,6 +21,9 @@ Leaves = list[Array]
 Shape = tuple[int, ...]
 KeyPath = tuple[str | int, ...]
 
+MOST_LEVELS = 96
+"""How deeply a space may nest, so that its description fits in a checkpoint."""
+
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
@@ -60,6 +63,15 @@ def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     return list(enumerate(space.spaces)) if isinstance(space, Tuple) else None
 
 
+def is_from_old_gym(thing: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "gym" for kind in type(thing).__mro__)
+
+
+def old_gym_cure(space: Any) -> str:
+    cure = " It is from the old `gym` package: build the same space with gymnasium.spaces."
+    return cure * is_from_old_gym(space)
+
+
 class Spec:
     """The leaves of a space. `label` is what messages call it: "observation" or "action"."""
 
@@ -77,6 +89,11 @@ class Spec:
         if (members := children(space)) is None:
             yield self._leaf(space, path)
             return
+        if len(path) + sum(isinstance(key, int) for key in path) // 2 >= MOST_LEVELS:
+            raise ConfigError(
+                f"the {self.label} space nests too deeply. The limit is {MOST_LEVELS} levels, or "
+                f"{MOST_LEVELS * 2 // 3} of tuples and integer keys. Flatten it."
+            )
         for key, member in members:
             if not isinstance(key, str | int):
                 where = path_text(self.label, path)
@@ -102,7 +119,7 @@ class Spec:
                 raise ConfigError(
                     f"{path_text(self.label, path)}: {space!r} is not a space that Trimtab takes. "
                     "Use Box, Discrete, MultiDiscrete, MultiBinary, Complex or Parameterized, "
-                    "nested in Dict and Tuple."
+                    f"nested in Dict and Tuple.{old_gym_cure(space)}"
                 )
         shape = tuple(int(size) for size in space.shape or ())
         bounds = np.broadcast_to(low, shape), np.broadcast_to(high, shape)

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
+from trimtab.envs.contract import layers
 from trimtab.spaces.spec import Array
 
 AnyEnv = Env[Any, Any] | VectorEnv[Any, Any, Any]
@@ -26,7 +27,8 @@ def driver_of(env: Any) -> object:
 
 
 def _identity(env: Any) -> int:
-    return id(getattr(env, "unwrapped", env))
+    *_, innermost = layers(getattr(env, "unwrapped", env))
+    return id(innermost)
 
 
 def spaces_of(env: AnyEnv) -> tuple[Space[Any], Space[Any]]:
@@ -78,8 +80,7 @@ class Adapter(ABC):
     def return_so_far(self, stream: int) -> float:
         """The rewards of a stream's open episode."""
 
-    @abstractmethod
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027
         """Undo whatever was attached to the environment. It stays open."""
 
     @property

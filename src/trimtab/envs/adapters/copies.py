@@ -13,9 +13,10 @@ from trimtab.envs.adapters.making import check_spaces
 from trimtab.envs.adapters.masks import (
     MASK_KEY,
     OBSERVATION_KEY,
-    flat_mask,
+    choices,
     masked_space,
     needs_mask,
+    read_mask,
 )
 from trimtab.envs.adapters.parallel import mask_in, reset_game, state_space_of, step_game
 from trimtab.errors import ConfigError, ContractError, warn
@@ -77,8 +78,8 @@ class Copies:
         self._agents = list(observation_spaces)
         self.width = self.live = len(envs)
         self.finished: list[tuple[int, float, int]] = []
-        self._mask_sizes: dict[Any, int] = {}
-        self._unmasked = set()
+        self._choices: dict[Any, tuple[int, ...]] = {}
+        self._unmasked: list[Any] = []
         for env in envs:
             if unknown := [agent for agent in env.possible_agents if agent not in action_spaces]:
                 raise ConfigError(
@@ -89,9 +90,9 @@ class Copies:
                 observed, acted = env.observation_space(agent), env.action_space(agent)
                 path = mask.get(str(agent)) if isinstance(mask, Mapping) else mask
                 if path is None:
-                    self._unmasked.add(agent)
+                    self._unmasked.append(agent)
                 if needs_mask(observed, ours[0], path):
-                    observed, self._mask_sizes[agent] = masked_space(observed, acted)
+                    observed, self._choices[agent] = masked_space(observed, acted), choices(acted)
                 if reason := check_spaces(*ours, observed, acted):
                     raise ConfigError(f"the environment does not fit agent {agent!r}. {reason}.")
             if state_space is not None:
@@ -129,10 +130,10 @@ class Copies:
                 f"the info of agent {agent!r} has an action mask, and the team was built without "
                 f'one. To use it, build the team with mask="{MASK_KEY}".'
             )
-        if value is None or agent not in self._mask_sizes:
+        if value is None or agent not in self._choices:
             return value
-        legal = np.ones(self._mask_sizes[agent], np.int8) if mask is None else flat_mask(mask)
-        return {OBSERVATION_KEY: value, MASK_KEY: legal}
+        with about(agent):
+            return {OBSERVATION_KEY: value, MASK_KEY: read_mask(mask, self._choices[agent])}
 
     def batch(self, count: int) -> Batch:
         """What the agents of the first `count` copies are to act on."""

@@ -1,68 +1,36 @@
 """Make environments from their ids, and fit them to an agent's spaces."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import Env, Space
 from gymnasium.spaces import Dict
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from trimtab.envs.adapters.base import Adapter, AnyEnv, spaces_of
+from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.adapters.masks import needs_mask, with_action_mask
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.envs.adapters.single import SingleAdapter
 from trimtab.envs.adapters.vector import VectorAdapter
-from trimtab.envs.jax_env import JaxEnv, as_jax_env, in_python
+from trimtab.envs.contract import check_env
+from trimtab.envs.jax_env import JaxEnv, as_jax_env, in_python, is_gymnax_id, on_device
+from trimtab.envs.making import make_registered
 from trimtab.errors import ConfigError, warn
 from trimtab.spaces.spec import Spec
 
-_GYMNAX = "gymnax/"
+_EXPECTED = "a Gymnasium environment, a vector environment or an id"
 
 
 def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env[Any, Any]:
-    """`gymnasium.make`, with each way it can fail as a `ConfigError`."""
-    try:
-        if env_id.startswith(_GYMNAX) and env_id not in gymnasium.registry:
-            return _make_gymnax(env_id, options or {})
-        return gymnasium.make(env_id, **(options or {}))
-    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv):
-        raise ConfigError(_unknown(env_id)) from None
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        raise ConfigError(f"{env_id} needs something that is not installed: {error}") from error
-    except Exception as error:
-        if "Malformed environment ID" in str(error) or "No registered env" in str(error):
-            raise ConfigError(_unknown(env_id)) from None
-        # Gymnasium appends its own call to the message of a constructor's TypeError.
-        reason = str(error).partition(" was raised from the environment creator")[0]
-        given = f" with the options {dict(options)}" if options else ""
-        raise ConfigError(f"cannot make {env_id}{given}: {reason or repr(error)}") from error
-
-
-def _make_gymnax(env_id: str, options: Mapping[str, Any]) -> JaxEnv:
-    from trimtab.envs.gymnax_bridge import make_gymnax
-
-    return JaxEnv.from_gymnax(*make_gymnax(env_id.removeprefix(_GYMNAX), options))
-
-
-def _unknown(env_id: str) -> str:
-    if env_id.upper().startswith("ALE/"):
-        game = env_id[4:].partition("-v")[0]
-        return (
-            f"there is no environment {env_id!r} until ale_py is imported: write ale_py:{env_id}. "
-            "With the usual preprocessing it is trimtab/Atari100k-v0, with "
-            f"run.env_options.game={game}."
-        )
-    known = {name.lower(): name for name in gymnasium.registry}
-    if nearest := difflib.get_close_matches(env_id.rpartition(":")[2].lower(), known, n=1):
-        return f"there is no environment {env_id!r}. Did you mean {known[nearest[0]]!r}?"
-    return (
-        f"there is no environment {env_id!r}. Give a Gymnasium id such as CartPole-v1, "
-        "or `module:id` for one that importing a module registers."
-    )
+    """`gymnasium.make`, which also knows gymnax's ids, and fails with a `ConfigError`."""
+    if is_gymnax_id(env_id):
+        return JaxEnv.make(env_id, **options or {})
+    env = make_registered(env_id, options or {})
+    check_env(env, _EXPECTED)
+    return env
 
 
 def make_vector_env(
@@ -75,6 +43,8 @@ def make_vector_env(
         return with_action_mask(env) if masked else env
 
     first = member()
+    if isinstance(batched := as_vector(first), VectorEnv):  # Its own options set its width.
+        return batched
     if (pure := as_jax_env(first, width)) is not None:
         first.close()
         return pure
@@ -88,17 +58,17 @@ def open_env(env: str | AnyEnv) -> Iterator[AnyEnv]:
     if isinstance(env, str):
         with closing(make_env(env)) as made:
             yield made
-    elif isinstance(env, Env | VectorEnv):
-        yield env
-    elif hasattr(env[0] if isinstance(env, tuple) and env else env, "step_env"):
+    elif _is_gymnax(env):
         yield JaxEnv.from_gymnax(env)
     else:
-        cure = " Call it to make one." if callable(env) else ""
-        if hasattr(env, "possible_agents"):
-            cure = " An environment with many agents needs a tt.Team."
-        raise ConfigError(
-            f"expected a Gymnasium environment, a vector environment or an id, got {env!r}.{cure}"
-        )
+        check_env(env, _EXPECTED)
+        yield env
+
+
+def _is_gymnax(env: Any) -> bool:
+    """`gymnax.make` gives a pair, of the environment and its parameters."""
+    first = env[0] if isinstance(env, tuple) and env else env
+    return hasattr(first, "step_env") and not isinstance(env, Env | VectorEnv)
 
 
 @contextmanager
@@ -110,12 +80,15 @@ def adapt(
     mask: str | None = None,
     optional: tuple[str, ...] = (),
     pure: bool = False,
+    device: str | None = None,
 ) -> Iterator[Adapter]:
     """An adapter that serves an agent with these spaces, or a refusal that says why none can.
 
     `optional` names leaves of the observation that the environment need not have. With `pure`,
-    the adapter is a `PureAdapter` wherever the environment has pure functions.
+    the adapter is a `PureAdapter` wherever the environment has pure functions. Such functions
+    run on `device`.
     """
+    env = as_vector(env)
     if needs_mask(spaces_of(env)[0], observation_space, mask):
         env = with_action_mask(env)
     observed, acted = spaces_of(env)
@@ -123,11 +96,16 @@ def adapt(
         observation_space, observed = _without(observation_space, name), _without(observed, name)
     if reason := check_spaces(observation_space, action_space, observed, acted):
         batched = isinstance(env, VectorEnv) and observation_space == env.observation_space
-        cure = " Build it from single_observation_space and single_action_space." if batched else ""
-        raise ConfigError(f"the environment does not fit the agent. {reason}.{cure}")
+        if batched:
+            reason += (
+                ". Build it from single_observation_space and single_action_space, which are "
+                f"those of one copy: {observed} and {acted}"
+            )
+        raise ConfigError(f"the environment does not fit the agent. {reason}.")
     adapter = _adapter_for(env, pure)
     try:
-        yield adapter
+        with on_device(adapter.env, device):
+            yield adapter
     finally:
         adapter.release()
 

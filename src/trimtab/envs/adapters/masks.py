@@ -1,7 +1,8 @@
 """Move an environment's action mask into its observation, where an agent looks for it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
+from operator import getitem
 from typing import Any, SupportsFloat, overload
 
 import numpy as np
@@ -11,6 +12,9 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from trimtab.envs.adapters.base import AnyEnv
+from trimtab.envs.adapters.batched import as_vector
+from trimtab.envs.adapters.batches import batched_info, final_of, on_host, rows_of
+from trimtab.envs.contract import check_env, checked_reset, checked_step, layers
 from trimtab.errors import ConfigError, ContractError
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Array, Spec
@@ -33,8 +37,11 @@ def with_action_mask(env: AnyEnv) -> AnyEnv:
     """Wrap `env` so that it observes `{"observation": ..., "action_mask": ...}`.
 
     The mask comes from `info["action_mask"]`, or else from an `action_masks()` method, with 1 for
-    a legal action. An agent reads it with `mask="action_mask"`.
+    a legal action. It is one array, or a tuple or dict of them as the action space's `sample`
+    takes. An agent reads it with `mask="action_mask"`.
     """
+    check_env(env, "a Gymnasium environment or a vector environment")
+    env = as_vector(env)
     return _MaskedVectorEnv(env) if isinstance(env, VectorEnv) else _MaskedEnv(env)
 
 
@@ -46,14 +53,14 @@ def offers_mask(env: Env[Any, Any]) -> bool:
     """Whether `with_action_mask` would find a mask. This may reset the environment."""
     if not mask_size(env.action_space):
         return False
-    return env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in env.reset(seed=0)[1]
+    return env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in checked_reset(env, seed=0)[1]
 
 
 def some_action(space: Space[Any], mask: Any = None) -> Any:
     """An action to probe with: each choice's first legal value, and the reals nearest to zero."""
     spec = Spec(space, "action")
-    counts = ActionCode(spec).counts
-    legal = np.ones(sum(counts)) if mask is None else _checked(flat_mask(mask), (sum(counts),))
+    counts = choices(space)
+    legal = read_mask(mask, counts)
     firsts = (part.argmax() for part in np.split(legal, np.cumsum(counts, dtype=int)))
     arrays = [
         leaf.low + np.fromiter(firsts, int, leaf.size).reshape(leaf.shape)
@@ -74,28 +81,47 @@ def _is_masked_space(space: Space[Any]) -> bool:
     return isinstance(space, Dict) and space.keys() == {OBSERVATION_KEY, MASK_KEY}
 
 
+def choices(action_space: Space[Any]) -> tuple[int, ...]:
+    """How many values each discrete action has. A mask has a flag for each value."""
+    return ActionCode(Spec(action_space, "action")).counts
+
+
 def mask_size(action_space: Space[Any]) -> int:
-    """One flag for each value of each discrete action."""
-    return sum(ActionCode(Spec(action_space, "action")).counts)
+    return sum(choices(action_space))
 
 
-def masked_space(observation_space: Space[Any], action_space: Space[Any]) -> tuple[Dict, int]:
+def masked_space(observation_space: Space[Any], action_space: Space[Any]) -> Dict:
     if not (size := mask_size(action_space)):
         raise ConfigError(f"an action mask needs discrete choices, got {action_space}.")
-    return Dict({OBSERVATION_KEY: observation_space, MASK_KEY: MultiBinary(size)}), size
+    return Dict({OBSERVATION_KEY: observation_space, MASK_KEY: MultiBinary(size)})
 
 
-def flat_mask(mask: Any) -> Array:
-    """One stream's mask as a row. Gymnasium's `sample` takes a nest, with an array per choice."""
+def read_mask(mask: Any, counts: tuple[int, ...]) -> Array:
+    """One stream's mask as a row of flags. None allows everything."""
+    if mask is None:
+        return np.ones(sum(counts), np.int8)
+    if len(parts := list(_parts(mask))) == 1:
+        return _checked(parts[0], (sum(counts),))
+    sizes = [len(part) for part in parts]
+    if sum(sizes) != sum(counts) or not set(np.cumsum(sizes)) <= set(np.cumsum(counts)):
+        raise ContractError(
+            f"the environment's action mask: expected parts of the sizes {list(counts)}, one for "
+            f"each discrete action, got {sizes}."
+        )
+    return _checked(np.concatenate(parts), (sum(counts),))
+
+
+def _parts(mask: Any) -> Iterator[Array]:
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask, key=str)]
     if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
-        return np.concatenate([flat_mask(part) for part in mask])
-    return np.ravel(mask)
+        for member in mask:
+            yield from () if member is None else _parts(member)
+    else:
+        yield np.ravel(on_host(mask))
 
 
-def _checked(mask: Any, shape: tuple[int, ...]) -> Array:
-    given = np.asarray(mask)
+def _checked(given: Array, shape: tuple[int, ...]) -> Array:
     if given.shape != shape:
         raise ContractError(
             f"the environment's action mask: expected shape {shape}, got {given.shape}."
@@ -112,56 +138,57 @@ def _checked(mask: Any, shape: tuple[int, ...]) -> Array:
 class _MaskedEnv(Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env[Any, Any]) -> None:
         super().__init__(env)
-        self.observation_space, self._size = masked_space(env.observation_space, env.action_space)
+        self.observation_space = masked_space(env.observation_space, env.action_space)
+        self._choices = choices(env.action_space)
         has_method = env.has_wrapper_attr(MASK_METHOD)
         self._ask = env.get_wrapper_attr(MASK_METHOD) if has_method else None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = checked_reset(self.env, seed=seed, options=options)
         return self._joined(observation, info, terminated=False), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = checked_step(self.env, action)
         return self._joined(observation, info, terminated), reward, terminated, truncated, info
 
     def _joined(self, observation: Any, info: Mapping[str, Any], terminated: bool) -> Any:
-        if (mask := info.get(MASK_KEY)) is None:
-            if terminated:  # Nothing is chosen here, and a finished game may have no answer.
-                mask = np.ones(self._size, bool)
-            elif self._ask is None:
+        # After a termination nothing is chosen, and a finished game may have no answer.
+        if (mask := (info or {}).get(MASK_KEY)) is None and not np.all(on_host(terminated)):
+            if self._ask is None:
                 raise ContractError(_NO_MASK)
-            else:
-                mask = self._ask()
-        return {OBSERVATION_KEY: observation, MASK_KEY: _checked(mask, (self._size,))}
+            mask = self._ask()
+        return {OBSERVATION_KEY: observation, MASK_KEY: read_mask(mask, self._choices)}
 
 
 class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
-        space, size = masked_space(env.single_observation_space, env.single_action_space)
+        space = masked_space(env.single_observation_space, env.single_action_space)
         self.single_observation_space = space
         self.observation_space = batch_space(space, env.num_envs)
-        self._masks = np.ones((env.num_envs, size), np.int8)
+        self._choices = choices(env.single_action_space)
+        self._masks = np.ones((env.num_envs, sum(self._choices)), np.int8)
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         # Read first: Gymnasium removes the key from the options.
         restarted = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
-        observation, info = self.env.reset(seed=seed, options=options)
-        fresh = self._current(info, needed=restarted)
+        observation, info = checked_reset(self.env, seed=seed, options=options)
+        fresh = self._current(batched_info(self, info), needed=restarted)
         self._masks = np.where(restarted[:, None], fresh, self._masks)
         return {OBSERVATION_KEY: observation, MASK_KEY: self._masks}, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(actions)
-        needed = np.logical_not(terminated)
-        if "final_obs" in info:
-            info = {**info, "final_obs": self._finals(info, terminated, truncated)}
-            needed = np.ones(self.num_envs, bool)
-        self._masks = self._current(info, needed)
+        observation, reward, terminated, truncated, info = checked_step(self.env, actions)
+        batched, over = batched_info(self, info), np.asarray(on_host(terminated), bool)
+        needed = ~over
+        if "final_obs" in batched:
+            finals = self._finals(batched, over, np.asarray(on_host(truncated), bool))
+            info, needed = {**batched, "final_obs": finals}, np.ones(self.num_envs, bool)
+        self._masks = self._current(batched, needed)
         joined = {OBSERVATION_KEY: observation, MASK_KEY: self._masks}
         return joined, reward, terminated, truncated, info
 
@@ -175,14 +202,15 @@ class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
             )
         finals = np.full(self.num_envs, None, object)
         for stream in np.flatnonzero(terminated | truncated):
-            finals[stream] = {OBSERVATION_KEY: info["final_obs"][stream], MASK_KEY: masks[stream]}
+            final = final_of(info["final_obs"], stream)
+            finals[stream] = {OBSERVATION_KEY: final, MASK_KEY: masks[stream]}
         return finals
 
     def _current(self, info: Mapping[str, Any], needed: Array) -> Array:
         masks, given = self._in(info)
         if not (missing := needed & ~given).any():
             return masks
-        masks[missing] = _checked(self._ask(), self._masks.shape)[missing]
+        masks[missing] = self._rows(self._ask(), missing)
         return masks
 
     def _in(self, info: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -190,21 +218,39 @@ class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
         masks = np.ones_like(self._masks)
         if MASK_KEY not in info:
             return masks, np.zeros(self.num_envs, bool)
-        given = info.get(f"_{MASK_KEY}", np.ones(self.num_envs, bool))
-        rows = np.asarray(info[MASK_KEY])[given]
-        # Masks that came as lists are batched as an array of objects.
-        rows = rows.tolist() if rows.dtype == object else rows
-        masks[given] = _checked(rows, (int(given.sum()), masks.shape[1]))
+        given = np.asarray(on_host(info.get(f"_{MASK_KEY}", np.ones(self.num_envs))), bool)
+        masks[given] = self._rows(info[MASK_KEY], given)
         return masks, given
+
+    def _rows(self, masks: Any, wanted: Array) -> Array:
+        """`masks` is one array, a nest of arrays with a row for each stream, or a list of masks."""
+        masks = _without_flags(on_host(masks))
+        if isinstance(masks, np.ndarray) and masks.dtype != object:
+            return _checked(masks.reshape(len(masks), -1), self._masks.shape)[wanted]
+        row = rows_of if isinstance(masks, dict | tuple) else getitem
+        rows = [read_mask(row(masks, i), self._choices) for i in np.flatnonzero(wanted)]
+        return np.array(rows, np.int8).reshape(-1, self._masks.shape[1])
 
     @cached_property
     def _ask(self) -> Callable[[], Any]:
-        layer: Any = self.env
-        while not hasattr(layer, MASK_METHOD) and isinstance(layer, VectorWrapper):
-            layer = layer.env
-        if hasattr(layer, MASK_METHOD):
-            return partial(getattr(layer, MASK_METHOD))
-        # Asking a worker process for a method that it lacks would shut it down.
-        if hasattr(layer, "call") and all(layer.call("has_wrapper_attr", MASK_METHOD)):
-            return partial(layer.call, MASK_METHOD)
+        for layer in layers(self.env):
+            if hasattr(layer, MASK_METHOD):
+                return partial(getattr(layer, MASK_METHOD))
+            if hasattr(layer, "call"):
+                # Asking a worker process for a method that it lacks would shut it down.
+                if not all(layer.call("has_wrapper_attr", MASK_METHOD)):
+                    break
+                return partial(_ask_each, layer)
         raise ContractError(_NO_MASK)
+
+
+def _ask_each(env: Any) -> list[Any]:
+    return list(env.call(MASK_METHOD))
+
+
+def _without_flags(masks: Any) -> Any:
+    """Beside each key of a batched dict, Gymnasium puts one that tells which streams gave it."""
+    if not isinstance(masks, dict):
+        return masks
+    flags = {f"_{key}" for key in masks}
+    return {key: _without_flags(item) for key, item in masks.items() if key not in flags}

@@ -18,6 +18,7 @@ from gymnasium.spaces import Dict
 from trimtab.envs.adapters.base import AnyEnv
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size, some_action
 from trimtab.envs.contract import checked_reset, checked_step
+from trimtab.envs.making import making
 from trimtab.envs.two_step import TwoStep
 from trimtab.errors import ConfigError, ContractError
 
@@ -61,11 +62,8 @@ def make_parallel(env_id: str, options: Mapping[str, Any] | None = None) -> Any:
             "a team needs a PettingZoo module such as mpe2.simple_spread_v4, an id such as "
             f"classic/rps-v2, or {', '.join(_BUILT_IN)}; got {env_id!r}."
         )
-    try:
+    with making(env_id, options or {}):
         env = _maker(env_id)(**options or {})
-    except Exception as error:
-        given = f" with the options {dict(options)}" if options else ""
-        raise ConfigError(f"cannot make {env_id}{given}: {str(error) or repr(error)}") from error
     return as_parallel(env)
 
 
@@ -168,9 +166,9 @@ def reset_game(env: Any, seed: int | None) -> tuple[Any, Any]:
 
 
 def step_game(env: Any, actions: Mapping[Any, Any]) -> tuple[Any, Any, Any, Any, Any]:
-    obs, rewards, ends, cuts, _ = result = checked_step(env.step(actions))
+    obs, rewards, ends, cuts, infos = checked_step(env, actions)
     _check_keyed("step", observations=obs, rewards=rewards, terminations=ends, truncations=cuts)
-    return result
+    return obs, rewards, ends, cuts, infos or {}
 
 
 def _check_keyed(call: str, **returned: Any) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trimtab.envs.adapters.base import Adapter, Outcome
-from trimtab.envs.jax_env import JaxEnv, simulator_of
+from trimtab.envs.jax_env import JaxEnv, simulator_of, start_copies
 from trimtab.spaces.spec import Array, Leaves
 from trimtab.spaces.structure import Structure
 
@@ -36,7 +36,7 @@ class PureAdapter(Adapter):
     def reset(self, seed: int | None, *, named: bool = False) -> None:
         if seed is not None or not self._started:
             self._seeds = np.random.default_rng(seed)
-        world, shown = self.simulator.start(self._seeds, self.width, self.env.max_episode_steps)
+        world, shown = start_copies(self.env, self._seeds, self.width)
         self.world, self.observation = self.place(world), self.simulator.observation.nest(shown)
         self.ids = np.arange(self.width) if named else None
         self._returns, self._lengths = np.zeros(self.width), np.zeros(self.width, np.int64)
@@ -105,9 +105,6 @@ class PureAdapter(Adapter):
 
     def return_so_far(self, stream: int) -> float:
         return float(self._returns[stream])
-
-    def release(self) -> None:
-        pass
 
     @property
     def interrupted(self) -> bool:

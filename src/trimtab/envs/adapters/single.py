@@ -6,6 +6,9 @@ import numpy as np
 from gymnasium import Env
 
 from trimtab.envs.adapters.base import Adapter, Outcome, take_over
+from trimtab.envs.adapters.batches import InNumPy
+from trimtab.envs.statistics import open_return, recorded_return
+from trimtab.errors import ContractError
 
 
 class SingleAdapter(Adapter):
@@ -14,7 +17,7 @@ class SingleAdapter(Adapter):
     env: Env[Any, Any]
 
     def __init__(self, env: Env[Any, Any]) -> None:
-        self.env = env
+        self.env, self._calls = env, InNumPy(env)
         self.width = self.live = 1
         self.ragged = False
         self.ids = None
@@ -25,25 +28,29 @@ class SingleAdapter(Adapter):
         self._start_episode(seed)
 
     def step(self, action: Any, count: int) -> Outcome:
-        self._last = observation, reward, terminated, truncated, _ = self.env.step(action)
+        self._last = observation, reward, terminated, truncated, _ = self._calls.step(action)
+        if not isinstance(reward, (float, int)) and np.size(reward) != 1:
+            raise ContractError(
+                f"reward: expected one number, got shape {np.shape(reward)}. Combine several "
+                "objectives into one. An environment of many copies needs `num_envs`, and spaces "
+                "with a first axis of that length."
+            )
         return observation, reward, terminated, truncated, None
 
     def advance(self) -> None:
-        self.observation, reward, terminated, truncated, _ = self._last
+        self.observation, reward, terminated, truncated, info = self._last
         # Summing a float32 reward as it comes would make the return float32 too.
         self._return += reward if isinstance(reward, float) else np.asarray(reward, float).item()
         self._length += 1
         if terminated or truncated:
-            self.finished.append((0, self._return, self._length))
+            total = recorded_return(info, self._return, self._length)
+            self.finished.append((0, total, self._length))
             self._start_episode(None)
 
     def return_so_far(self, stream: int) -> float:
-        return self._return
-
-    def release(self) -> None:
-        pass
+        return open_return(self.env, self._return, stream)
 
     def _start_episode(self, seed: int | None) -> None:
-        self.observation, _ = self.env.reset(seed=seed)
+        self.observation, _ = self._calls.reset(seed=seed)
         self._return = 0.0
         self._length = 0

@@ -1,17 +1,16 @@
 """The adapter for Gymnasium's vector environments, in each autoreset mode."""
 
-from collections.abc import Mapping
-from copy import deepcopy
-from typing import Any, SupportsFloat
+from typing import Any
 
 import numpy as np
-from gymnasium import Env, Wrapper
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from trimtab.envs.adapters.base import Adapter, Outcome, take_over
-from trimtab.envs.adapters.batches import copied, put_rows, rows_of
-from trimtab.envs.adapters.masks import MASK_KEY, MASK_METHOD, is_masked
+from trimtab.envs.adapters.batches import InNumPy, batched_info, copied, put_rows, rows_of
+from trimtab.envs.adapters.finals import SameStep
+from trimtab.envs.statistics import open_return, recorded_return
 from trimtab.errors import ConfigError, ContractError, warn
+from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
 from trimtab.spaces.spec import Array
 
 
@@ -33,17 +32,11 @@ class VectorAdapter(Adapter):
         self.ragged = self._mode is AutoresetMode.NEXT_STEP and type(env) is not SyncVectorEnv
         self._all = np.arange(self.width)
         self._resetting = self._all[:0]
-        self._keepers: list[tuple[SyncVectorEnv, int, Env[Any, Any]]] = []
-        inner, same_step = env.unwrapped, self._mode is AutoresetMode.SAME_STEP
-        self._may_lose_final = same_step and isinstance(inner, AsyncVectorEnv)
-        if same_step and isinstance(inner, SyncVectorEnv):
-            for position, member in enumerate(inner.envs):
-                self._keepers.append((inner, position, member))
-                inner.envs[position] = _KeepFinalStep(member, masked=is_masked(env))
+        self._plain = SameStep(env) if self._mode is AutoresetMode.SAME_STEP else InNumPy(env)
 
     def reset(self, seed: int | None, *, named: bool = False) -> None:
         take_over(self.env, self)
-        self.observation, _ = self.env.reset(seed=seed)
+        self.observation, _ = self._plain.reset(seed=seed)
         self.live = self.width
         self.ids = self._all if named or self.ragged else None
         self._returns = np.zeros(self.width)
@@ -56,14 +49,21 @@ class VectorAdapter(Adapter):
         elif self.live:  # The others ignore their action, but it must lie in the space.
             self._action = copied(self._action)
             put_rows(self._action, self.ids, action)
-        observation, reward, terminated, truncated, info = self.env.step(self._action)
+        observation, reward, terminated, truncated, info = self._plain.step(self._action)
+        if not np.shape(reward) == np.shape(terminated) == np.shape(truncated) == (self.width,):
+            reward = read_reward(reward, (self.width,))
+            terminated = flatten_flag(
+                read_flag(terminated, "terminated"), reward.shape, "terminated"
+            )
+            truncated = flatten_flag(read_flag(truncated, "truncated"), reward.shape, "truncated")
         ended = np.logical_or(terminated, truncated)
         if count < self.live and self.ids is not None:
             ended[self.ids[count] :] = False
         (self._ended,) = ended.nonzero()
         self._next, self._reward = observation, reward
         if self._ended.size:
-            observation = self._true_successor(observation, terminated, info)
+            self._info = batched_info(self.env, info)
+            observation = self._true_successor(observation, terminated)
         if count == self.width or self.ids is None:
             return observation, reward, terminated, truncated, self.ids
         ids = self.ids[:count]
@@ -83,73 +83,44 @@ class VectorAdapter(Adapter):
         if not ended.size:
             return
         returns, lengths = self._returns[ended], self._calls - self._started[ended]
-        self.finished += zip(ended.tolist(), returns.tolist(), lengths.tolist(), strict=True)
+        for stream, own, length in zip(
+            ended.tolist(), returns.tolist(), lengths.tolist(), strict=True
+        ):
+            self.finished.append((stream, recorded_return(self._info, own, length, stream), length))
+        del self._info
         self._restart(ended)
         if self._mode is AutoresetMode.SAME_STEP:
             return
         mask = np.zeros(self.width, bool)
         mask[ended] = True
         if not self.ragged:
-            self.observation, _ = self.env.reset(options={"reset_mask": mask})
+            self.observation, _ = self._plain.reset(options={"reset_mask": mask})
         else:
             self._resetting, self.ids = ended, self._all[~mask]
             self.live = len(self.ids)
             self.observation = rows_of(self._next, self.ids)
 
     def return_so_far(self, stream: int) -> float:
-        return float(self._returns[stream])
+        return open_return(self.env, float(self._returns[stream]), stream)
 
     def release(self) -> None:
-        while self._keepers:
-            inner, position, member = self._keepers.pop()
-            inner.envs[position] = member
+        self._plain.release()
 
     def _restart(self, streams: Array) -> None:
         self._returns[streams] = 0
         self._started[streams] = self._calls
 
-    def _true_successor(self, observation: Any, terminated: Any, info: Mapping[str, Any]) -> Any:
-        finals = info.get("final_obs")
+    def _true_successor(self, observation: Any, terminated: Any) -> Any:
+        finals = self._info.get("final_obs")
         if (finals is not None) != (self._mode is AutoresetMode.SAME_STEP):
             raise ContractError(
                 f"the vector environment's autoreset mode is {self._mode.value}, but an episode "
                 f'ended {"without" if finals is None else "with"} info["final_obs"], which goes '
                 'with SameStep alone. Correct its metadata["autoreset_mode"].'
             )
-        if finals is None:
+        if not isinstance(self._plain, SameStep):
             return observation
-        successor = copied(observation)
-        for stream in self._ended:
-            final = finals[stream] if isinstance(finals, list) else rows_of(finals, stream)
-            if self._may_lose_final and not terminated[stream]:
-                self._check_survived(final, rows_of(observation, stream))
-            put_rows(successor, stream, final)
-        return successor
-
-    def _check_survived(self, final: Any, first: Any) -> None:
-        if any(map(np.array_equal, _real_leaves(final), _real_leaves(first))):
-            self._may_lose_final = False
-            warn(
-                "an episode's final observation equals the next episode's first. If the "
-                "environment reuses one array, same-step autoreset has overwritten it: return a "
-                "copy from step(), or use another autoreset mode."
-            )
-
-
-class _KeepFinalStep(Wrapper[Any, Any, Any, Any]):
-    """Saves an episode's last step from the reset that same-step autoreset runs straight after."""
-
-    def __init__(self, env: Env[Any, Any], *, masked: bool) -> None:
-        super().__init__(env)
-        self._ask_for_mask = masked and env.has_wrapper_attr(MASK_METHOD)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            observation = deepcopy(observation)
-            if self._ask_for_mask and not terminated and MASK_KEY not in info:
-                info = {**info, MASK_KEY: self.env.get_wrapper_attr(MASK_METHOD)()}
-        return observation, reward, terminated, truncated, info
+        return self._plain.successor(observation, finals, self._ended, terminated)
 
 
 def _autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
@@ -166,11 +137,3 @@ def _autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
     except ValueError:
         known = ", ".join(known.value for known in AutoresetMode)
         raise ConfigError(f"the autoreset mode must be one of {known}; got {mode!r}.") from None
-
-
-def _real_leaves(value: Any) -> list[Any]:
-    if isinstance(value, Mapping):
-        value = tuple(value[key] for key in sorted(value, key=str))
-    if isinstance(value, tuple):
-        return [leaf for member in value for leaf in _real_leaves(member)]
-    return [value] if np.asarray(value).dtype.kind in "fc" else []

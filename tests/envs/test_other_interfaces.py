@@ -1,0 +1,279 @@
+"""Wrapped, batched and outdated environments, through the public calls."""
+
+import sys
+from types import SimpleNamespace
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from support.counting_envs import MODES, Counter, MaskedCounter, vector
+
+import trimtab as tt
+from trimtab.spaces.spec import MOST_LEVELS
+
+SAME_STEP, COUNT = AutoresetMode.SAME_STEP, Counter().observation_space
+
+
+def idle(observed=COUNT, acted=None, **options):
+    """It never learns, so that only `act` is compiled."""
+    dqn = tt.DQN(hidden=[4], learning_starts=900, buffer_size=1000)
+    return tt.Agent(dqn, observed, acted or Discrete(3), seed=0, **options)
+
+
+def stored(env, steps):
+    tt.train(agent := idle(), env, steps)
+    return [episode.observations[:, 0].tolist() for episode in agent.store.episodes()]
+
+
+class Changed(VectorWrapper):
+    def __init__(self, env, change, finals):
+        super().__init__(env)
+        self.change, self.finals = change, finals
+
+    def step(self, actions):
+        obs, *outcome, info = self.env.step(actions)
+        for stream in np.flatnonzero(info.get("_final_obs", []) * self.finals):
+            info["final_obs"][stream] = self.change(info["final_obs"][stream])
+        return self.change(obs), *outcome, info
+
+
+@pytest.mark.parametrize("change", [lambda x: 10 * x, lambda x: np.multiply(x, 10, out=x)])
+def test_a_wrapper_must_change_final_observations_too(change):
+    assert stored(Changed(vector(SAME_STEP, [3]), change, True), 3) == [[0, 10, 20, 30]]
+    env = wrappers.vector.DictInfoToList(Changed(vector(SAME_STEP, [3]), change, False))
+    for call in (tt.train, tt.evaluate):
+        with pytest.raises(tt.ContractError, match=r'but not info\["final_obs"\]'):
+            call(idle(), env, 3)
+    assert "step" not in vars(env.unwrapped)
+
+
+def test_a_wrapper_may_leave_a_final_observation_at_its_value():
+    env = Changed(vector(SAME_STEP, [3]), lambda x: np.where(x == 1, 2, x), True)
+    assert stored(env, 3) == [[0, 2, 2, 3]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_infos_as_a_list(mode):
+    assert stored(wrappers.vector.DictInfoToList(vector(mode, [2, 2])), 8) == [[0, 1, 2]] * 4
+    masked = wrappers.vector.DictInfoToList(vector(mode, [4, 5], MaskedCounter))
+    assert tt.evaluate(idle(mask="action_mask"), masked, 2).returns.tolist() == [4, 5]
+
+
+def normalized(length=4):
+    return wrappers.NormalizeReward(wrappers.RecordEpisodeStatistics(Counter(length)))
+
+
+@pytest.mark.parametrize("mode", [None, *MODES, "outside"])
+def test_returns_are_those_recorded_before_rewards_were_scaled(mode):
+    if mode == "outside":
+        recorded = wrappers.vector.RecordEpisodeStatistics(vector(MODES[0], [4, 5]))
+        env = wrappers.vector.NormalizeReward(recorded)
+    else:
+        env = normalized() if mode is None else vector(mode, [4, 5], normalized)
+    [report] = tt.train(agent := idle(), env, 20, every=20)
+    assert report.returns.tolist() == report.lengths.tolist() != []
+    assert next(iter(agent.store.episodes())).rewards.sum() != 4
+    for max_steps in (None, 3):
+        result = tt.evaluate(agent, env, 2, max_steps=max_steps)
+        assert result.returns.tolist() == result.lengths.tolist()
+
+
+class Gears(Counter):
+    def __init__(self, length=3, mask=([0, 1], [0, 1, 0])):
+        super().__init__(length)
+        self.action_space, self.mask = MultiDiscrete([2, 3]), mask
+        if isinstance(mask, dict):
+            self.action_space = Dict(b=Discrete(3), a=Discrete(2))
+
+    def info(self):
+        return {"action_mask": self.mask}
+
+    def step(self, action):
+        assert list(action.values() if isinstance(action, dict) else action) == [1, 1]
+        return super().step(action)
+
+
+@pytest.mark.parametrize("mask", [([0, 1], [0, 1, 0]), {"b": np.int8([0, 1, 0]), "a": [0, 1]}])
+@pytest.mark.parametrize("mode", [None, *MODES])
+def test_a_mask_for_each_choice(mode, mask):
+    env = Gears(mask=mask) if mode is None else vector(mode, [2, 3], Gears, mask=mask)
+    acted = Gears(mask=mask).action_space
+    agent = tt.Agent(tt.PPO(hidden=[4]), COUNT, acted, mask="action_mask", seed=0)
+    assert tt.train(agent, env, 12)[-1].steps == 12
+
+
+def test_masks_in_the_wrong_order_are_refused():
+    with pytest.raises(tt.ContractError, match=r"sizes \[2, 3\].*got \[3, 2\]"):
+        tt.with_action_mask(Gears(mask=([0, 1, 0], [0, 1]))).reset()
+
+
+class Simulator(gym.Env):
+    """Two counters in one array, which restart themselves unless told not to."""
+
+    num_envs = 2
+
+    def __init__(self, lengths=(2, 3), finals=None, terminates=False, restarts=True):
+        self.observation_space, self.action_space = Box(0, np.inf, (2, 1)), MultiDiscrete([3, 3])
+        self.lengths, self.finals = np.array(lengths), finals
+        self.terminates, self.restarts = terminates, restarts
+
+    def reset(self, *, seed=None, options=None):
+        self.count = np.zeros((2, 1), np.float32)
+        return self.count, {}
+
+    def step(self, action):
+        assert np.asarray(action) in self.action_space
+        self.count += 1
+        ended = self.count[:, 0] >= self.lengths
+        info = {self.finals: self.count.copy()} if self.finals else {}
+        self.count[ended & self.restarts] = 0
+        flags = ended & self.terminates, ended & (not self.terminates)
+        return self.count, np.ones(2), *flags, info
+
+
+@pytest.mark.parametrize("finals", ["final_obs", "final_observation"])
+def test_one_environment_of_many_copies(finals):
+    env = Simulator(finals=finals)
+    assert sorted(stored(env, 12)) == [[0, 1, 2]] * 3 + [[0, 1, 2, 3]] * 2
+    assert tt.evaluate(idle(), env, 3).returns.tolist() == [2, 3, 2]
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+def test_copies_that_terminate_together_need_no_final_observation(restarts):
+    env = Simulator((2, 2), terminates=True, restarts=restarts)
+    assert [seen[:-1] for seen in stored(env, 8)] == [[0, 1]] * 4
+
+
+def test_no_episode_ends_on_the_next_ones_first_observation():
+    with pytest.warns(tt.TrimtabWarning, match=r'Give info\["final_obs"\]'):
+        assert sorted(stored(Simulator(), 12)) == [[0, 1, 1]] * 3 + [[0, 1, 2, 2]] * 2
+
+
+def test_an_agent_for_the_batched_spaces_is_told_those_of_one_copy():
+    env = Simulator()
+    agent = tt.Agent(tt.PPO(hidden=[4]), env.observation_space, env.action_space)
+    with pytest.raises(tt.ConfigError, match=r"one copy: Box\(0.0, inf, \(1,\).* Discrete\(3\)"):
+        tt.train(agent, env, 1)
+
+
+class Tensor:
+    """As a PyTorch tensor on a GPU, it gives its values only when forced."""
+
+    def __init__(self, values, device="cuda:0"):
+        self._values, self.device = np.array(values), device
+
+    def numpy(self, *, force):
+        return self._values
+
+
+def test_an_environment_of_tensors_gets_tensors_on_its_device(monkeypatch):
+    class OnGpu(VectorWrapper):
+        def reset(self, **arguments):
+            obs, info = self.env.reset(**arguments)
+            return Tensor(obs), info
+
+        def step(self, actions):
+            assert actions.device == "cuda:0"
+            *arrays, info = self.env.step(actions.numpy(force=True))
+            return *map(Tensor, arrays), info
+
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, tensor=Tensor))
+    for mode in MODES:
+        assert sorted(stored(OnGpu(vector(mode, [2, 2])), 8)) == [[0, 1, 2]] * 4
+
+
+def with_method(name, method):
+    return type("Old", (Counter,), {name: method})
+
+
+OUTDATED = {
+    "bare-reset": ("reset", lambda self, seed=None, options=None: self.count),
+    "bare-pair": ("reset", lambda self, seed=None, options=None: np.zeros(2)),
+    "no-seed": ("reset", lambda self: (self.count, {})),
+    "four-values": ("step", lambda self, action: (self.count, 1.0, False, {})),
+    "none": ("step", lambda self, action: None),
+    "no-step": ("step", gym.Env.step),
+}
+WRAPPINGS = {
+    "bare": lambda kind: kind(),
+    "made": lambda kind: gym.make(gym.envs.registration.EnvSpec("Old-v0", kind, None, False, 9)),
+    "wrapped": lambda kind: wrappers.TransformObservation(kind(), np.array, None),
+    "vector": lambda kind: SyncVectorEnv([kind]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*(WARN|DEPRECATE)")
+@pytest.mark.parametrize("wrap", WRAPPINGS)
+@pytest.mark.parametrize("fault", OUTDATED)
+def test_an_outdated_interface_is_named(fault, wrap):
+    name, method = OUTDATED[fault]
+    with pytest.raises(tt.ContractError, match=f"the environment's {name} must"):
+        tt.train(idle(), WRAPPINGS[wrap](with_method(name, method)), 2)
+
+
+def test_an_environments_own_error_stays_its_own():
+    def step(self, action):
+        _, _ = self.count
+
+    with pytest.raises(ValueError, match="^not enough values to unpack"):
+        tt.train(idle(), wrappers.TimeLimit(with_method("step", step)(), 9), 2)
+
+
+def of_old_gym(module):
+    return type("Discrete", (), {"__module__": module})()
+
+
+class OldSpace(Counter):
+    metadata: ClassVar = {}
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = of_old_gym("gym.spaces.discrete")
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Counter, "Call it to make one"),
+        (gym.Env(), "has no observation_space"),
+        (of_old_gym("gym.core"), "old `gym` package.*Shimmy"),
+        (OldSpace(), "old `gym` package.*gymnasium.spaces"),
+        ([Counter()], "use gymnasium.vector.SyncVectorEnv"),
+        (SimpleNamespace(step=None), "subclass of gymnasium.Env"),
+        (None, "got None"),
+    ],
+)
+def test_what_is_no_environment_gets_its_cure(env, message):
+    agent = idle()
+    for call in (tt.train, tt.run, tt.evaluate, lambda _, env, __: tt.with_action_mask(env)):
+        with pytest.raises(tt.ConfigError, match=message):
+            call(agent, env, 1)
+
+
+def test_a_space_of_the_old_gym_gets_its_cure():
+    with pytest.raises(tt.ConfigError, match="action: .*old `gym` package"):
+        idle(acted=of_old_gym("gym.spaces.discrete"))
+
+
+@pytest.mark.parametrize(("key", "deepest"), [("a", MOST_LEVELS), (0, MOST_LEVELS * 2 // 3)])
+def test_the_deepest_space_that_is_taken_can_be_saved(key, deepest, tmp_path):
+    space = Discrete(2)
+    for _ in range(deepest):
+        space = Dict({key: space})
+    tt.Agent(tt.QLearning(), space, Discrete(2)).save(tmp_path / "deep.tt")
+    assert tt.Agent.load(tmp_path / "deep.tt").observation_space == space
+    with pytest.raises(tt.ConfigError, match="The limit is 96 levels, or 64"):
+        tt.Agent(tt.QLearning(), Dict({key: space}), Discrete(2))
+
+
+def test_only_a_call_that_can_end_an_episode_is_advised_to():
+    agent = idle()
+    with pytest.raises(tt.ContractError, match=r"which is not finite\.$"):
+        agent.predict([np.nan])
+    agent.act([0.0])
+    with pytest.raises(tt.ContractError, match="terminated=True"):
+        agent.observe([np.nan], 0.0)
