@@ -110,6 +110,8 @@ def _close(one: Any, other: Any) -> bool:
     """Equal, but for a change of precision."""
     if isinstance(one, Mapping) != isinstance(other, Mapping):
         return False
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and np.array_equal(one, other):
+        return True
     ours, theirs = leaves_of(one), leaves_of(other)
     return len(ours) == len(theirs) and all(
         np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True)

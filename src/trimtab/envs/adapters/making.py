@@ -88,6 +88,8 @@ def adapt(
     the adapter is a `PureAdapter` wherever the environment has pure functions. Such functions
     run on `device`.
     """
+    if type(env).__module__ == "gymnasium.wrappers.vector.numpy_to_torch":
+        env = vars(env)["env"]  # Its tensors would only be turned back, and it fails on final_obs.
     env = as_vector(env)
     if needs_mask(spaces_of(env)[0], observation_space, mask):
         env = with_action_mask(env)
