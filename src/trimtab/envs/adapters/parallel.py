@@ -18,7 +18,6 @@ from gymnasium.spaces import Dict
 from trimtab.envs.adapters.base import AnyEnv
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size, some_action
 from trimtab.envs.contract import checked_reset, checked_step
-from trimtab.envs.making import making
 from trimtab.envs.two_step import TwoStep
 from trimtab.errors import ConfigError, ContractError
 
@@ -62,8 +61,11 @@ def make_parallel(env_id: str, options: Mapping[str, Any] | None = None) -> Any:
             "a team needs a PettingZoo module such as mpe2.simple_spread_v4, an id such as "
             f"classic/rps-v2, or {', '.join(_BUILT_IN)}; got {env_id!r}."
         )
-    with making(env_id, options or {}):
+    try:
         env = _maker(env_id)(**options or {})
+    except Exception as error:
+        given = f" with the options {dict(options)}" if options else ""
+        raise ConfigError(f"cannot make {env_id}{given}: {str(error) or repr(error)}") from error
     return as_parallel(env)
 
 
