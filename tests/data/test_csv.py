@@ -89,6 +89,9 @@ SAME = {
     "units after aligned names": CLEAN.replace("wall ", "wall_")
     .replace("time,x", "time (s),x [m]")
     .replace(",", "  "),
+    "fluent": '"report"\n("time" "x" "wall speed" "u" "reward" "terminated")\n'
+    + CLEAN.partition("\n")[2].replace(",", " "),
+    "a separator after each row": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "no last line break": CLEAN[:-1],
 }
 
@@ -128,6 +131,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         (CLEAN.partition("\n")[2], "line 1: the table has no header"),
         ("Jet\n" + flags("F", "T").partition("\n")[2], "line 2: the table has no header"),
         ("# Jet\n# on: (1 0 0)\n# Time\tCd\tCl\n1\t2\t3\n", "line 3: found no 'x'.* Cd, Cl"),
+        (CLEAN.replace("0,0.001,1500.5,1,-0.25,0", ",***,***,1,***,F"), "line 2: .* Fortran"),
+        (CLEAN.replace("0,0.001,1500.5,1,-0.25,0", ",,NA,1,1,False"), "line 2: .* blank or nan"),
         (CLEAN[:-2], "line 5: seems to be cut short"),
         (CLEAN.replace("0.001", "(0.001)"), "line 2: '\\(0.001\\)' .* is not a number"),
         (b"\x93NUMPY\x01\x00v\x00", "not a table of text"),
@@ -203,7 +208,7 @@ def test_a_long_file_gives_the_clean_result_too(load, name, monkeypatch):
 def any_length(request, monkeypatch):
     if request.param == "long":
         monkeypatch.setattr(body, "_BLOCK_CHARACTERS", 1)
-        monkeypatch.setattr(body, "_LAST_LINES", 3)
+        monkeypatch.setattr(body, "_LAST_LINES", 4)
 
 
 @pytest.fixture
@@ -252,13 +257,31 @@ def test_doubtful_labels_are_refused(labelled, labels, message):
     [
         ("1 1 1 2 2 Total", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
         ("a a a b b MEAN", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
+        ("1 1 1 2 2 ", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
         ("1 1 1 2 2 Gesamt", 7, [[0.5, 1.5, 2.5], [3.5, 4.5]]),
         ("a a Subtotal b b b", 4, [[0.5, 1.5], [3.5, 4.5, 5.5]]),
     ],
 )
 def test_a_total_is_left_out_and_counted(labelled, labels, line, rows):
     with pytest.warns(tt.TrimtabWarning, match=f"1 row is left out, on line {line}: it starts"):
-        assert rows_of(labelled(labels.split())) == rows
+        assert rows_of(labelled(labels.split(" "))) == rows
+
+
+def test_a_last_line_with_a_label_may_be_cut_short_too(load, labelled):
+    with pytest.raises(tt.ContractError, match="line 4: has 2 cells"):
+        labelled(["#1", "#1"], end="\n#2,5")
+    with pytest.raises(tt.ContractError, match="line 4: seems to be cut short"):
+        load(
+            "obs,action,reward,terminated,episode\n1,0,1,0,12\n2,0,1,0,12\n3,0,1,0,1", columns=None
+        )
+
+
+def test_numbers_name_columns_only_if_they_count_them(load):
+    columns = {"observations": ["0"], "actions": "1", "rewards": "2", "terminated": None}
+    rows = "0.5,1,2,0\n1.5,0,1,2\n"
+    assert rows_of(load("0,1,2,3\n" + rows, columns=columns)) == [[0.5, 1.5]]
+    with pytest.raises(tt.ContractError, match="line 1: the table has no header"):
+        load(rows, columns=columns)
 
 
 def test_other_rows_that_are_left_out_are_counted(load, any_length):
@@ -267,6 +290,8 @@ def test_other_rows_that_are_left_out_are_counted(load, any_length):
         assert rows_of(load(CLEAN + "Total,0.6,2,5,0,1\nEnd of run\n")) == clean
     with pytest.warns(tt.TrimtabWarning, match="1 row is left out, on line 3: it starts with '#'"):
         assert rows_of(load(CLEAN.replace("\n1,", "\n# 9,9,9,1,9,0\n1,"))) == clean
+    with pytest.warns(tt.TrimtabWarning, match="on line 7: it starts with '```'"):
+        assert rows_of(load(f"```\n{CLEAN}```\n")) == clean
     with pytest.warns(tt.TrimtabWarning, match="on line 1: it is above the header"):
         assert rows_of(load("9,9,9,1,9,0\n" + CLEAN)) == clean
     with pytest.raises(tt.ContractError, match="4 rows are left out.* name it as `episode`"):

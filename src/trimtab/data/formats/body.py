@@ -7,7 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from trimtab.data.formats.cells import has_data, is_missing, is_numeric, is_total, number
+from trimtab.data.formats.cells import (
+    has_data,
+    is_missing,
+    is_numeric,
+    is_spoilt,
+    is_total,
+    may_be_unit,
+    number,
+)
 from trimtab.data.formats.header import (
     Header,
     Row,
@@ -49,10 +57,12 @@ class Body:
         self.starts_with_label = starts_with_label
         self.left_out: dict[int, str] = {}
         """Why, for each line that looks like data and is not read."""
+        self._may_lack_first = 0 in used and not starts_with_label
+        self.first_row = [""]
         rows = [row for row in header.below if not self._is_comment(*row)]
         units = _units_rows([cells for _, cells in rows], observed)
         self._start = rows[units - 1][0] if units else header.line
-        self.first_row = rows[units][1] if rows else []
+        self.first_row = rows[units][1] if rows else [""]
 
     def error(self, line: int, reason: str) -> ContractError:
         return ContractError(f"{self._path}, line {line}: {reason}")
@@ -103,6 +113,8 @@ class Body:
     def _is_comment(self, line: int, cells: list[str]) -> bool:
         if "#" not in cells[0] or not is_commented(cells[0]):
             return False
+        if self.starts_with_label and _form(cells[0]) == _form(self.first_row[0]):
+            return False
         values = [cells[place] for place in self._numeric if 0 < place < len(cells)]
         numbers = [is_numeric(cell) for cell in values if not is_missing(cell)]
         is_full = len(cells) >= self._needed and any(numbers) and sum(numbers) >= len(numbers) / 2
@@ -114,18 +126,22 @@ class Body:
         return not (is_full and self.starts_with_label)
 
     def _without_totals(self, rows: list[Row], is_last: bool) -> list[Row]:
-        """A total has a word of its own in its first cell. So may the lines that end a file."""
+        """A total has a word of its own in its first cell. The last may have any, or none."""
         firsts = [next(filter(str.strip, cells)).strip() for _, cells in rows]
         end = len(rows)
-        if is_last and self.first_row and is_numeric(self.first_row[0]):
-            while end > 1 and firsts[end - 1] != firsts[end - 2] and _is_word(rows[end - 1][1][0]):
+        if is_last and is_numeric(self.first_row[0]):
+            while end > 1 and firsts[end - 1] != firsts[end - 2] and _is_footer(rows[end - 1][1]):
                 end -= 1
-        are_labels = is_total("".join(self.first_row[:1]))
+        if is_last and end > 3 and not self._may_lack_first:
+            *above, last = (cells[0].strip() for _, cells in rows[:end])
+            end -= all(above) and not last
+        are_labels = is_total(self.first_row[0])
         kept = []
         for index, (row, first) in enumerate(zip(rows, firsts, strict=True)):
             is_alone = firsts[max(0, index - 1) : index + 2].count(first) == 1
             if index >= end or (is_alone and not are_labels and is_total(first)):
-                self.left_out[row[0]] = f"it starts with {first!r:.40}, as a total or a footer does"
+                start = f"{first!r:.40}" if row[1][0].strip() or is_total(first) else "a blank"
+                self.left_out[row[0]] = f"it starts with {start}, as totals and footers do"
             else:
                 kept.append(row)
         return kept
@@ -149,9 +165,11 @@ class Body:
         shortest = min(len(other.lstrip("-")) for other in others)
         lacks_cells = all(not is_blank(each[len(cells) :]) for _, each in above)
         lacks_value = not last and shortest > 0 and not is_blank(cells[-2:])
-        is_number = len(cells) - 1 in self._numeric and len(above) > 1
-        lacks_digits = is_number and shortest >= 4 and 0 < len(last.lstrip("-")) < shortest
-        if lacks_cells or (not ended and (lacks_value or lacks_digits)):
+        if len(cells) - 1 in self._numeric:
+            lacks_end = len(above) > 1 and shortest >= 4 and 0 < len(last.lstrip("-")) < shortest
+        else:
+            lacks_end = last not in ("", others[-1]) and others[-1].startswith(last)
+        if lacks_cells or (not ended and (lacks_value or lacks_end)):
             whole = "give it all its cells" if lacks_cells else "end it with a line break"
             raise self.error(line, f"seems to be cut short. Remove it, or if it is not, {whole}.")
 
@@ -160,8 +178,16 @@ def _without_stray_quotes(line: str) -> str:
     return line.replace('"', "") if line.lstrip().startswith("#") and line.count('"') % 2 else line
 
 
-def _is_word(cell: str) -> bool:
-    return cell.lstrip()[:1].isalpha() and number(cell, ".") is None and not is_numeric(cell)
+def _form(label: str) -> str:
+    return re.sub(r"\d+", "0", label)
+
+
+def _is_footer(cells: list[str]) -> bool:
+    """For a table whose rows start with a number."""
+    is_words = cells[0].lstrip()[:1].isalpha() or is_blank(cells[1:])
+    return (
+        is_words and number(cells[0], ".") is None and not re.match(r"[^a-zA-Z]*\d|\S*\(", cells[0])
+    )
 
 
 def _units_rows(rows: list[list[str]], observed: Collection[int]) -> int:
@@ -170,11 +196,12 @@ def _units_rows(rows: list[list[str]], observed: Collection[int]) -> int:
     def count_observed(cells: list[str]) -> int:
         return sum(place < len(cells) and is_numeric(cells[place]) for place in observed)
 
+    def are_units(cells: list[str], data: list[str]) -> bool:
+        has_text = count_observed(cells) < count_observed(data)
+        in_brackets = all(re.fullmatch(r"\s*([(\[].*[)\]])?\s*", cell) for cell in cells)
+        has_unit = any(may_be_unit(cell) and not is_numeric(cell) for cell in cells)
+        return (has_text or in_brackets) and has_unit and not any(map(is_spoilt, cells))
+
     if (data := next(filter(has_data, rows), None)) is None:
         return 0
-    in_brackets = (all(re.fullmatch(r"\s*([(\[].*[)\]])?\s*", c) for c in row) for row in rows)
-    return next(
-        index
-        for index, (cells, bracketed) in enumerate(zip(rows, in_brackets, strict=True))
-        if cells is data or (count_observed(cells) >= count_observed(data) and not bracketed)
-    )
+    return next(n for n, cells in enumerate(rows) if cells is data or not are_units(cells, data))

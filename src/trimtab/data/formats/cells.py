@@ -24,8 +24,8 @@ _GROUPED = {
 }
 _BRACKETS = str.maketrans("()[]{}", " " * 6)
 # What the `repr` of an array, a tensor or a NumPy scalar adds to its numbers.
-_CALLS = re.compile(r"(?i)\b[a-z][\w.]*(?=\()|\b(?:dtype|device|grad_fn)=[^,)]*")
-_TOTAL = re.compile(r"(?i)(\S+ )?(sub)?totals?:?|(sum|mean|average):?")
+_CALLS = re.compile(r"(?i)\b[a-z][\w.]{0,40}(?=\()|\b(?:dtype|device|grad_fn)=[^,)]*")
+_TOTAL = re.compile(r"(?i)(\S+ )?(sub)?totals?:?|(sum|mean|average|avg|median|std|min|max):?")
 BLANK_FLAG = -0.0
 """False, and yet can be told from a 0."""
 
@@ -82,6 +82,16 @@ def is_numeric(cell: str) -> bool:
 def has_data(cells: list[str]) -> bool:
     """Whether a row has a number other than 1, which may be a unit."""
     return any(cell.strip(" ()[]") != "1" and is_numeric(cell) for cell in cells)
+
+
+def may_be_unit(cell: str) -> bool:
+    """Single letters may, and so may "-". What stands for a flag or a missing number may not."""
+    return len(text := cell.strip()) == 1 or number(text, ".") is None
+
+
+def is_spoilt(cell: str) -> bool:
+    """Whether it is a spreadsheet's error value, or a number too wide for its place."""
+    return re.fullmatch(r"#(N/A|[A-Z/0]+[!?]|#+)|\*+", cell.strip()) is not None
 
 
 def is_total(cell: str) -> bool:

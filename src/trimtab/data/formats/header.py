@@ -9,14 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.data.formats.cells import depth, has_data, is_missing, is_numeric, vector
+from trimtab.data.formats.cells import (
+    depth,
+    has_data,
+    is_missing,
+    is_numeric,
+    is_spoilt,
+    number,
+    vector,
+)
 from trimtab.data.formats.options import plain
 from trimtab.errors import ContractError
 from trimtab.spaces.spec import Array
 
 _SEPARATORS = ",;\t| "
-# How far into the file the header may start, not counting comments.
+# How far into the file the header may start, not counting OpenFOAM's comment for each probe.
 _LINES_SEARCHED, _CHARACTERS_SEARCHED = 200, 100_000
+_PROBE = re.compile(r"^# Probe \d+ \(.*", re.MULTILINE)
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
@@ -40,6 +49,8 @@ def split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iter
 
 def with_whole_vectors(cells: list[str], separator: str) -> list[str]:
     """Joins the cells that a separator within brackets has parted."""
+    if not re.search(r"[(\[{]", "".join(cells)):
+        return cells
     joined: list[str] = []
     start = level = 0
     for end, cell in enumerate(cells, 1):
@@ -55,8 +66,7 @@ def is_blank(cells: list[str]) -> bool:
 
 def is_commented(cell: str) -> bool:
     """A spreadsheet's error values start with the same mark, and must not pass for comments."""
-    text = cell.strip()
-    return text.startswith("#") and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?]|#+)", text)
+    return cell.lstrip().startswith("#") and not is_spoilt(cell)
 
 
 def find_header(file: Iterable[str], wanted: set[str]) -> Header:
@@ -64,6 +74,7 @@ def find_header(file: Iterable[str], wanted: set[str]) -> Header:
     text = "".join(_first_lines(file))
     if "\0" in text[:_CHARACTERS_SEARCHED].rstrip("\0"):
         raise ContractError("this is not a table of text, nor any other format that Trimtab reads.")
+    text = re.sub(r'(?m)^\((".*")\)$', r"\1", text)  # Fluent's names are in brackets.
     lines = re.findall(r".*\n|.+", _with_probes_named(text))
     wanted = wanted | {re.split(r"[.\[]", name)[0] for name in wanted}
     candidates = [each for mark in _SEPARATORS for each in _candidates(lines, mark, wanted)]
@@ -72,12 +83,24 @@ def find_header(file: Iterable[str], wanted: set[str]) -> Header:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
+def is_data(header: Header, wanted: set[str], *, serves: bool) -> bool:
+    """Whether the best header is only a row of data. It `serves` if it has the names asked for."""
+    names = list(filter(None, header.names))
+    words = [name for name in names if not is_numeric(name)]
+    if serves:  # Columns may be named by their numbers.
+        counts = ([str(n) for n in range(first, first + len(names))] for first in (0, 1))
+        return not words and names not in counts
+    # A row of data may have flags and one label.
+    others = [word for word in words if number(word, ".") is None]
+    is_named = any(plain(word) in {"time", *wanted} for word in words)
+    return len(others) < 2 <= len(names) - len(words) and not is_named
+
+
 def _first_lines(file: Iterable[str]) -> Iterator[str]:
     lines = characters = beyond = 0
     for line in file:
         yield line
-        # OpenFOAM writes a comment for each probe.
-        if not line.startswith("# Probe"):
+        if not _PROBE.match(line):
             lines, characters = lines + 1, characters + len(line)
         beyond += lines > _LINES_SEARCHED or characters > _CHARACTERS_SEARCHED
         if beyond > 3:  # Enough for a long header to be followed by units and data.
@@ -91,7 +114,7 @@ def _with_probes_named(text: str) -> str:
         return "\n\n\n# Time " + " ".join(map(str, range(len(coordinates[1].split()))))
 
     time = r"\n#[ \t]*Time[ \t]*$"
-    text = re.sub(r"(?m)^# Probe \d+ \(.*", "", text)
+    text = _PROBE.sub("", text)
     text = re.sub(rf"(?m)^#[ \t]*Probe(\s.*){time}", r"\n# Time\1", text)
     return re.sub(rf"(?m)^#[ \t]*x\s.*\n#[ \t]*y\s.*\n#[ \t]*z(\s.*){time}", numbered, text)
 
@@ -144,7 +167,8 @@ def columns_of(header: Header, wanted: set[str]) -> list[Column]:
     for place, name in enumerate(header.names):
         first = next((cells[place] for cells in data if not is_missing(cells[place])), "")
         # A spreadsheet may write a negative number in this way.
-        in_doubt = header.separator != " " and re.fullmatch(r"\([\d.]+\)", first.strip())
+        negative = r"\([\d.,]+\)" if header.separator == ";" else r"\([\d.]+\)"
+        in_doubt = header.separator != " " and re.fullmatch(negative, first.strip())
         values = None if in_doubt else vector(first)
         entries = np.array(start) if values is None else start + np.arange(len(values))
         wholes.append(Column(name, place, entries))

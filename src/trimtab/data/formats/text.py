@@ -15,7 +15,7 @@ import numpy as np
 from trimtab.data.formats import cells
 from trimtab.data.formats.body import Block, Body
 from trimtab.data.formats.flat import ring_from_table
-from trimtab.data.formats.header import Header, Row, columns_of, find_header, is_commented
+from trimtab.data.formats.header import Header, Row, columns_of, find_header, is_commented, is_data
 from trimtab.data.formats.options import FLAGS, NESTED, LogOptions, names_in, plain
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
@@ -72,14 +72,15 @@ class _Table:
 
     def _roles(self, names: list[str], options: LogOptions) -> dict[str, Any]:
         try:
-            return options.roles(names)
+            roles = options.roles(names)
         except ContractError as error:
-            reason = str(error)
-        words = [name for name in self._header.names if name and not cells.is_numeric(name)]
-        is_data = all(cells.number(word, ".") is not None for word in words[1:])
-        is_named = any(plain(word) in {"time", *options.wanted()} for word in words)
-        if is_data and not is_named and len(self._header.names) > 2 * len(words[:1]):
+            if self._path.suffix.lower() in (".yaml", ".yml", ".json"):
+                raise ContractError("this seems to be a config, and not a log.") from None
+            roles, reason = {}, str(error)
+        if is_data(self._header, options.wanted(), serves=bool(roles)):
             reason = "the table has no header. Add a line above this one that names the columns."
+        elif roles:
+            return roles
         raise ContractError(f"{self._path}, line {self._header.line}: {reason}")
 
     def _places(self, names: Any) -> set[int]:
@@ -150,8 +151,15 @@ class _Table:
     ) -> Array | None:
         """The numbers of each line, or None if there is anything unusual about one of them."""
         text, lines, separator = block.text, block.lines, self._separator
-        if block.is_last or text.isspace() or any(sign in text for sign in ("#", "otal", "OTAL")):
+        if block.is_last or text.isspace() or "otal" in text or "OTAL" in text:
             return None
+        if is_commented(self._body.first_row[0]):
+            if f"\n{text}".count("\n#") != len(lines) or separator == " ":
+                return None
+        elif "#" in text:
+            return None
+        if self._body.first_row[len(self._cells) :] == [""]:
+            text = text.replace(f"{separator}\n", "\n")
         if self._mark == ",":
             if "." in text or separator == ",":
                 return None
