@@ -39,7 +39,7 @@ def steps(agent, count):
 
 
 def killed(agent):
-    bridge._hosted.pop(agent)._journal.close()
+    bridge._hosted.pop(agent).journal.close()
 
 
 @pytest.fixture

@@ -20,11 +20,12 @@ def build_lib(
     ] = None,
 ) -> None:
     """Build the C library and the Fortran module, for this Python environment."""
+    from trimtab.files.archive import as_path
     from trimtab.native.build import build_library, library_flags
     from trimtab.native.toolchain import FORTRAN
 
     fortran = build_library(folder, cc=cc, fc=fc)
-    place = shlex.quote(str(folder.expanduser().resolve()))
+    place = shlex.quote(str(as_path(folder).resolve()))
     example = f"{shlex.quote(fortran)} solver.f90" if fortran else "cc solver.c"
     compiling, linking = library_flags(folder)
     # A shell splits the output of `$(...)` at every space, quoted or not.

@@ -14,7 +14,7 @@ from trimtab.export.files import write_all
 from trimtab.export.fortran import fortran_module
 from trimtab.export.interface import Interface
 from trimtab.export.names import policy_name
-from trimtab.files.archive import PathLike, open_archive
+from trimtab.files.archive import PathLike, as_path, open_archive
 
 Format = Literal["c", "onnx"]
 Files = dict[Path, Iterable[bytes]]
@@ -71,13 +71,13 @@ _WRITERS = {"c": _c_files, "onnx": _onnx_files}
 
 
 def _main_file(given: PathLike, format: str | None) -> Path:
-    path = Path(given).expanduser()
+    path = as_path(given)
     if os.fspath(given).endswith(("/", os.sep)) or os.path.isdir(path):  # noqa: PTH112 (never raises)
         path /= "policy"
     suffix = path.suffix[1:].lower()
     if format is None and suffix not in _WRITERS:
         raise ExportError(f"{given} ends in neither .c nor .onnx, so give --format c or onnx.")
-    if (format := (format or suffix).lower()) not in _WRITERS:
+    if (format := str(format or suffix).lower()) not in _WRITERS:
         raise ExportError(f"there is no format {format!r}. {suggest(format, _WRITERS)}")
     if suffix not in ("", format):
         raise ExportError(f"the format {format} writes a .{format} file, and {given} is not one.")

@@ -26,9 +26,9 @@ def policy_name(given: str | None, stem: str) -> str:
         name = identifier(stem)
         usable = name[:1].isalpha() and name != _TAKEN_BY_C
         return name if usable else identifier(f"policy_{name}")
-    if given.lower() == _TAKEN_BY_C:
+    if str(given).lower() == _TAKEN_BY_C:
         raise ExportError(f"the name {given!r} would clash with FE_OVERFLOW in C. Give another.")
-    if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST - 1}}}", given):
+    if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST - 1}}}", str(given)):
         raise ExportError(
             f"the name {given!r} cannot start a C or Fortran name. "
             f"Give a letter, then at most {_LONGEST - 1} letters, digits and underscores."

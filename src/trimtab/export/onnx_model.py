@@ -121,20 +121,20 @@ class _Writer:
     def _flat(self, port: graph.Input, dtype: Any) -> str:
         return self._cast(self._reshape(self._names[port], (port.size,)), dtype)
 
-    def _any(self, flags: str) -> str:
-        """Over the second axis."""
-        return self._cast(
-            self._op("ReduceMax", self._cast(flags, np.int32), axes=[1], keepdims=0), bool
-        )
-
     def _fail_if(self, flags: str, status: Status) -> None:
-        self._failures.append((self._any(flags), status))
+        """A sample fails if any flag in its row is set."""
+        most = self._op("ReduceMax", self._cast(flags, np.int32), axes=[1], keepdims=0)
+        self._failures.append((self._cast(most, bool), status))
 
-    def _finite(self, x: str, status: Status = Status.OVERFLOW, dtype: Any = np.float32) -> str:
-        """With 0 for what is not, so that a sample that fails still gets an action of the space."""
+    def _check_finite(self, x: str, dtype: Any, status: Status) -> str:
         finite = self._op("Less", self._op("Abs", x), dtype(np.inf))
         self._fail_if(self._op("Not", finite), status)
-        return self._op("Where", finite, x, dtype(0))
+        return finite
+
+    def _finite(self, x: str) -> str:
+        """With 0 for what is not, so that a sample that fails still gets an action of the space."""
+        finite = self._check_finite(x, np.float32, Status.OVERFLOW)
+        return self._op("Where", finite, x, np.float32(0))
 
     def _check(self, port: graph.Input) -> None:
         op, leaf = self._op, port.leaf
@@ -145,7 +145,7 @@ class _Writer:
             return
         x = self._flat(port, np.float64)
         if port.real_dtype.kind == "f":
-            self._finite(x, Status.NOT_FINITE, np.float64)
+            self._check_finite(x, np.float64, Status.NOT_FINITE)
         if port.is_mask:
             flag = op("Or", op("Equal", x, np.float64(0)), op("Equal", x, np.float64(1)))
             self._fail_if(op("Not", flag), Status.OUT_OF_RANGE)

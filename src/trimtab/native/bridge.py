@@ -23,6 +23,7 @@ from trimtab.native import PROTOCOL
 from trimtab.native.arguments import Flag
 from trimtab.native.calls import HostAgent, HostPolicy
 from trimtab.native.hosted import Hosted
+from trimtab.native.journal import Journal
 from trimtab.native.mpi import at_mpi_finalize
 from trimtab.native.shortcuts import SHORTCUTS, Shortcut, Usual, key_of
 from trimtab.spaces.notation import FORTRAN
@@ -100,7 +101,7 @@ def _open(constructor: Callable[..., Hosted], *arguments: Any) -> Hosted:
         hosted = constructor(*arguments)
     finally:
         FORTRAN.reset(token)
-    if isinstance(hosted, HostAgent) and hosted.ranks.size > 1:
+    if isinstance(hosted, HostAgent) and hosted.journal and hosted.journal.needs_others:
         at_mpi_finalize(_finish_together)
     return hosted
 
@@ -135,31 +136,33 @@ def _raise(error: BaseException) -> None:
     raise error
 
 
-def _agents() -> list[HostAgent]:
+def _journals() -> list[tuple[HostAgent, Journal]]:
     """In the order of their making, which is the same on every rank."""
-    return [hosted for hosted in list(_hosted.values()) if isinstance(hosted, HostAgent)]
+    agents = (each for each in list(_hosted.values()) if isinstance(each, HostAgent))
+    return [(agent, agent.journal) for agent in agents if agent.journal]
 
 
-def _finish_all(finish: Callable[[HostAgent], None]) -> None:
+def _finish_all(finish: Callable[[Journal], None]) -> None:
     """No call is left to return a status, so a failure is a warning."""
-    for agent in _agents():
+    for agent, journal in _journals():
         if agent.lock.acquire(timeout=_PATIENCE_SECONDS):
             try:
-                agent.context.run(finish, agent)
+                agent.context.run(finish, journal)
             except Exception as error:
                 warn(f"the last steps are not saved: {_message(error)}")
             finally:
                 agent.lock.release()
 
 
-_finish_together = partial(_finish_all, HostAgent.finish)
-_finish_alone = partial(_finish_all, HostAgent.finish_alone)
+_finish_together = partial(_finish_all, Journal.finish)
+_finish_alone = partial(_finish_all, Journal.finish_alone)
 
 
 def _stop() -> None:
     """A signal is about to end the process. This is not the host's thread, so it cannot use MPI."""
-    for agent in _agents():
-        agent.await_checkpoint(_PATIENCE_SECONDS)
+    for awaited in [journal.ask_for_checkpoint() for _, journal in _journals()]:
+        if awaited:
+            awaited.wait(_PATIENCE_SECONDS)
     _finish_alone()
 
 

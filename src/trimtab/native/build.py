@@ -12,6 +12,7 @@ from pathlib import Path
 from string import Template
 
 from trimtab import __version__
+from trimtab.files.archive import as_path
 from trimtab.native import PROTOCOL
 from trimtab.native.toolchain import (
     FORTRAN,
@@ -38,7 +39,7 @@ def build_library(folder: Path, *, cc: str | None = None, fc: str | None = None)
     """Build into `folder`. Returns the Fortran module's compiler, if there was one."""
     if os.name != "posix":
         raise BuildError("the C and Fortran library needs Linux or macOS. On Windows, use WSL.")
-    folder = folder.expanduser().resolve()
+    folder = as_path(folder).resolve()
     if odd := re.search(r"""[,:;$#"'\\\n\t]""", str(folder)):
         raise BuildError(f"{folder}: build tools cannot take a path with {odd[0]!r} in it.")
     if (c := find_compiler(C, cc)) is None:
@@ -64,7 +65,7 @@ def build_library(folder: Path, *, cc: str | None = None, fc: str | None = None)
 
 def library_flags(folder: Path) -> tuple[list[str], list[str]]:
     """The compiler flags and the linker flags for the library in `folder`."""
-    folder = folder.expanduser().resolve()
+    folder = as_path(folder).resolve()
     if not (folder / _C_LIBRARY).is_file():
         command = shlex.join(["trimtab", "build-lib", str(folder)])
         raise BuildError(f"{folder} holds no Trimtab library. Build it with `{command}`.")

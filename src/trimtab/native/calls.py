@@ -64,9 +64,9 @@ class HostAgent(Hosted):
     def __init__(self, agent: Agent, ranks: Ranks, origin: Path | None) -> None:
         super().__init__(agent)
         self._agent = agent
-        self.ranks = ranks
-        self._journal = Journal.open(agent, ranks, origin)
-        self._stepper = self._journal or agent
+        self._ranks = ranks
+        self.journal = Journal.open(agent, ranks, origin)
+        self._stepper = self.journal or agent
         """What the calls that a log must hear of go through."""
 
     @classmethod
@@ -94,7 +94,7 @@ class HostAgent(Hosted):
             return cls(agent, ranks, Path(name))
 
     def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
-        with self.ranks.together("save"):
+        with self._ranks.together("save"):
             [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
             name, data = read_path(path), read_metadata(metadata)
         self._agent.save(name, store=not without_store, metadata=data)
@@ -169,31 +169,14 @@ class HostAgent(Hosted):
         return HostPolicy(self._agent.policy())
 
     def saves(self) -> bool:
-        """Whether it writes periodic checkpoints."""
-        return self._journal is not None and self._journal.saves
-
-    def finish(self) -> None:
-        """Write the last row and checkpoint. Collective, while MPI lasts."""
-        if self._journal and (self.ranks.size == 1 or not mpi_has_ended()):
-            self._journal.finish()
-        else:
-            self.finish_alone()
-
-    def finish_alone(self) -> None:
-        if self._journal:
-            self._journal.finish_alone()
-
-    def await_checkpoint(self, seconds: float) -> None:
-        """From another thread: have the ranks save in their next `update`, and wait for that."""
-        if self._journal and self._journal.saves and self.ranks.size > 1 and not mpi_has_ended():
-            self._journal.await_checkpoint(seconds)
+        return self.journal is not None and self.journal.saves
 
     def close(self) -> None:
-        self.finish()
-        if self._journal:
-            self._journal.close()
-        if self.ranks.comm is not None and not mpi_has_ended():
-            self.ranks.comm.Free()
+        if self.journal:
+            self.journal.finish()
+            self.journal.close()
+        if self._ranks.comm is not None and not mpi_has_ended():
+            self._ranks.comm.Free()
 
 
 def _outcome(reward: int, terminated: int, truncated: int) -> tuple[Any, Any, Any]:

@@ -9,6 +9,7 @@ from trimtab.config.config import Config, open_config
 from trimtab.config.config_file import ConfigFile
 from trimtab.config.run_settings import RunSettings
 from trimtab.errors import ConfigError
+from trimtab.files.archive import as_path
 from trimtab.jobs.resuming import changes_for, load_in_place_of, saved_config, start_afresh
 from trimtab.native.journal import bring_up_to_date
 from trimtab.native.slots import Slot, saved_slots
@@ -44,7 +45,7 @@ def _to_resume(run: RunSettings) -> Slot | None:
             if getattr(run, key):
                 raise ConfigError("this needs a folder. Add `out: DIR` to `run`.", ("run", key))
         return None
-    slots = saved_slots(Path(run.out).expanduser().absolute()) if run.resume else []
+    slots = saved_slots(as_path(run.out).absolute()) if run.resume else []
     return slots[-1] if slots else None
 
 

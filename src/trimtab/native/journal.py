@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
@@ -22,9 +22,11 @@ from trimtab.errors import (
     reason_of,
     warn,
 )
+from trimtab.files.archive import as_path
 from trimtab.files.lock import InUseError, Lock
 from trimtab.jobs.events import require_tensorboard
 from trimtab.jobs.logbook import Logbook
+from trimtab.native.mpi import mpi_has_ended
 from trimtab.native.slots import Slot, free_slot, saved_slots
 from trimtab.native.tally import Tally, unfinished
 from trimtab.ranks import Ranks
@@ -69,7 +71,7 @@ class Journal:
     def open(cls, agent: Agent, ranks: Ranks, origin: Path | None) -> Self | None:
         """A journal if the config has `run.out`. `origin` is the file loaded. Collective."""
         run = RunSettings.parse(ranks.from_root(agent.config["run"]))  # Rank 0's config decides.
-        folder = ranks.from_root(run.out and Path(run.out).expanduser().absolute())
+        folder = ranks.from_root(run.out and as_path(run.out).absolute())
         if folder is None:
             return None
         continues = origin and (run.resume or run.checkpoint_every or run.checkpoint_seconds)
@@ -177,31 +179,39 @@ class Journal:
             if self._awaited:
                 self._awaited.set()
 
-    def await_checkpoint(self, seconds: float) -> None:
-        if not self._closed:
+    @property
+    def needs_others(self) -> bool:
+        """Whether saving takes other ranks, which can still be reached."""
+        return self._ranks.size > 1 and not mpi_has_ended()
+
+    def ask_for_checkpoint(self) -> threading.Event | None:
+        """From another thread: have the ranks save in their next `update`, and set the event."""
+        if self.saves and not self._closed and self.needs_others:
             self._awaited = threading.Event()
-            self._awaited.wait(seconds)
+        return self._awaited
 
     def finish(self) -> None:
         """The last row and checkpoint. It raises if the latter fails. Collective."""
-        if self._closed:
-            return
-        finished = self._everybodys_episodes()
-        if self._agent.steps > self._steps or finished:
-            self._write_row(finished)
-        unsaved = self._in_file != (self._agent.steps, self._agent.updates)
-        if self.saves and any(self._ranks.each(unsaved)):
-            self._save()
+        if self._ranks.size == 1 or self.needs_others:
+            self._write_last(self._everybodys_episodes, save=self.saves)
+        else:
+            self.finish_alone()
 
     def finish_alone(self) -> None:
         """As the process ends. The host's own exit handlers may yet make more calls."""
         try:
-            if self._ranks.size == 1:
-                self.finish()
-            elif not self._closed and self._agent.steps > self._steps:
-                self._write_row(self._tally.take())
+            self._write_last(self._tally.take, save=self.saves and self._ranks.size == 1)
         finally:
             self._unlock()
+
+    def _write_last(self, episodes: Callable[[], list[Episode]], *, save: bool) -> None:
+        if self._closed:
+            return
+        if (finished := episodes()) or self._agent.steps > self._steps:
+            self._write_row(finished)
+        unsaved = self._in_file != (self._agent.steps, self._agent.updates)
+        if save and any(self._ranks.each(unsaved)):
+            self._save()
 
     def close(self) -> None:
         self._closed = True

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from trimtab.files.archive import as_path
 from trimtab.files.lock import InUseError, Lock
 from trimtab.jobs.folder import CHECKPOINT, EVENTS, LOCK, METRICS
 
@@ -39,7 +40,7 @@ class Slot:
 
     def continues(self, origin: Path) -> bool:
         """Whether an agent that was loaded from `origin` may go on with these files."""
-        if self.checkpoint.resolve() != origin.expanduser().resolve():
+        if self.checkpoint.resolve() != as_path(origin).resolve():
             return False
         if not self.table.is_file():
             return True
