@@ -74,7 +74,7 @@ def test_a_step_whose_update_diverges_is_stored_and_so_is_logged(monkeypatch):
 
     agent = create(b"{algorithm: {name: dqn, hidden: []}}")
     with monkeypatch.context() as patch:
-        patch.setattr(tt.Agent, "update", diverge)
+        patch.setattr("trimtab.agent.calls.update", diverge)
         with pytest.raises(AssertionError, match="not finite"):
             step(agent, [1.0], True)
     step(agent, [2.0], True)
