@@ -1,13 +1,14 @@
 """Makes a call happen as a whole or not at all, wherever an exception or a signal cuts into it.
 
-Code that is about to change an agent's state first says so here. If the call then fails, the old
-values are put back, newest first. Outside a call nothing is noted.
+A call starts by copying the attributes of the few objects that nearly every call changes. Code
+that is about to change anything else, such as rows of an array, first says so here. If the call
+fails, the old values are put back, newest first. Outside a call nothing is noted.
 """
 
 import copy
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,11 +17,11 @@ from trimtab.errors import ContractError, DivergedError
 
 Result = TypeVar("Result")
 Change = tuple[Any, Any, Any]
-"""An object; the name of an attribute, or else an index; and the value that was there."""
+"""An object; a name, `vars` for all attributes, or an index; and the value that was there."""
 
 
 class _Running(threading.local):
-    calls: "Calls | None" = None
+    changes: list[Change] | None = None
 
 
 _running = _Running()
@@ -28,45 +29,49 @@ _running = _Running()
 
 def note(target: Any, key: Any, old: Any) -> None:
     """`old` is what `target` holds under `key`, and must not change with it."""
-    if (calls := _running.calls) is not None and calls.changes is not None:
-        calls.changes.append((target, key, old))
+    if (changes := _running.changes) is not None:
+        changes.append((target, key, old))
 
 
-def note_once(target: Any, name: str, old: Any) -> None:
-    """As `note`, for a large value of which only the call's first is worth holding on to."""
-    if (calls := _running.calls) is not None and calls.changes is not None:
-        for noted, key, _ in calls.changes:
-            if noted is target and key == name:
-                return
-        calls.changes.append((target, name, old))
-
-
-def keep(target: object, **reset: Any) -> None:
-    """Before attributes of `target` are set. Undoing also sets those in `reset`, as for a cache."""
-    note(target, "__dict__", vars(target) | reset)
+def keep(target: object) -> None:
+    """Before attributes of `target` are set."""
+    note(target, vars, dict(vars(target)))
 
 
 def keep_items(array: Any, index: Any) -> None:
     """Before `array[index]` is written."""
-    if _running.calls is not None:
-        note(array, index, array[index].copy())
+    if (changes := _running.changes) is not None:
+        changes.append((array, index, array[index].copy()))
 
 
 def keep_generator(rng: np.random.Generator) -> None:
     """Before it is drawn from."""
-    note(rng.bit_generator, "state", rng.bit_generator.state)
+    if (changes := _running.changes) is not None:
+        changes.append((bits := rng.bit_generator, "state", bits.state))
 
 
 class Calls:
-    """Runs the calls that change one object. Threads take turns."""
+    """Runs the calls that change one agent. Threads take turns.
 
-    def __init__(self) -> None:
+    Args:
+        objects: Those whose attributes are copied at the start of each call.
+        forget: These drop whatever was derived from items that have now been put back.
+    """
+
+    def __init__(self, objects: Iterable[object], *forget: Callable[[], None]) -> None:
+        self._dicts, self._forget = [vars(each) for each in objects], forget
         self._lock = threading.RLock()
         self.changes: list[Change] | None = None
         """Of the call that is under way."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Calls, ()
+    @property
+    def _attributes(self) -> list[dict[str, Any]]:
+        return list(map(dict.copy, self._dicts))
+
+    @_attributes.setter
+    def _attributes(self, saved: list[dict[str, Any]]) -> None:
+        for attributes, old in zip(self._dicts, saved, strict=True):
+            attributes.update(old)
 
     def run(self, call: Callable[..., Result], *arguments: Any) -> Result:
         """`call(*arguments)`, undone if it raises. A call that finds divergence still counts."""
@@ -76,9 +81,9 @@ class Calls:
                     "this call was made inside another of the same agent, as from a signal "
                     "handler. Only save() may be. Let the handler set a flag that the loop tests."
                 )
-            outer = _running.calls
+            outer = _running.changes
             try:
-                _running.calls, self.changes = self, []
+                _running.changes = self.changes = [(self, "_attributes", self._attributes)]
                 result = call(*arguments)
                 self.changes = None
                 return result
@@ -89,7 +94,7 @@ class Calls:
                 self._undo()
                 raise
             finally:
-                _running.calls = outer
+                _running.changes = outer
 
     def read(self, reader: Callable[..., Result], *arguments: Any) -> Result:
         """`reader(*arguments)`, on the state between calls, even from a signal handler."""
@@ -114,7 +119,9 @@ class Calls:
         return depth > 1
 
     def _undo(self) -> None:
-        _apply(self.changes or [])
+        _apply(changes := self.changes or [])
+        for forget in self._forget if len(changes) > 1 else ():
+            forget()
         self.changes = None
 
 
@@ -122,15 +129,19 @@ _ENTRIES = Calls.run.__code__, Calls.read.__code__
 
 
 def _get(target: Any, key: Any) -> Any:
+    if key is vars:
+        return dict(vars(target))
     if isinstance(key, str):
-        return dict(vars(target)) if key == "__dict__" else getattr(target, key)
+        return getattr(target, key)
     value = target[key]
     return value.tobytes() if isinstance(value, memoryview) else copy.copy(value)
 
 
 def _apply(changes: list[Change]) -> None:
     for target, key, value in reversed(changes):
-        if isinstance(key, str):
-            setattr(target, key, dict(value) if key == "__dict__" else value)
+        if key is vars:
+            vars(target).update(value)
+        elif isinstance(key, str):
+            setattr(target, key, value)
         else:
             target[key] = value

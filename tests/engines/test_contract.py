@@ -152,7 +152,7 @@ def test_a_frozen_copy_and_a_failed_call_keep_the_weights_that_were(build):
         raise Cut
 
     with pytest.raises(Cut):
-        undo.Calls().run(train_and_fail)
+        undo.Calls([engine]).run(train_and_fail)
     assert_equal(everything(engine), before)
 
 

@@ -129,6 +129,39 @@ def test_without_its_store_a_run_gathers_steps_before_it_learns_again(regrouped)
 
 
 @scenario(4)
+def waiting(comm, folder):
+    """Two ranks save steps that they have not learned from. One process saves a store for four."""
+    name, pair = ("ppo", "q_learning")[comm.rank // 2], in_pairs(comm)
+    agent = build(name, pair)
+    drive(agent, comm.rank, range(4), 1)
+    step(agent, comm.rank, 4, 1)
+    agent.save(folder / name)
+    if not comm.rank:
+        alone = build("dqn", None, buffer_size=100, **IDLE)
+        drive(alone, 0, range(70), 1)
+        alone.save(folder / "dqn")
+    comm.Barrier()
+    agent = tt.Agent.load(folder / "dqn", comm=comm)
+    drive(agent, comm.rank, range(100, 102), 1)
+    return folder, len(agent.store)
+
+
+def test_steps_that_wait_for_learning_still_do_on_another_number_of_ranks(waiting):
+    table, ppo = (tt.Agent.load(waiting[0][0] / name) for name in ("q_learning", "ppo"))
+    assert table.updates == 8
+    table.update()
+    assert table.updates == 10
+    rollouts = []
+    ppo._core.trainer._learn = lambda rollout: rollouts.append(len(rollout.weight)) or {}
+    drive(ppo, 0, range(100, 102), 1)
+    assert rollouts == [12]
+
+
+def test_a_store_that_is_not_full_evicts_nothing_on_more_ranks(waiting):
+    assert [stored for _, stored in waiting] == [72, 2, 2, 2]
+
+
+@scenario(4)
 def bad_files(comm, folder):
     rank, agent, path = comm.rank, build("dqn", comm, **IDLE), folder / "agent.tt"
     agent.save(folder / "earlier.tt")

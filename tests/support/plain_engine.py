@@ -8,7 +8,6 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import trimtab as tt
-from trimtab import undo
 from trimtab.engines.xla.scalars import draw_key
 from trimtab.learning.descent import state_from_names, state_to_names
 from trimtab.learning.engine import Engine, Tally
@@ -88,7 +87,6 @@ class PlainEngine(Engine):
 
     def apply(self, summed, now, turn):
         gradients = jax.device_get(self._unravel(summed))
-        undo.note_once(self, "_state", self._state)
         run = _on_host(_apply, self.programs)
         self._state, finite, taken = run(self._state, gradients, _floats(now), turn)
         self.metric_names = tuple(sorted(gradients.metrics))

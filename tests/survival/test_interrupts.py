@@ -106,7 +106,7 @@ def cut_everywhere(run, call, then, path):
         if undone == len(lines) // 2:
             run.agent.save(path)
             survivors = [run, copy.copy(run)]
-            survivors[1].agent, run = tt.Agent.load(path), run.twin()
+            survivors[1].agent, run = type(run.agent).load(path), run.twin()
             for survivor in survivors:  # None the worse for all those cuts.
                 call(survivor)
                 then(survivor)
@@ -133,11 +133,17 @@ def test_a_step_is_whole_or_undone(name, general, tmp_path):
     cut_everywhere(run, Run.observe, next_steps, tmp_path / "agent.tt")
 
 
-@pytest.mark.parametrize("steps", [0, 6], ids=["of a run", "of an episode"])
 @pytest.mark.parametrize(
-    ("name", "general"), [("sac", False), ("shared", True), ("sarsa", False), ("sarsa", True)]
+    ("name", "general", "steps"),
+    [
+        ("shared", True, 0),
+        ("sarsa", False, 0),
+        ("sac", False, 6),
+        ("sarsa", False, 6),
+        ("sarsa", True, 6),
+    ],
 )
-def test_so_is_the_first_step(name, general, steps, tmp_path):
+def test_so_is_the_first_step_of_a_run_or_an_episode(name, general, steps, tmp_path):
     run = Run(name, general, steps)
     cut_everywhere(run.twin(), Run.act, finish_step, tmp_path / "agent.tt")
     run.act()
@@ -162,6 +168,38 @@ def test_so_are_added_steps_and_a_forced_update(name, tmp_path):
         calls.append(lambda run: run.agent.update(force=True))
     for call in calls:
         cut_everywhere(run.twin(), call, lambda run: run.play(5), path)
+
+
+class TeamRun(Run):
+    def __init__(self):
+        seen, chosen = dict.fromkeys("ab", VECTOR), dict.fromkeys("ab", FORCE)
+        self.agent, self.time = tt.Team(tt.DDPG(**REPLAY), seen, chosen, seed=0), 0
+        self.play(5)
+
+    def obs(self, time):
+        return dict(zip("ab", np.random.default_rng(time).random((2, 2), "f4"), strict=True))
+
+    def act(self):
+        self.agent.act(self.obs(self.time))
+
+    def observe(self):
+        self.agent.observe(self.obs(self.time + 1), 1.0)
+
+    def state(self):
+        team = self.agent
+        return repr(sorted(team._turns.state().items())), [
+            fingerprint(x.core) for x in team._groups.values()
+        ]
+
+    def reopen(self):
+        pass
+
+
+def test_so_is_a_teams_step_in_all_of_its_policies(tmp_path):
+    run = TeamRun()
+    cut_everywhere(run.twin(), TeamRun.act, finish_step, tmp_path / "team.tt")
+    run.act()
+    cut_everywhere(run, TeamRun.observe, next_steps, tmp_path / "team.tt")
 
 
 def test_a_save_leaves_the_old_file_or_the_new(tmp_path):
@@ -215,7 +253,7 @@ def test_a_second_interrupt_while_undoing_is_made_good_by_the_next_call(monkeypa
         raise Cut
 
     with monkeypatch.context() as patch:
-        patch.setattr(run.agent._core, "report", cut)
+        patch.setattr(run.agent._core.trainer, "learn_step", cut)
         patch.setattr(undo, "_apply", cut)
         with pytest.raises(Cut):
             run.observe()

@@ -81,7 +81,7 @@ def update(core: Core, force: bool) -> dict[str, float]:
         with core.ranks.together("update(force=True)" if force else "update"):
             metrics = core.trainer.update(core.progress.share(), force)
     if metrics:
-        core.report(metrics)
+        core.metrics = core.metrics | metrics
     return metrics
 
 

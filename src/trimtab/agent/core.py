@@ -62,11 +62,10 @@ class Core:
             Recorder(problem, self.ring, model, self.progress) for _ in range(2)
         )
         self.metrics: dict[str, float] = {}
-        self.calls = undo.Calls()
-
-    def report(self, metrics: dict[str, float]) -> None:
-        undo.note(self, "metrics", self.metrics)
-        self.metrics = self.metrics | metrics
+        running = model.normalizers.named().values()
+        self.changing = [self, self.progress, self.ring, *running, *self.trainer.changing]
+        """The objects whose attributes a step may set."""
+        self.calls = undo.Calls(self.changing, self.ring.forget)
 
     @property
     def sized_config(self) -> Config:

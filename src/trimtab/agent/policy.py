@@ -44,7 +44,7 @@ class Policy:
         self._checker = CallChecker(problem, normalized=config.normalize_observations)
         self._streams = Streams(problem, model.carry_size, "reset()")
         self._fast_path = QueryFastPath(problem, self._checker, model)
-        self._rng, self._calls = np.random.default_rng(seed), undo.Calls()
+        self._rng, self._calls = np.random.default_rng(seed), undo.Calls(())
 
     @property
     def observation_space(self) -> Space[Any]:

@@ -100,7 +100,6 @@ class TableFastPath:
         self._phase[0], self._pending[0] = ACTED, choice + self._first_action
         if due:
             undo.note(self._chosen, slot, 0)
-            undo.note(core.progress, "updates", core.progress.updates)
             self._chosen[slot] = choice + 1
             backlog.clear()
             self._learn(before % ring.capacity, False, state, choice)
@@ -129,7 +128,6 @@ class TableFastPath:
         lockstep.complete(row, (self._action_bytes, _REWARD(reward), *flags, successors))
         self._row_bytes[:], self._stepped[0] = successors, True
         self._phase[0] = CLOSED if terminated or truncated else OPEN
-        undo.keep(progress)
         progress.steps += 1
         backlog.clear()
         if self._waits and not (terminated or truncated):
@@ -149,4 +147,4 @@ class TableFastPath:
             None,
             None,
         )
-        self._core.report(self._trainer.learn_step(step))
+        self._core.metrics = self._trainer.learn_step(step)

@@ -77,7 +77,8 @@ class SharedColumn(Shared):
             return self._latest
         place = self._places.get(key := hash(content))
         if place is None or self.values[place].tobytes() != content:
-            undo.keep(self, _places=None, _free=[], _latest=None)
+            # An undone call's lookup is made anew.
+            undo.note(self, vars, vars(self) | {"_places": None, "_free": [], "_latest": None})
             if not self._free:
                 self._make_room(promised)
             self._places[key] = place = self._free.pop()

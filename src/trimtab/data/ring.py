@@ -108,10 +108,6 @@ class Ring:
 
     # Writing
 
-    def keep(self) -> None:
-        """Before a change. Undoing it gives a new layout, so whatever lists rows starts afresh."""
-        undo.keep(self, layout=next(_LAYOUTS))
-
     def begin(self, obs: Leaves, previous: Array | None = None) -> Array:
         """Write observations that have no step yet. By default each starts an episode."""
         first = self.claim(count := len(obs[0]))
@@ -182,7 +178,6 @@ class Ring:
 
     def claim(self, count: int) -> int:
         """Make room for `count` new rows, and return the first. Only this evicts old ones."""
-        self.keep()
         first = self.head
         if (needed := first + count - self._pinned) > self.capacity:
             self.resize(2 * needed)
@@ -206,19 +201,19 @@ class Ring:
 
     def pin(self, row: int) -> None:
         """Until `release`, grow rather than overwrite `row` or anything newer."""
-        if row < self._pinned:
-            undo.note(self, "_pinned", self._pinned)
-            self._pinned = min(self._pinned, max(row, self.oldest))
+        self._pinned = min(self._pinned, max(row, self.oldest))
 
     def release(self) -> None:
-        undo.note(self, "_pinned", self._pinned)
         self._pinned = _UNPINNED
+
+    def forget(self) -> None:
+        """Rows were put back as they had been, so whatever lists them must start afresh."""
+        self.layout = next(_LAYOUTS)
 
     def resize(self, capacity: int) -> None:
         """Keep the newest rows that fit, and every pinned one."""
         capacity = max(capacity, self.head - self._pinned)
         if capacity != self.capacity:
-            self.keep()
             self._move_in(self.columns, self.capacity, capacity)
 
     def _move_in(self, columns: Mapping[str, Array], old_capacity: int, capacity: int) -> None:

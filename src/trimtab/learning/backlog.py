@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from trimtab import undo
 from trimtab.data.ring import Ring
 from trimtab.spaces.spec import Array
 
@@ -30,7 +29,6 @@ class Backlog:
         return rows if self._depth == 1 else rows[ring.reach(rows, self._depth) >= ring.oldest]
 
     def clear(self) -> None:
-        undo.keep(self)
         self.consumed, self.waiting = self._ring.head, NO_ROWS
         self._ring.release()
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from trimtab import undo
 from trimtab.learning.progress import Progress
 
 
@@ -37,7 +36,6 @@ class RolloutCadence:
         self.owed = 0
 
     def rounds(self, fresh: int, force: bool) -> int:
-        undo.note(self, "owed", self.owed)
         self.owed += fresh
         size = self._progress.algorithm.rollout or 0
         if self.owed < size and not force:

@@ -62,8 +62,8 @@ class Engine(ABC):
     """Built from programs and their first weights. From then on it alone holds the weights, the
     targets and the optimisers, and only NumPy arrays go in and out.
 
-    `obs` is a flat batch of the networks' inputs. A gradient step is undone with the call that it
-    is part of: see `trimtab.undo`.
+    `obs` is a flat batch of the networks' inputs. A gradient step replaces the engine's attributes,
+    or notes what it overwrites, so that `trimtab.undo` can take it back.
     """
 
     programs: Programs

@@ -1,7 +1,7 @@
 """The two halves behind an agent: a model that answers, and a trainer that changes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -142,6 +142,8 @@ class TrainingContext:
 class Trainer(ABC):
     waits_for_action = False
     """Whether `act` and `abandon` can make learning due, as `observe` does."""
+    changing: Sequence[object] = ()
+    """The objects whose attributes `update` sets, for `undo.Calls`."""
     complete: Completer | None = None
 
     def acted(self, rows: Array, action: Leaves) -> None:  # noqa: B027

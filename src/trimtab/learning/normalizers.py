@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from trimtab import undo
 from trimtab.errors import warn
 from trimtab.learning.outliers import LOOSE, Outliers, usual_distance
 from trimtab.maths.moments import Moments, merge, moments_of, moments_of_repeats, no_moments
@@ -60,7 +59,6 @@ class Running:
         return not np.count_nonzero(np.abs(batch - self.mean) > self._usual)
 
     def count(self, batch: Array, counts: Array | None = None) -> None:
-        undo.note(self, "pending", self.pending)
         moments = moments_of(batch) if counts is None else moments_of_repeats(batch, counts)
         self.pending = merge(self.pending, moments)
 
@@ -74,7 +72,6 @@ class Running:
             spread = ranks.sum(np.asarray(spread + samples * np.square(mean - total)))
             fresh = Moments(int(sums[-1]), total, spread)
         if fresh.samples:
-            undo.keep(self)
             self.use(merge(self.settled, fresh))
             self.pending = no_moments(mean.shape)
 

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from trimtab import undo
 from trimtab.errors import DivergedError
 from trimtab.learning.engine import Engine, Now, Tally
 from trimtab.ranks import Ranks
@@ -29,8 +28,6 @@ class Clock(Protocol):
 
 
 class Optimization:
-    """The caller keeps the clock and the generator, so that a failed call can undo them."""
-
     def __init__(self, engine: Engine, clock: Clock, ranks: Ranks, *, errors: bool = False) -> None:
         self._engine, self._clock, self._ranks, self._errors = engine, clock, ranks, errors
         descent = engine.programs.descent
@@ -45,7 +42,7 @@ class Optimization:
 
     def block_size(self, steps: int, observations: int) -> int:
         """How many of `steps` minibatches, each with so many `observations`, go into one call."""
-        if self._engine.prefers_single_steps:
+        if steps == 1 or self._engine.prefers_single_steps:
             return 1
         problem = self._engine.programs.problem
         size = observations * problem.frame_stack * max(problem.observation.nbytes, 1)
@@ -53,7 +50,6 @@ class Optimization:
 
     def run(self, batches: Any, count: int, rng: np.random.Generator) -> Array | None:
         """Step on the first `count` of stacked minibatches. Returns TD errors for priorities."""
-        undo.keep(self)
         engine, now = self._engine, self._clock.scheduled()
         if self._own_rates is not None:
             now = {**now, **self._own_rates(self._clock.steps)}

@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from trimtab import undo
 from trimtab.algorithms.base import Algorithm
 from trimtab.data.ring import Ring
 from trimtab.errors import warn
@@ -73,7 +72,6 @@ class Progress:
         self._good_until = -1
 
     def count(self, steps: int) -> None:
-        undo.keep(self)
         self.steps += steps
         self.unshared += steps
 
@@ -83,13 +81,11 @@ class Progress:
         self._resize(self._sizer.grown(self.algorithm, rows, wanted, "this store"))
 
     def count_imported(self, steps: int) -> None:
-        undo.keep(self)
         self.seeded += steps
         self._unshared_seeded += steps
 
     def share(self) -> int:
         """Add up the ranks' counts. Returns the transitions that are new since the last time."""
-        undo.keep(self)
         fresh = self.unshared
         if self._ranks.size > 1:
             local = [fresh, self._unshared_seeded, self._widths["act"], self._widths["add"]]
@@ -142,7 +138,6 @@ class Progress:
             self._widths = self._widths | {plan.source: self._widths[plan.source] or plan.width}
 
     def _resize(self, sizes: Sizes) -> None:
-        undo.keep(self)
         self._ring.resize(sizes.rows)
         self._use(sizes.algorithm)
 

@@ -49,7 +49,6 @@ class ReplaySource:
 
     def refresh(self) -> bool:
         """Catch up with the store. Returns whether any rank has steps to draw. Collective."""
-        self._ring.keep()  # So that lists which a failed call leaves half made are made anew.
         if self._priorities is not None:
             mass = self._priorities.refresh()
         else:

@@ -22,13 +22,16 @@ class ReplayTrainer(Trainer):
         self.optimization = Optimization(
             model.engine, context.progress, context.ranks, errors=self.source.prioritized
         )
+        self.changing = [model.engine, self.optimization]
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         context, source, optimization = self._context, self.source, self.optimization
         self._normalizers.settle(context.ranks)
-        if not (rounds := self.cadence.rounds(fresh, force)) or not source.refresh():
+        if not (rounds := self.cadence.rounds(fresh, force)):
             return {}
         undo.keep_generator(context.rng)
+        if not source.refresh():
+            return {}
         settings: Any = context.progress.algorithm
         steps = settings.gradient_steps
         block = optimization.block_size(steps, settings.batch_size * (2 + settings.lookahead))
@@ -65,6 +68,7 @@ class RolloutTrainer(Trainer):
         self.cadence = RolloutCadence(context.progress)
         self.source = RolloutSource(model, context)
         self.optimization = Optimization(model.engine, context.progress, context.ranks)
+        self.changing = [model.engine, self.optimization, self.cadence, self.source.backlog]
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         if not self.cadence.rounds(fresh, force):

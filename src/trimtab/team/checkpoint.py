@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from trimtab.agent.checkpoint import restore_core
+from trimtab.agent.checkpoint import checked_state, restore_core
 from trimtab.data.integrity import check_counts
 from trimtab.files.archive import Archive, ArchiveWriter, PathLike
 from trimtab.team.group import Group
@@ -18,10 +18,8 @@ def save_team(
     with_store: bool,
     header: dict[str, Any],
 ) -> None:
-    parts = [
-        {"state": group.core.state(), "ranks": [group.core.local_state(with_store)]}
-        for group in groups.values()
-    ]
+    states = [checked_state(group.core, with_store) for group in groups.values()]
+    parts = [{"state": state, "ranks": [local]} for state, local in states]
     state = {"steps": turns.steps, "turns": turns.state(), "policies": parts}
     with closing(ArchiveWriter(path)) as writer:
         writer.finish("team", header | writer.put("team", state))

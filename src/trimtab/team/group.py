@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trimtab import undo
 from trimtab.agent.assembly import build_model
-from trimtab.agent.calls import record
 from trimtab.agent.core import Core
 from trimtab.agent.policy import Policy
 from trimtab.agent.queries import Queries
@@ -98,6 +98,7 @@ class Group:
         core.acting.expect_act(call, frames)
         # Sizes follow all the seats, whoever happens to be there at the start.
         plan = core.progress.plan(width, "act", ragged=True)
+        undo.keep_generator(core.rng)
         decision = core.model.act(
             streams.stacks(call),
             streams.carry[call.slots],
@@ -128,8 +129,7 @@ class Group:
         if self._view is not None:
             obs = self._view.joined(obs, self._view.compose(everyone, state, *np.nonzero(acted)))
         ours = Steps([], steps.reward[acted], steps.terminated[acted], steps.truncated[acted], obs)
-        core, call = self.core, self._call(acted)
-        record(core, core.acting, call, ours, lost[acted] if lost.any() else None)
+        self.core.acting.record(self._call(acted), ours, lost[acted] if lost.any() else None)
 
     def draw_actions(self, groups: Mapping[str, "Group"], stacks: Leaves) -> None:
         """Write what the current policies would do into the newest frames of `stacks`."""
@@ -191,16 +191,3 @@ class Group:
             running.use(trained.normalizers.leaves[self._view.own[position]].settled)
         seed, steps = int(self.core.query_rng.integers(2**63)), self.core.progress.steps
         return Policy(config, self.problem, model, steps, copy.deepcopy(metadata), seed)
-
-
-def choose_all(groups: Mapping[str, Group], everyone: Mapping[str, Seats]) -> dict[str, Move]:
-    """A move for each policy that has a live seat. If one is refused, no generator has moved."""
-    acting = {name: g for name, g in groups.items() if (everyone[g.role].live & g.seats).any()}
-    generators = [group.core.rng.bit_generator for group in acting.values()]
-    before = [generator.state for generator in generators]
-    try:
-        return {policy: group.choose(everyone[group.role]) for policy, group in acting.items()}
-    except BaseException:
-        for generator, earlier in zip(generators, before, strict=True):
-            generator.state = earlier
-        raise

@@ -10,8 +10,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import Space
 
+from trimtab import undo
 from trimtab.agent import calls
-from trimtab.agent.checkpoint import header, reopened
+from trimtab.agent.checkpoint import file_of, header, reopened
+from trimtab.agent.forked import unless_forked
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
 from trimtab.agent.saved_config import saved_config
@@ -27,7 +29,6 @@ from trimtab.spaces.spec import Array
 from trimtab.team.assembly import build_groups, connected, sees_actions
 from trimtab.team.checkpoint import restore_team, save_team
 from trimtab.team.config import Name, TeamConfig, members, with_env
-from trimtab.team.group import choose_all
 from trimtab.team.reading import TeamCallChecker, spread
 from trimtab.team.turns import Turns, any_agent
 
@@ -108,7 +109,10 @@ class Team:
     def _start(self, config: TeamConfig) -> Self:
         if config.weights is not None and config.team.policies is None:
             # The file says who shares its weights. `start_team` reports one that cannot be read.
-            with suppress(CheckpointError), open_archive(config.weights, "team") as archive:
+            with (
+                suppress(CheckpointError),
+                open_archive(file_of(config.weights), "team") as archive,
+            ):
                 policies = archive.manifest["config"]["team"]["policies"]
                 config = config.replace(team=config.team.replace(policies=policies))
         self._build(config)
@@ -128,6 +132,13 @@ class Team:
         )
         self._turns = Turns({role: group.agents for role, group in self._roles.items()})
         self.metadata = None
+        return self._with_calls()
+
+    def _with_calls(self) -> Self:
+        """One call changes all policies, or none."""
+        cores = [group.core for group in self._groups.values()]
+        changing = [self._turns, *(each for core in cores for each in core.changing)]
+        self._calls = undo.Calls(changing, *(core.ring.forget for core in cores))
         return self
 
     @classmethod
@@ -166,6 +177,7 @@ class Team:
         allow_code: bool = False,
     ) -> Self:
         """Resume exactly where `save` left off. The options are `Agent.load`'s."""
+        path = file_of(path)
         with open_archive(path, "team") as first:
             config = saved_config(first, path, overrides, device, allow_code, TeamConfig)
         team = cls.__new__(cls)._build(config)
@@ -177,7 +189,7 @@ class Team:
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state of every policy to one file, with the caller's JSON `metadata`."""
         manifest = header(self.config, self.metadata if metadata is None else metadata)
-        save_team(self._groups, self._turns, path, bool(store), manifest)
+        self._calls.read(save_team, self._groups, self._turns, path, bool(store), manifest)
 
     def act(
         self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None
@@ -188,11 +200,18 @@ class Team:
             live: For an agent that is in only some copies, a flag for each. Its other rows may
                 be NaN or None, and the actions in them mean nothing.
         """
+        return self._calls.run(self._act, obs, state, live)
+
+    def _act(self, obs: ByAgent, state: Any, live: ByAgent | None) -> dict[Any, Any]:
         leading, everyone = self._checker.observations(obs, live)
         flags = {role: seats.live for role, seats in everyone.items()}
         self._turns.expect_act(leading, flags)
         shown = self._checker.state(state, leading, any_agent(flags)) if obs else []
-        moves = choose_all(self._groups, everyone)
+        moves = {
+            policy: group.choose(everyone[group.role])
+            for policy, group in self._groups.items()
+            if (flags[group.role] & group.seats).any()
+        }
         actions = {}
         for role, group in self._roles.items():
             tables = spread(group.blank_action, flags[role].shape)
@@ -228,9 +247,12 @@ class Team:
             reward: A dict, or one team reward that every agent gets. So for the two flags.
             live: As in `act`. By default an agent that acted is in the copies where it did.
         """
-        leading, acted = self._turns.expect_outcome(), self._turns.acted
         given = {"observation": obs, "reward": reward}
         given |= {"terminated": terminated, "truncated": truncated}
+        self._calls.run(self._observe, given, state, live)
+
+    def _observe(self, given: dict[str, Any], state: Any, live: ByAgent | None) -> None:
+        leading, acted = self._turns.expect_outcome(), self._turns.acted
         outcomes = self._checker.outcomes(given, live, leading, acted)
         everyone = {role: seats for role, (seats, _, _) in outcomes.items()}
         valued = {role: acted[role] & seats.live for role, seats in everyone.items()}
@@ -241,10 +263,13 @@ class Team:
                 group.record(own, steps, lost, everyone, shown)
         self._turns.observe({role: s.live & ~s.truncated for role, s in everyone.items()})
         if self._config.auto_update is not False:
-            self.update()
+            self._update(False)
 
     def abandon(self) -> None:
         """The simulation was reset: drop pending actions, and end every episode as truncated."""
+        self._calls.run(self._abandon)
+
+    def _abandon(self) -> None:
         for group in self._groups.values():
             group.core.acting.abandon()
         self._turns.clear()
@@ -253,10 +278,13 @@ class Team:
     def _learn_from_actions(self) -> None:
         waits = any(group.core.trainer.waits_for_action for group in self._groups.values())
         if waits and self._config.auto_update is not False:
-            self.update()
+            self._update(False)
 
     def update(self, *, force: bool = False) -> dict[str, float]:
         """Run the learning that is due, as `Agent.update`. Metrics are named `policy/metric`."""
+        return self._calls.run(self._update, force)
+
+    def _update(self, force: bool) -> dict[str, float]:
         groups = self._groups.items()
         return self._named({policy: calls.update(group.core, force) for policy, group in groups})
 
@@ -366,9 +394,14 @@ class Team:
     def seed(self) -> int:
         return self._seed
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_calls": None}
+
+    @unless_forked
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         connected(self._groups, self._config)
+        self._with_calls()
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)

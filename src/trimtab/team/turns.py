@@ -67,8 +67,10 @@ class Turns:
 
     def observe(self, going_on: Mapping[str, Array]) -> None:
         self.steps += int(any_agent(self.acted).sum())
-        for role, acted in self.acted.items():
-            self._open[role] = np.where(acted, going_on[role], self._open.get(role, False))
+        self._open = {
+            role: np.where(acted, going_on[role], self._open.get(role, False))
+            for role, acted in self.acted.items()
+        }
         self.acted = {}
 
     def state(self) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class TableTrainer(Trainer):
         )
         self.backlog = Backlog(context.ring, self._depth)
         """Its `waiting` are the steps whose next action is still to be chosen."""
+        self.changing = [self.backlog]
 
     def acted(self, rows: Array, action: Leaves) -> None:
         if self.waits_for_action:

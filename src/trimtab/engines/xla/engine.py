@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from trimtab import undo
 from trimtab.algorithms.base import Mode, Question
 from trimtab.engines.xla.chooser import QuickChooser, suits
 from trimtab.engines.xla.devices import find_device, place, refuse_if_forked
@@ -149,8 +148,6 @@ class XlaEngine(Engine):
 
     def _adopt(self, held: Held, tally: Any, errors: Any = None) -> Tally:
         numbers = np.asarray(tally).tolist()
-        # Only a call's first state is kept, or a long update would hold on to every one.
-        undo.note_once(self, "held", self.held)
         self.held = held
         taken, skipped, streak = map(int, numbers[:METRICS])
         errors = None if errors is None else np.asarray(errors)
