@@ -175,7 +175,7 @@ class _Reader:
         self.lines.setdefault(path, _line(node))
         if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
             raise _Unreadable(_line(node), f"a config takes no tags, got {str(node.tag)!r}.")
-        if not isinstance(node, ScalarNode) and node.flow_style:
+        if isinstance(node, MappingNode | SequenceNode) and node.flow_style:
             _check_commas(node)
         if isinstance(node, MappingNode):
             return self._mapping(node, path)

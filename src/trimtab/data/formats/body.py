@@ -185,9 +185,8 @@ def _form(label: str) -> str:
 def _is_footer(cells: list[str]) -> bool:
     """For a table whose rows start with a number."""
     is_words = cells[0].lstrip()[:1].isalpha() or is_blank(cells[1:])
-    return (
-        is_words and number(cells[0], ".") is None and not re.match(r"[^a-zA-Z]*\d|\S*\(", cells[0])
-    )
+    is_part_of_value = re.match(r"[^a-zA-Z]*\d|\S*\(", cells[0])
+    return is_words and number(cells[0], ".") is None and not is_part_of_value
 
 
 def _units_rows(rows: list[list[str]], observed: Collection[int]) -> int:
