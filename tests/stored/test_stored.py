@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from support import own_algorithms  # noqa: F401  (Files load once their class is defined.)
 from support.nests import assert_same, read_checkpoint
 from support.stored import FILES, answers, play
 

@@ -10,6 +10,7 @@ import tempfile
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from support.own_algorithms import PlainGradient, TwinQ
 from support.stored import FILES, answers, play
 
 import trimtab as tt
@@ -17,6 +18,7 @@ import trimtab as tt
 VECTOR, PUSH = Box(-np.inf, np.inf, (3,), np.float64), Box(-1, 2, (2,))
 NEST = Dict(field=Box(0, 1, (4, 4, 1)), more=Tuple([Discrete(3, start=1), tt.spaces.Complex((2,))]))
 HYBRID = tt.spaces.Parameterized([Box(-1, 1, (1,)), None, PUSH])
+ONE_SIDED = Box(np.float32([0.01, -np.inf]), np.float32([np.inf, -0.01]))
 GRID, CONV = NEST["field"], tt.encoders.Conv(channel_axis="last", channels=2, features=4)
 REPLAY = {"hidden": 6, "batch_size": 8, "buffer_size": 40, "learning_starts": 16}
 ROLLOUTS = {"hidden": 6, "rollout_size": 32}
@@ -84,6 +86,10 @@ RECIPES = {
     "store-shared": lambda: with_shared_leaves().store,
     "agent-rainbow": rainbow,
     "agent-pretrained": with_pretrained_encoder,
+    "agent-own-off-policy": lambda: trained(TwinQ(**REPLAY), VECTOR, Discrete(3)),
+    "agent-own-on-policy": lambda: trained(PlainGradient(**ROLLOUTS), VECTOR, ONE_SIDED),
+    "policy-own": lambda: trained(PlainGradient(**ROLLOUTS), VECTOR, PUSH).policy(),
+    "agent-one-sided": lambda: trained(tt.PPO(**ROLLOUTS, learning_rate=0.1), VECTOR, ONE_SIDED),
 }
 
 if __name__ == "__main__":
