@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import affine, weights
 
 import trimtab as tt
-from trimtab.nets.network import Builder
+from trimtab.extend import Observation
+from trimtab.learning.programs import programs_for
 from trimtab.spaces import Parameterized
 from trimtab.spaces.problem import Problem
 
@@ -19,11 +20,14 @@ SHARED = Parameterized.from_ownership(
 @pytest.mark.parametrize("multi_pass", [True, False])
 @pytest.mark.parametrize("space", [Parameterized([None, LEVER, Box(-1, 1, (2,))]), SHARED])
 def test_only_multi_pass_keeps_other_choices_parameters_out_of_q(space, multi_pass):
-    builder = Builder(Problem(NUMBER, space), None, np.random.default_rng(0))
-    learner = tt.PDQN(multi_pass=multi_pass, hidden=8, activation="tanh").learner(builder)
+    algorithm = tt.PDQN(multi_pass=multi_pass, hidden=8, activation="tanh")
+    programs, first = programs_for(
+        algorithm, Problem(NUMBER, space), None, np.random.default_rng(0)
+    )
+    obs = Observation((np.ones((1, 1), np.float32),), None)
 
     def q(parameters):
-        return learner.q(learner.parts["critic"].module, (np.ones((1, 1), np.float32),), parameters)
+        return programs.unpack(first)["critic"](obs, parameters)
 
     slopes = np.array(jax.jit(jax.jacrev(q))(np.float32([0.3, -0.2, 0.5])))
     assert_array_equal(slopes != 0, space.ownership | (not multi_pass))

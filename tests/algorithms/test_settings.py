@@ -1,16 +1,11 @@
 """Defaults, and what is refused at construction. Nothing here compiles."""
 
-import inspect
-import re
-
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import trimtab as tt
-from trimtab.algorithms.learner import Learner
 from trimtab.algorithms.registry import parse_algorithm
-from trimtab.learning.programs import HOST_SETTINGS
 
 NUMBER, LEVER = Box(-1, 1, (1,)), Box(-1, 1, (2,))
 HALF_OPEN = Box(np.float32([-1, 0]), np.float32([1, np.inf]))
@@ -135,13 +130,23 @@ def test_critic_only_leaves_need_a_separate_critic(kind):
         tt.Agent(kind(), Dict(a=NUMBER, b=NUMBER), ACTIONS[kind], critic_only="b")
 
 
-def test_no_learner_reads_a_setting_that_sharers_may_differ_in():
-    def learners(base):
-        return [found for kind in base.__subclasses__() for found in (kind, *learners(kind))]
+@pytest.mark.parametrize("setting", ["gamma", "batch_size", "critic_learning_rate", "target_kl"])
+def test_a_built_in_algorithm_cannot_read_a_setting_that_sharers_may_differ_in(
+    setting, monkeypatch
+):
+    monkeypatch.setattr(tt.PPO, "parts", lambda self, build: (self.hidden, getattr(self, setting)))
+    with pytest.raises(AttributeError, match=setting):
+        tt.Agent(tt.PPO(), NUMBER, LEVER)
 
-    kinds = [tt.DQN, tt.SAC, tt.TD3, tt.PDQN, tt.PPO]  # Loads their learners.
-    ours = [kind for kind in learners(Learner) if kind.__module__.startswith("trimtab.")]
-    assert len(ours) >= len(kinds)
-    read = {name for k in ours for name in re.findall(r"settings\.(\w+)", inspect.getsource(k))}
-    assert "hidden" in read
-    assert not read & HOST_SETTINGS
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_built_in_algorithm_is_written_in_the_public_interface(kind):
+    assert issubclass(kind, tt.extend.OffPolicy if kind.off_policy else tt.extend.OnPolicy)
+    assert "source" not in kind().to_data()
+
+
+@pytest.mark.parametrize("kind", [tt.A2C, tt.Reinforce])
+def test_the_plain_policy_gradient_takes_one_step_on_each_rollout(kind):
+    assert kind().passes == (1, None, None)
+    with pytest.raises(tt.ConfigError, match="epochs: unknown setting"):
+        kind(epochs=2)

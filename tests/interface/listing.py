@@ -9,6 +9,7 @@ import json
 import re
 import sys
 import typing
+from functools import cached_property
 from pathlib import Path
 
 import gymnasium
@@ -28,6 +29,8 @@ NATIVE = Path(tt.__file__).parent / "native"
 MODULES = ("spaces", "schedules", "encoders", "extend", "export")
 # The methods of an algorithm that are promised.
 TO_EXTEND = {"act", "action_values", "discount", "loss", "parts", "q_value", "replace", "value"}
+TO_EXTEND |= {"sequence", "lead_in"}
+LISTED_AT_FIRST = {"_network", "_leaves"}
 SECTIONS = {"": Config, "run": RunSettings, "team": TeamSettings, "team.agents": Member}
 
 
@@ -76,7 +79,8 @@ def of_class(name, kind):
         if kind is not tt.Algorithm and not name.startswith("tt.extend"):
             return
     elif dataclasses.is_dataclass(kind):
-        yield name, [f"has {field.name}" for field in dataclasses.fields(kind)]
+        names = [field.name for field in dataclasses.fields(kind)]
+        yield name, [f"has {n}" for n in names if not n.startswith("_") or n in LISTED_AT_FIRST]
     elif issubclass(kind, tuple):
         yield name, list(arguments(kind))
     else:
@@ -87,8 +91,9 @@ def of_class(name, kind):
         if issubclass(kind, Settings) and key not in TO_EXTEND:
             continue
         function = getattr(member, "__func__", None) or getattr(member, "fget", member)
+        function = member.func if isinstance(member, cached_property) else function
         if inspect.isfunction(function) and ours(function) and not key.startswith("_"):
-            is_property = isinstance(member, property)
+            is_property = isinstance(member, property | cached_property)
             yield f"{name}.{key}" + "()" * (not is_property), list(arguments(function))
 
 

@@ -9,14 +9,19 @@ from trimtab.maths.random import Random
 Q = np.array([[1, 100, 3]] * 3, np.float32)
 
 
-def test_the_greedy_value_is_the_best_legal_one_and_0_if_there_is_none():
-    legal = np.array([[1, 0, 1], [1, 1, 1], [0, 0, 0]], bool)
-    assert_allclose(0.9 * jax.jit(choices.greedy_value)(Q, Q, legal), [2.7, 90, 0], 1e-6)
+@jax.jit
+def greedy_value(values, scores, legal):
+    return choices.pick(values, choices.greedy(scores, legal))
+
+
+def test_the_greedy_choice_is_the_best_legal_one():
+    legal = np.array([[1, 0, 1], [1, 1, 1], [1, 0, 0]], bool)
+    assert_allclose(greedy_value(Q, Q, legal), [3, 100, 1])
 
 
 def test_other_scores_may_choose_the_value_and_the_lowest_index_wins_a_tie():
     scores = np.array([[5, 0, 0], [0, 0, 5], [0, 5, 5]], np.float32)
-    assert_allclose(jax.jit(choices.greedy_value)(Q, scores, None), [1, 3, 100])
+    assert_allclose(greedy_value(Q, scores, None), [1, 3, 100])
 
 
 def test_masks_and_choices_never_broadcast():

@@ -14,15 +14,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import exported
 
 import trimtab as tt
-from trimtab.algorithms.learner import Context
-from trimtab.algorithms.sgi import Pretrainer
 from trimtab.cli import launch, main
 from trimtab.data.store import ring_of
 from trimtab.encoders import MLP, Conv, Pretrained, Residual
+from trimtab.extend import Context
 from trimtab.files.archive import open_archive
+from trimtab.learning.programs import programs_for
 from trimtab.maths.random import Random
 from trimtab.nets.goals import goal_distance, perturbed_goals
-from trimtab.nets.network import Builder
 from trimtab.pretraining.batches import Batches
 from trimtab.pretraining.config import PretrainConfig
 from trimtab.pretraining.monitor import collapse, latent_health
@@ -77,21 +76,23 @@ def test_a_feature_map_is_rolled_forward_by_convolutions_whatever_the_action():
     encoder = Residual(channel_axis=None, channels=2, stride=12, blocks=1, features=None)
     config = PretrainConfig(sgi=tt.SGI(batch_size=3, spr_steps=1), encoder=encoder)
     batches = Batches(ring_of(store), config, rng)
-    learner = Pretrainer(config.sgi, Builder(batches.problem, encoder, rng))
-    nets = {name: part.module for name, part in learner.parts.items()}
-    assert (learner.shift, nets["heads"].transition.first.weight.shape) == (4, (3, 3, 2, 2))
+    programs, weights = programs_for(config.sgi, batches.problem, encoder, rng)
+    nets = programs.unpack(weights)
+    assert config.sgi._shift(nets["encoder"]) == 4
+    assert nets["heads"].transition.first.weight.shape == (3, 3, 2, 2)
 
     def losses(batch, key):
-        return learner.measure(nets, batch, Context({}, Random(key), nets), training=True)[0]
+        return config.sgi.measure(nets, batch, Context({}, Random(key), nets, ()), training=True)[0]
 
     shapes = jax.eval_shape(losses, batches.draw(rng), np.zeros(2))
-    assert {name: x.shape for name, x in shapes.items()} == dict.fromkeys(learner.names, (3,))
+    names = ("loss", "spr_loss", "inverse_loss", "goal_loss")
+    assert {name: x.shape for name, x in shapes.items()} == dict.fromkeys(names, (3,))
 
 
 def test_a_shift_as_large_as_the_grid_is_refused():
     problem, encoder = Problem(Box(0, 1, (4, 4)), Discrete(2)), Conv(channel_axis=None)
     with pytest.raises(tt.ConfigError, match=r"sgi.shift: .*all of a grid of \(4, 4\) away"):
-        Pretrainer(tt.SGI(shift=4), Builder(problem, encoder, seeded()))
+        programs_for(tt.SGI(shift=4), problem, encoder, seeded())
 
 
 def test_most_goals_lie_near_their_own_latent_and_a_fifth_near_another():

@@ -33,7 +33,8 @@ def assert_kept(new, old, where):
     """A later release may add entries."""
     if isinstance(old, dict):
         for key in old:
-            assert_kept(new[key], old[key], f"{where}/{key}")
+            # Paths no longer name the wrapper of a network.
+            assert_kept(new[key.replace("_network.", "")], old[key], f"{where}/{key}")
     else:
         assert_same(new, old, where)
 
@@ -52,6 +53,7 @@ def test_no_file_has_gone():
         "pretrained",
     )
     others = {"policy-ddpg", "team-ppo", "store-wrapped", "store-nested", "store-shared"}
+    others |= {"agent-own-off-policy", "agent-own-on-policy", "policy-own", "agent-one-sided"}
     assert set(NAMES) >= {f"agent-{family}" for family in families} | others
 
 

@@ -11,44 +11,60 @@ from typing import Annotated, ClassVar
 from jax import Array
 from pydantic import Field
 
-from trimtab.algorithms.actor_critic import ActorCritic
-from trimtab.algorithms.batches import Rollout
-from trimtab.algorithms.families import OnPolicy
-from trimtab.algorithms.learner import Context, Learner
+from trimtab.algorithms import actor_critic
+from trimtab.algorithms.interface import (
+    Builder,
+    Choice,
+    Context,
+    Loss,
+    Nets,
+    Observation,
+    Part,
+    Rollout,
+)
 from trimtab.maths.losses import squared_error
-from trimtab.maths.shapes import same_shape
-from trimtab.nets.network import Builder
 from trimtab.schedules import Scheduled
 from trimtab.settings import Count, Fraction
 
 
-def _losses(
-    log_prob: Array, old_log_prob: Array, value: Array, batch: Rollout, context: Context
-) -> tuple[Array, Array, dict[str, Array]]:
-    same_shape(log_prob=log_prob, advantage=batch.advantage)
-    return -log_prob * batch.advantage, squared_error(value, batch.target), {}
-
-
-class A2C(OnPolicy):
+class A2C(actor_critic.ActorCriticSettings):
     """Advantage actor-critic, for any action space."""
 
-    name: ClassVar[str] = "a2c"
+    name = "a2c"
+    sized = ("rollout_size",)
+    # One step on the whole rollout, so these two are no settings here.
+    epochs: ClassVar[int] = 1  # type: ignore[misc]
+    batch_size: ClassVar[None] = None  # type: ignore[misc, assignment]
 
     rollout_size: Count = 32
     normalize_advantages: bool = False
 
-    def learner(self, builder: Builder) -> Learner:
-        return ActorCritic(self, builder, _losses)
+    def parts(self, build: Builder) -> dict[str, Part]:
+        return actor_critic.parts(self, build)
+
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
+        return actor_critic.act(nets, obs, context.random if explore else None, self.squash)
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        return actor_critic.value(nets, obs)
+
+    def loss(self, nets: Nets, batch: Rollout, context: Context) -> Loss:
+        policy, log_probability, value = actor_critic.evaluate(nets, batch, context.random)
+        return actor_critic.total_loss(
+            policy,
+            context,
+            self.value_coef,
+            policy_loss=-log_probability * batch.advantage,
+            value_loss=squared_error(value, batch.target),
+        )
 
 
-class Reinforce(OnPolicy):
+class Reinforce(A2C):
     """REINFORCE with a learned baseline, for any action space."""
 
-    name: ClassVar[str] = "reinforce"
+    name = "reinforce"
 
     learning_rate: Scheduled = 3e-3
     rollout_size: Count = 512
     gae_lambda: Annotated[Fraction, Field(ge=1)] = 1.0
-
-    def learner(self, builder: Builder) -> Learner:
-        return ActorCritic(self, builder, _losses)
+    normalize_advantages: bool = True

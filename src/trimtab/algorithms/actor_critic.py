@@ -1,138 +1,201 @@
-"""A stochastic policy and a state-value critic, for any action space.
-
-REINFORCE, A2C and PPO share all of this, and differ in two losses.
-"""
+"""A stochastic policy and a state-value critic for any action space: REINFORCE, A2C and PPO's."""
 
 import math
-from collections.abc import Callable
+from typing import Annotated, Any, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import model_validator
 
-from trimtab.algorithms.base import Mode
-from trimtab.algorithms.batches import Rollout
-from trimtab.algorithms.families import OnPolicy
-from trimtab.algorithms.learner import Choice, Context, Learner, Loss, Nets, Objective, Part
+from trimtab.algorithms.interface import (
+    Builder,
+    Choice,
+    Context,
+    Loss,
+    Nets,
+    Network,
+    Observation,
+    OnPolicy,
+    Part,
+    Rollout,
+)
+from trimtab.algorithms.neural import HostOnly, MemoryKind
+from trimtab.encoders import Activation, OwnNetwork
+from trimtab.errors import ConfigError
 from trimtab.maths.bounds import clip
-from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution, any_action
+from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution
 from trimtab.maths.random import Random
-from trimtab.nets.inputs import Observation, legal_actions
-from trimtab.nets.network import Builder, Memory
+from trimtab.nets.layers import Weight
+from trimtab.schedules import Scheduled
+from trimtab.settings import Count, NonNegative, Positive
+from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.problem import Problem
 
-Losses = Callable[[Array, Array, Array, Rollout, Context], tuple[Array, Array, dict[str, Array]]]
-"""From new and old log-probabilities and values, to policy loss, value loss and metrics."""
 
+class ActorCriticSettings(OnPolicy):
+    """The settings that REINFORCE, A2C and PPO share.
 
-class ActorCritic(Learner):
-    """A step's notes are its raw continuous draw and the log-probability of the whole action.
-
-    The carry is the actor's memory and then the critic's. With a shared encoder it is that one's.
+    Attributes:
+        critic_learning_rate: If None, `learning_rate`.
+        entropy_coef: The weight of the discrete entries' entropy, or with none, of the Gaussian's.
+        gaussian_entropy_coef: The weight of the continuous entries' entropy.
+        value_coef: The weight of the critic's loss.
+        initial_sigma: The spread of the first policy.
+        squash: Pass bounded entries through tanh, in place of clipping them.
+        shared_encoder: Actor and critic are two heads on one trunk.
+        memory: "gru" or "lstm", for a recurrent core in each network.
+        memory_size: The width of that core.
+        sequence_length: The steps that it is trained on at once.
+        actor, critic: Your own networks.
     """
 
-    def __init__(self, settings: OnPolicy, builder: Builder, losses: Losses) -> None:
-        self._settings, self._problem, self._losses = settings, builder.problem, losses
-        code = self._code = builder.problem.code
-        hidden, activation = settings.hidden, settings.activation
-        core = settings.memory and (settings.memory, settings.memory_size)
-        outputs = sum(code.counts) + code.continuous
-        self.parts = {}
-        if settings.shared_encoder:
-            trunk = builder.network("actor", hidden, activation, None, core=core)
-            self.parts["trunk"] = Part(trunk, acts=True)
-            actor = builder.network("nothing", (), activation, outputs, gain=0.01, extra=trunk.size)
-            # Critic-only leaves bypass the trunk, so they need a hidden layer of their own.
-            private = hidden[-1:] if builder.problem.critic_only else ()
-            critic = builder.network("critic_only", private, activation, 1, extra=trunk.size)
-            self._actor_state = trunk.state_size
-        else:
-            actor = builder.network(
-                "actor",
-                hidden,
-                activation,
-                outputs,
-                gain=0.01,
-                core=core,
-                own=("actor", settings.actor),
-            )
-            critic = builder.network(
-                "critic", hidden, activation, 1, core=core, own=("critic", settings.critic)
-            )
-            self._actor_state = actor.state_size
-        start, (low, high) = math.log(settings.initial_sigma), LOG_SIGMA_RANGE
+    masks = True
+
+    activation: Activation = "tanh"
+    max_grad_norm: Positive | None = 0.5
+    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
+    entropy_coef: Scheduled = 0.01
+    gaussian_entropy_coef: Scheduled | None = None
+    value_coef: NonNegative = 0.5
+    initial_sigma: Positive = 1.0
+    squash: bool = False
+    shared_encoder: bool = False
+    memory: MemoryKind = None
+    memory_size: Count = 64
+    sequence_length: Count = 16
+    actor: OwnNetwork = None
+    critic: OwnNetwork = None
+
+    @model_validator(mode="after")
+    def _check_networks(self) -> Self:
+        if not self.memory:
+            self._refuse_idle("without `memory`", "memory_size", "sequence_length")
+        if self.shared_encoder and (self.actor or self.critic):
+            reason = "it cannot be shared by whole networks of your own. Use `encoder`."
+            raise ConfigError(reason, ("shared_encoder",))
+        return self
+
+    def adapted(self, problem: Problem) -> Self:
+        """With no discrete part `entropy_coef` weighs the Gaussian, and its default is 0."""
+        try:
+            self._check_actions(problem.code)
+        except ConfigError as error:
+            raise error.under("algorithm") from None
+        if self.unset("entropy_coef"):
+            return self.replace(entropy_coef=self.entropy_coef if problem.code.discrete else 0.0)
+        return self
+
+    def _check_actions(self, code: ActionCode) -> None:
+        if not code.bounded.any():
+            self._refuse_idle("without a bounded continuous action", "squash")
+        if not code.continuous:
+            self._refuse_idle("without a continuous action", "initial_sigma")
+            if self.gaussian_entropy_coef:
+                self._refuse_idle("without a continuous action", "gaussian_entropy_coef")
+        if not code.discrete and self.entropy_coef and self.gaussian_entropy_coef is not None:
+            self._refuse_idle("beside `gaussian_entropy_coef` on these actions", "entropy_coef")
+
+    def to_data(self) -> dict[str, Any]:
+        """Without an `entropy_coef` that still waits for the actions."""
+        data = super().to_data()
+        if self.unset("entropy_coef"):
+            del data["entropy_coef"]
+        return data
+
+    @property
+    def sequence(self) -> int | None:
+        return self.sequence_length if self.memory else None
+
+
+class Actor(eqx.Module):
+    """Its network gives the logits of the discrete entries, then the means of the others."""
+
+    log_sigma: Weight
+    network: Network
+    code: ActionCode = eqx.field(static=True)
+    start: float = eqx.field(static=True)
+
+    def __init__(self, network: Network, code: ActionCode, sigma: float) -> None:
+        self.network, self.code, self.start = network, code, math.log(sigma)
+        self.log_sigma = np.full(code.continuous, self.start, np.float32)
+
+    def __call__(
+        self, obs: Observation, features: Array | None, random: Random | None = None
+    ) -> ActionDistribution:
+        outputs = self.network(obs, features, random)
+        logits, mean = jnp.split(outputs, [sum(self.code.counts)], axis=-1)
         # Beyond its limits σ has no gradient, so they must leave room around its start.
-        self._log_sigma_range = (low + min(start, 0), high + max(start, 0))
-        log_sigma = np.full(code.continuous, start, np.float32)
-        own_weight = code.discrete or settings.gaussian_entropy_coef is not None
-        self._gaussian_coef = "gaussian_entropy_coef" if own_weight else "entropy_coef"
-        self.parts["actor"] = Part({"network": actor, "log_sigma": log_sigma}, acts=True)
-        self.parts["critic"] = Part(critic, "critic_learning_rate")
-        self.objectives = (Objective(tuple(self.parts), self._loss),)
-        self.carry_size = self._actor_state + critic.state_size
-        self.notes_size = code.continuous + 1
+        low, high = LOG_SIGMA_RANGE
+        log_sigma = clip(self.log_sigma, low + min(self.start, 0), high + max(self.start, 0))
+        return ActionDistribution(self.code, logits, obs.legal, mean, log_sigma)
 
-    def _actor(
-        self, nets: Nets, obs: Observation, memory: Memory, random: Random | None = None
-    ) -> tuple[ActionDistribution, Array | None, Array]:
-        """The policy, the shared features if there are any, and the actor's new memory."""
-        own = memory._replace(state=memory.state[..., : self._actor_state])
-        network, shared = nets["actor"]["network"], None
-        if "trunk" in nets:
-            shared, state = nets["trunk"].recall(obs, own, random)
-            outputs = network(obs, shared)
-        else:
-            outputs, state = network.recall(obs, own, random)
-        logits, mean = jnp.split(outputs, [sum(self._code.counts)], axis=-1)
-        log_sigma = clip(nets["actor"]["log_sigma"], *self._log_sigma_range)
-        legal = legal_actions(self._problem, obs)
-        return ActionDistribution(self._code, logits, legal, mean, log_sigma), shared, state
 
-    def _both(
-        self, nets: Nets, obs: Observation, memory: Memory, random: Random | None = None
-    ) -> tuple[ActionDistribution, Array, Array]:
-        """The policy, the value and the new carry. The compiler drops whatever goes unused."""
-        policy, shared, state = self._actor(nets, obs, memory, random)
-        if shared is not None:
-            return policy, nets["critic"](obs, shared, random)[..., 0], state
-        own = memory._replace(state=memory.state[..., self._actor_state :])
-        value, critic_state = nets["critic"].recall(obs, own, random)
-        return policy, value[..., 0], jnp.concatenate([state, critic_state], axis=-1)
+def parts(settings: ActorCriticSettings, build: Builder) -> dict[str, Part]:
+    outputs, shared = sum(build.choices) + build.reals, {}
+    memory: dict[str, Any] = {"memory": settings.memory, "memory_size": settings.memory_size}
+    if settings.shared_encoder:
+        trunk = build.network(None, **memory)
+        shared["trunk"] = Part(trunk, acts=True)
+        actor = build.network(outputs, trunk=trunk, hidden=(), gain=0.01)
+        # Critic-only leaves bypass the trunk, so they need a hidden layer of their own.
+        hidden = settings.hidden[-1:] if build.problem.critic_only else ()
+        critic = build.network(1, trunk=trunk, hidden=hidden, critic=True)
+    else:
+        actor = build.network(outputs, gain=0.01, own="actor", **memory)
+        critic = build.network(1, critic=True, own="critic", **memory)
+    build.reserve_notes(build.reals)
+    return shared | {
+        "actor": Part(Actor(actor, build.problem.code, settings.initial_sigma), acts=True),
+        "critic": Part(critic, rate="critic_learning_rate"),
+    }
 
-    def value(self, nets: Nets, obs: Observation, carry: Array) -> tuple[Array, Array]:
-        _, value, carry = self._both(nets, obs, Memory(carry))
-        if (legal := legal_actions(self._problem, obs)) is not None:
-            value = jnp.where(any_action(legal, self._code.counts), value, 0.0)
-        return value, carry
 
-    def act(
-        self, nets: Nets, obs: Observation, carry: Array, mode: Mode, context: Context
-    ) -> Choice:
-        if mode == "explore" and self.carry_size > self._actor_state:
-            policy, _, carry = self._both(nets, obs, Memory(carry))
-        else:
-            policy, _, state = self._actor(nets, obs, Memory(carry))
-            carry = carry.at[..., : self._actor_state].set(state)
-        raw = policy.mode() if mode == "greedy" else policy.sample(context.random)
-        discrete, reals = jnp.split(raw, [self._code.discrete], axis=-1)
-        # A ratio of two densities at one point is the same before and after tanh, so the raw
-        # draw serves both forms. The host clips whatever is left outside the bounds.
-        notes = jnp.concatenate([reals, policy.log_prob(raw)[..., None]], axis=-1)
-        if self._settings.squash:
-            reals = jnp.where(self._code.bounded, jnp.tanh(reals), reals)
-        return Choice(jnp.concatenate([discrete, reals], axis=-1), carry, notes)
+def act(nets: Nets, obs: Observation, random: Random | None, squash: bool) -> Choice:
+    """A draw from the policy, or without `random` its mode.
 
-    def _loss(self, nets: Nets, batch: Rollout, context: Context) -> Loss:
-        policy, value, _ = self._both(nets, batch.obs, batch.memory, context.random)
-        raw = jnp.concatenate([batch.action[..., : self._code.discrete], batch.notes[..., :-1]], -1)
-        policy_loss, value_loss, metrics = self._losses(
-            policy.log_prob(raw), batch.notes[..., -1], value, batch, context
-        )
-        discrete, gaussian = policy.discrete_entropy(), policy.gaussian_entropy()
-        bonus = context.now["entropy_coef"] * discrete + context.now[self._gaussian_coef] * gaussian
-        loss = policy_loss + self._settings.value_coef * value_loss - bonus
-        metrics |= {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": discrete + gaussian,
-        }
-        return Loss(loss, metrics)
+    The notes are the continuous entries as drawn. A ratio of two densities at one point is the
+    same before and after tanh, so those serve both forms. The host clips what is out of bounds.
+    """
+    policy, code = nets["actor"](obs, _trunk(nets, obs)), nets["actor"].code
+    draw = policy.mode() if random is None else policy.sample(random)
+    choices, reals = jnp.split(draw, [code.discrete], axis=-1)
+    applied = jnp.where(code.bounded, jnp.tanh(reals), reals) if squash else reals
+    action = jnp.concatenate([choices, applied], axis=-1)
+    return Choice(action, log_probability=policy.log_prob(draw), notes=reals)
+
+
+def value(nets: Nets, obs: Observation) -> Array:
+    values: Array = nets["critic"](obs, _trunk(nets, obs))
+    return values[..., 0]
+
+
+def evaluate(nets: Nets, batch: Rollout, random: Random) -> tuple[ActionDistribution, Array, Array]:
+    """The present policy, its log-probability of each action as drawn, and the present value."""
+    features = _trunk(nets, batch.obs, random)
+    policy = nets["actor"](batch.obs, features, random)
+    values = nets["critic"](batch.obs, features, random)[..., 0]
+    choices = batch.action[..., : nets["actor"].code.discrete]
+    return policy, policy.log_prob(jnp.concatenate([choices, batch.notes], axis=-1)), values
+
+
+def total_loss(
+    policy: ActionDistribution,
+    context: Context,
+    value_coef: float,
+    policy_loss: Array,
+    value_loss: Array,
+    **metrics: Array,
+) -> Loss:
+    """The policy's loss and the critic's, less a bonus for entropy."""
+    discrete, gaussian = policy.discrete_entropy(), policy.gaussian_entropy()
+    coef = context.now["entropy_coef"]
+    gaussian_coef = context.now.get("gaussian_entropy_coef", 0.0 if context.choices else coef)
+    loss = policy_loss + value_coef * value_loss - (coef * discrete + gaussian_coef * gaussian)
+    terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": discrete + gaussian}
+    return Loss(loss, metrics=metrics | terms, report=False)
+
+
+def _trunk(nets: Nets, obs: Observation, random: Random | None = None) -> Array | None:
+    return nets["trunk"](obs, None, random) if "trunk" in nets else None

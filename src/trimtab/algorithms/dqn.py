@@ -8,33 +8,41 @@ representations (Schwarzer et al., 2021), and memory replayed from stored states
 noise; and gradients flow through the burn-in steps.
 """
 
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, model_validator
 
 from trimtab.algorithms import spr
-from trimtab.algorithms.base import Mode, needs_no_critic_only, needs_one_choice
-from trimtab.algorithms.batches import Sequences, Transitions
-from trimtab.algorithms.families import MemoryKind, Replay, exploration_for
-from trimtab.algorithms.learner import Choice, Context, Learner, Loss, Nets, Objective, Part
+from trimtab.algorithms.base import needs_no_critic_only
+from trimtab.algorithms.interface import (
+    Builder,
+    Context,
+    Loss,
+    Nets,
+    Network,
+    Observation,
+    OffPolicy,
+    Part,
+    Sequences,
+    Transitions,
+)
+from trimtab.algorithms.neural import HostOnly, MemoryKind, exploration_for
 from trimtab.algorithms.q_heads import Backup, CategoricalHead, ScalarHead
 from trimtab.encoders import OwnNetwork
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
 from trimtab.maths.random import Random
 from trimtab.nets.augmentation import augment, check_shift, grids_of
-from trimtab.nets.inputs import Observation, legal_actions
-from trimtab.nets.network import Builder, Memory, Network
 from trimtab.nets.noisy import noise_for, with_noise
-from trimtab.schedules import Linear, Scheduled, ScheduledProbability, value_at
+from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count, Fraction, Natural, NonNegative, Positive, Real
 from trimtab.spaces.problem import Problem
 
 
-class DQN(Replay):
+class DQN(OffPolicy):
     """Deep Q-learning, for one Discrete action.
 
     Attributes:
@@ -55,12 +63,15 @@ class DQN(Replay):
         critic: Your own Q network.
     """
 
-    name: ClassVar[str] = "dqn"
-    sized: ClassVar[tuple[str, ...]] = (*Replay.sized, "epsilon")
+    name = "dqn"
+    actions = "discrete"
+    masks = True
+    sized = (*OffPolicy.sized, "epsilon")
+    random_warm_up: ClassVar[bool] = False  # ε sees to that.
 
     learning_rate: Scheduled = 5e-4
     buffer_size: Count = 50_000
-    epsilon: ScheduledProbability = Linear(start=1.0, end=0.05, steps=10_000)
+    epsilon: Annotated[ScheduledProbability, HostOnly] = Linear(start=1.0, end=0.05, steps=10_000)
     double: bool = True
     dueling: bool = False
     huber_delta: Positive | None = 1.0
@@ -108,16 +119,13 @@ class DQN(Replay):
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
-        return needs_one_choice(problem) or needs_no_critic_only(problem)
+        return super().objection(problem) or needs_no_critic_only(problem)
 
     def adapted(self, problem: Problem) -> Self:
         return self.replace(epsilon=0.0) if self.noisy and self.unset("epsilon") else self
 
     def sizes_for(self, streams: int) -> dict[str, Any]:
         return super().sizes_for(streams) | {"epsilon": exploration_for(streams, self.epsilon)}
-
-    def at(self, steps: int) -> dict[str, float]:
-        return super().at(steps) | {"epsilon": value_at(self.epsilon, steps)}
 
     @property
     def sequence(self) -> int | None:
@@ -131,123 +139,105 @@ class DQN(Replay):
     def lookahead(self) -> int:
         return self.spr_steps if self.spr_weight else 0
 
-    def learner(self, builder: Builder) -> Learner:
-        return _Learner(self, builder)
-
-
-class _Learner(Learner):
-    def __init__(self, settings: DQN, builder: Builder) -> None:
-        self._settings, self._problem = settings, builder.problem
-        self._head = _head_for(settings, builder.problem.code.counts[0])
-        network = builder.network(
-            "actor",
-            settings.hidden,
-            settings.activation,
-            self._head.size,
+    def parts(self, build: Builder) -> dict[str, Part]:
+        q = build.network(
+            self._head.size(build.choices[0]),
             gain=0.1,
-            core=settings.memory and (settings.memory, settings.memory_size),
-            own=("critic", settings.critic),
+            memory=self.memory,
+            memory_size=self.memory_size,
+            own="critic",
         )
-        _check_augmentation(settings, network)
-        tau, every = (1.0, settings.target_every) if settings.target_every else (settings.tau, 1)
-        average = settings.spr_tau if settings.spr_weight else None
-        self.parts = {"q": Part(network, acts=True, tau=tau, target_every=every, average=average)}
-        if settings.noisy:
-            self.parts["noise"] = Part(noise_for(network, settings.noisy_sigma), acts=True)
-        if settings.spr_weight:
-            self.parts["spr"] = Part(spr.Predictor(network, builder), average=average)
-        self.objectives = (Objective(tuple(self.parts), self._loss),)
-        self.carry_size = network.state_size
+        self._check_augmentation(q)
+        tau, every = (1.0, self.target_every) if self.target_every else (self.tau, 1)
+        average = self.spr_tau if self.spr_weight else None
+        parts = {"q": Part(q, acts=True, target=True, tau=tau, target_every=every, average=average)}
+        if self.noisy:
+            parts["noise"] = Part(noise_for(q._network, self.noisy_sigma), acts=True)
+        if self.spr_weight:
+            parts["spr"] = Part(spr.Predictor(q._network, build), average=average)
+        return parts
 
-    def _noisy(self, nets: Nets, random: Random) -> Network:
-        return with_noise(nets["q"], nets["noise"], random) if self._settings.noisy else nets["q"]
-
-    def action_values(self, nets: Nets, obs: Observation, carry: Array) -> tuple[Array, Array]:
-        outputs, carry = nets["q"].recall(obs, Memory(carry))
-        return self._head.q(outputs), carry
-
-    def value(self, nets: Nets, obs: Observation, carry: Array) -> tuple[Array, Array]:
-        q, carry = self.action_values(nets, obs, carry)
-        return choices.greedy_value(q, q, legal_actions(self._problem, obs)), carry
-
-    def q_value(
-        self, nets: Nets, obs: Observation, carry: Array, action: Array
-    ) -> tuple[Array, Array]:
-        q, carry = self.action_values(nets, obs, carry)
-        return choices.pick(q, action[..., 0]), carry
-
-    def act(
-        self, nets: Nets, obs: Observation, carry: Array, mode: Mode, context: Context
-    ) -> Choice:
-        legal = legal_actions(self._problem, obs)
-        if mode == "greedy":
-            q, carry = self.action_values(nets, obs, carry)
-            choice = choices.greedy(q, legal)
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Array:
+        if explore:
+            q = self._head.q(self._with_noise(nets, context.random)(obs))
+            choice = choices.epsilon_greedy(q, obs.legal, context.now["epsilon"], context.random)
         else:
-            q, carry = self.action_values({"q": self._noisy(nets, context.random)}, obs, carry)
-            choice = choices.epsilon_greedy(q, legal, context.now["epsilon"], context.random)
-        return Choice(choices.as_code(choice, q)[..., None], carry)
+            q = self.action_values(nets, obs)
+            choice = choices.greedy(q, obs.legal)
+        return choices.as_code(choice, q)[..., None]
 
-    def _loss(self, nets: Nets, batch: Transitions | Sequences, context: Context) -> Loss:
+    def action_values(self, nets: Nets, obs: Observation) -> Array:
+        return self._head.q(nets["q"](obs))
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        q = self.action_values(nets, obs)
+        return choices.pick(q, choices.greedy(q, obs.legal))
+
+    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
+        return choices.pick(self.action_values(nets, obs), action[..., 0])
+
+    def loss(self, nets: Nets, batch: Transitions | Sequences, context: Context) -> Loss:
+        """Q(s, a) moves towards r + γ Q'(s', a'), where a' is the best next action."""
         if isinstance(batch, Sequences):
             return self._sequence_loss(nets, batch, context)
-        online, random = nets["q"], context.random
+        online, target, random = nets["q"], context.targets["q"], context.random
         obs, next_obs = (self._augmented(online, x, random) for x in (batch.obs, batch.next_obs))
-        legal = legal_actions(self._problem, batch.next_obs)
-        backup = self._backup(batch, online(next_obs), context.targets["q"](next_obs), legal)
-        trained, action = self._noisy(nets, random), batch.action[..., 0]
-        if batch.future is None:
+        backup = self._backup(batch, online(next_obs), target(next_obs), next_obs.legal)
+        trained, action = self._with_noise(nets, random), batch.action[..., 0]
+        if batch._future is None:
             return self._head.loss(trained(obs, None, random), action, backup)
 
-        latent, features = spr.encode(online, obs, random)
-        assert trained.output is not None
-        task = self._head.loss(trained.output(trained.hidden(features, random)), action, backup)
-        future = batch.future._replace(obs=self._augmented(online, batch.future.obs, random))
-        slow = context.averages["q"], context.averages["spr"]
-        loss, similarity = spr.prediction_loss((online, nets["spr"]), slow, latent, future)
-        metrics = {**task.metrics, "spr_loss": loss, "spr_similarity": similarity}
-        return Loss(task.value + self._settings.spr_weight * loss, metrics, task.error)
+        # One pass of the encoder serves both this loss and that of self-prediction.
+        latent, features = spr.encode(online._network, obs._leaves, random)
+        task = self._head.loss(trained._network.head(features, random), action, backup)
+        ahead = self._augmented(online, Observation(batch._future.obs, None), random)
+        loss, similarity = spr.prediction_loss(
+            (online._network, nets["spr"]),
+            (context.averages["q"]._network, context.averages["spr"]),
+            latent,
+            batch._future._replace(obs=ahead._leaves),
+        )
+        metrics = {"loss": task.value, "spr_loss": loss, "spr_similarity": similarity}
+        total = task.value + self.spr_weight * loss
+        return Loss(total, metrics={**task.metrics, **metrics}, error=task.error)
 
     def _sequence_loss(self, nets: Nets, batch: Sequences, context: Context) -> Loss:
-        def at_bootstrap(values: Array) -> Array:
-            return jnp.take_along_axis(values, batch.bootstrap[..., None], axis=1)
-
-        online, random = nets["q"], context.random
+        online, target, random = nets["q"], context.targets["q"], context.random
         obs = self._augmented(online, batch.obs, random)
-        outputs, _ = self._noisy(nets, random).recall(obs, batch.memory, random)
-        clean = online.recall(obs, batch.memory)[0] if self._settings.noisy else outputs
-        target, _ = context.targets["q"].recall(obs, batch.memory)
-        if (legal := legal_actions(self._problem, batch.obs)) is not None:
-            legal = at_bootstrap(legal)
-        backup = self._backup(batch, at_bootstrap(clean), at_bootstrap(target), legal)
-        start = self._settings.burn_in
-        outputs = outputs[:, start : start + batch.weight.shape[1]]
-        return self._head.loss(outputs, batch.action[..., 0], backup)
+        outputs = self._with_noise(nets, random)(obs, None, random)
+        clean = online(obs) if self.noisy else outputs
+        legal = None if obs.legal is None else batch.at_next(obs.legal)
+        backup = self._backup(batch, batch.at_next(clean), batch.at_next(target(obs)), legal)
+        return self._head.loss(batch.at_steps(outputs), batch.action[..., 0], backup)
 
     def _backup(
         self, batch: Transitions | Sequences, online: Array, target: Array, legal: Array | None
     ) -> Backup:
-        scores = self._head.q(jax.lax.stop_gradient(online) if self._settings.double else target)
-        return Backup(batch.reward, batch.discount, target, scores, legal)
+        """From both networks' outputs at the next observation."""
+        scores = self._head.q(jax.lax.stop_gradient(online) if self.double else target)
+        return Backup(batch.reward, batch.discount, target, choices.greedy(scores, legal))
 
-    def _augmented(self, network: Network, obs: Observation, random: Random) -> Observation:
-        shift, intensity = self._settings.shift, self._settings.intensity
-        return augment(obs, network.encoder, random, shift=shift, intensity=intensity)
+    @property
+    def _head(self) -> ScalarHead | CategoricalHead:
+        if self.atoms is None:
+            return ScalarHead(self.dueling, self.huber_delta)
+        return CategoricalHead(self.dueling, categorical.support(*self.value_range, self.atoms))
 
+    def _with_noise(self, nets: Nets, random: Random) -> Network:
+        q: Network = nets["q"]
+        return Network(with_noise(q._network, nets["noise"], random)) if self.noisy else q
 
-def _head_for(settings: DQN, actions: int) -> ScalarHead | CategoricalHead:
-    if settings.atoms is None:
-        return ScalarHead(actions, settings.dueling, settings.huber_delta)
-    atoms = categorical.support(*settings.value_range, settings.atoms)
-    return CategoricalHead(actions, settings.dueling, atoms)
+    def _augmented(self, q: Network, obs: Observation, random: Random) -> Observation:
+        encoder, shift, intensity = q._network.encoder, self.shift, self.intensity
+        leaves = augment(obs._leaves, encoder, random, shift=shift, intensity=intensity)
+        return replace(obs, _leaves=leaves)
 
-
-def _check_augmentation(settings: DQN, network: Network) -> None:
-    grids = grids_of(network.encoder)
-    if settings.shift and not grids:
-        reason = "it moves convolved leaves, and there are none. Declare one in `encoder`."
-        raise ConfigError(reason, ("algorithm", "shift"))
-    if settings.intensity and all(grid.leaf.kind == "categorical" for grid in grids):
-        reason = "it scales convolved leaves of numbers, and there are none. See `encoder`."
-        raise ConfigError(reason, ("algorithm", "intensity"))
-    check_shift(settings.shift, grids, ("algorithm", "shift"))
+    def _check_augmentation(self, q: Network) -> None:
+        grids = grids_of(q._network.encoder)
+        if self.shift and not grids:
+            reason = "it moves convolved leaves, and there are none. Declare one in `encoder`."
+            raise ConfigError(reason, ("algorithm", "shift"))
+        if self.intensity and all(grid.leaf.kind == "categorical" for grid in grids):
+            reason = "it scales convolved leaves of numbers, and there are none. See `encoder`."
+            raise ConfigError(reason, ("algorithm", "intensity"))
+        check_shift(self.shift, grids, ("algorithm", "shift"))

@@ -5,33 +5,42 @@ them. In a single pass, each choice's value sees the parameters of all the other
 the critic once for each choice, with the parameters that it does not own set to zero.
 
 The actor has no tanh. Its gradient is scaled by the room left towards the bound that it points to
-(Hausknecht and Stone, 2016). Departures: the target is double-Q, the actor climbs the legal
-choices only, and a random choice comes with random parameters.
+(Hausknecht and Stone, 2016). Departures: the target is double-Q, there is no dueling head, the
+actor climbs the legal choices only, and a random choice comes with random parameters.
 """
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from trimtab.algorithms.base import Mode, needs_bounds, needs_no_critic_only
-from trimtab.algorithms.batches import Transitions
-from trimtab.algorithms.families import Replay, actor_critic_rates, exploration_for
-from trimtab.algorithms.learner import Choice, Context, Learner, Loss, Nets, Objective, Part
+from trimtab.algorithms.base import needs_bounds, needs_no_critic_only
+from trimtab.algorithms.interface import (
+    Builder,
+    Context,
+    Loss,
+    Nets,
+    Network,
+    Objective,
+    Observation,
+    OffPolicy,
+    Part,
+    Transitions,
+)
+from trimtab.algorithms.neural import HostOnly, exploration_for
 from trimtab.encoders import OwnNetwork
 from trimtab.maths import choices
 from trimtab.maths.losses import squared_error, td_target
 from trimtab.maths.random import Random
-from trimtab.nets.inputs import Observation, legal_actions
-from trimtab.nets.network import Builder, Network
-from trimtab.schedules import Linear, Scheduled, ScheduledProbability, value_at
+from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count
 from trimtab.spaces.problem import Problem
 
 
-class PDQN(Replay):
+class PDQN(OffPolicy):
     """Parameterised deep Q-learning, for a `tt.spaces.Parameterized` action with bounds.
 
     Attributes:
@@ -41,15 +50,17 @@ class PDQN(Replay):
         learning_rate: The actor's, and the critic's unless `critic_learning_rate` is set.
     """
 
-    name: ClassVar[str] = "pdqn"
-    deterministic: ClassVar[bool] = True
-    sized: ClassVar[tuple[str, ...]] = (*Replay.sized, "epsilon")
+    name = "pdqn"
+    masks = True
+    deterministic = True
+    sized = (*OffPolicy.sized, "epsilon")
+    random_warm_up: ClassVar[bool] = False  # ε sees to that.
 
     batch_size: Count = 128
     buffer_size: Count = 50_000
-    critic_learning_rate: Scheduled | None = None
+    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
     multi_pass: bool = False
-    epsilon: ScheduledProbability = Linear(start=1.0, end=0.05, steps=10_000)
+    epsilon: Annotated[ScheduledProbability, HostOnly] = Linear(start=1.0, end=0.05, steps=10_000)
     noise_sigma: Scheduled = 0.1
     actor: OwnNetwork = None
     critic: OwnNetwork = None
@@ -68,107 +79,82 @@ class PDQN(Replay):
     def sizes_for(self, streams: int) -> dict[str, Any]:
         return super().sizes_for(streams) | {"epsilon": exploration_for(streams, self.epsilon)}
 
-    def at(self, steps: int) -> dict[str, float]:
-        return actor_critic_rates(self.learning_rate, self.critic_learning_rate, steps) | {
-            "epsilon": value_at(self.epsilon, steps),
-            "noise_sigma": value_at(self.noise_sigma, steps),
+    def parts(self, build: Builder) -> dict[str, Part]:
+        actor = build.network(build.reals, gain=0.01, own="actor")
+        network = build.network(build.choices[0], gain=0.1, extra=build.reals, own="critic")
+        ownership = build.problem.code.ownerships[0].matrix.astype(bool)
+        critic = Critic(network, ownership if self.multi_pass else None)
+        return {
+            "actor": Part(actor, acts=True, objectives=[Objective(self.actor_loss)]),
+            "critic": Part(critic, acts=True, target=True, rate="critic_learning_rate"),
         }
 
-    def learner(self, builder: Builder) -> Learner:
-        return _Learner(self, builder)
-
-
-class _Learner(Learner):
-    def __init__(self, settings: PDQN, builder: Builder) -> None:
-        self._settings, self._problem = settings, builder.problem
-        self._ownership = builder.problem.code.ownerships[0].matrix.astype(np.float32)
-        count, size = self._ownership.shape
-        layers = (settings.hidden, settings.activation)
-        actor = builder.network("actor", *layers, size, gain=0.01, own=("actor", settings.actor))
-        critic = builder.network(
-            "actor", *layers, count, gain=0.1, extra=size, own=("critic", settings.critic)
-        )
-        self.parts = {
-            "actor": Part(actor, acts=True),
-            "critic": Part(critic, "critic_learning_rate", acts=True, tau=settings.tau),
-        }
-        self.objectives = (
-            Objective(("critic",), self._critic_loss),
-            Objective(("actor",), self._actor_loss),
-        )
-
-    def q(
-        self, critic: Network, obs: Observation, parameters: Array, random: Random | None = None
-    ) -> Array:
-        """The value of each choice, on the last axis."""
-        if not self._settings.multi_pass:
-            return critic(obs, parameters, random)
-
-        def one_pass(owned: Any) -> Array:
-            return critic(obs, parameters * owned, random)
-
-        passes = jax.vmap(one_pass, out_axes=-2)(self._ownership)
-        diagonal: Array = jnp.diagonal(passes, axis1=-2, axis2=-1)
-        return diagonal
-
-    def _propose(self, nets: Nets, obs: Observation) -> tuple[Array, Array]:
-        parameters = jnp.clip(nets["actor"](obs), -1, 1)
-        return parameters, self.q(nets["critic"], obs, parameters)
-
-    def action_values(self, nets: Nets, obs: Observation, carry: Array) -> tuple[Array, Array]:
-        return self._propose(nets, obs)[1], carry
-
-    def value(self, nets: Nets, obs: Observation, carry: Array) -> tuple[Array, Array]:
-        _, q = self._propose(nets, obs)
-        return choices.greedy_value(q, q, legal_actions(self._problem, obs)), carry
-
-    def q_value(
-        self, nets: Nets, obs: Observation, carry: Array, action: Array
-    ) -> tuple[Array, Array]:
-        return self._taken(nets["critic"], obs, action), carry
-
-    def _taken(
-        self, critic: Network, obs: Observation, action: Array, random: Random | None = None
-    ) -> Array:
-        """Q of the choice that was made, which takes one pass in either form."""
-        choice, parameters = action[..., 0], action[..., 1:]
-        if self._settings.multi_pass:
-            parameters = parameters * jnp.asarray(self._ownership)[choice.astype(jnp.int32)]
-        return choices.pick(critic(obs, parameters, random), choice)
-
-    def act(
-        self, nets: Nets, obs: Observation, carry: Array, mode: Mode, context: Context
-    ) -> Choice:
-        (parameters, q), legal = self._propose(nets, obs), legal_actions(self._problem, obs)
-        if mode == "greedy":
-            choice = choices.greedy(q, legal)
-        else:
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Array:
+        parameters, q = _propose(nets, obs)
+        if explore:
             random, shape = context.random, parameters.shape
-            explore = random.uniform((len(q), 1)) < context.now["epsilon"]
-            choice = choices.epsilon_greedy(q, legal, explore.astype(jnp.float32), random)
+            at_random = random.uniform((len(q), 1)) < context.now["epsilon"]
+            choice = choices.epsilon_greedy(q, obs.legal, at_random.astype(jnp.float32), random)
             noisy = parameters + context.now["noise_sigma"] * random.normal(shape)
-            parameters = jnp.where(explore, 2 * random.uniform(shape) - 1, noisy)
-        code = choices.as_code(choice, q)[..., None]
-        return Choice(jnp.concatenate([code, parameters], axis=-1), carry)
+            parameters = jnp.where(at_random, 2 * random.uniform(shape) - 1, noisy)
+        else:
+            choice = choices.greedy(q, obs.legal)
+        return jnp.concatenate([choices.as_code(choice, q)[..., None], parameters], axis=-1)
 
-    def _critic_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
-        parameters, scores = jax.lax.stop_gradient(self._propose(nets, batch.next_obs))
-        legal = legal_actions(self._problem, batch.next_obs)
-        best = jnp.concatenate([choices.greedy(scores, legal)[..., None], parameters], axis=-1)
-        next_value = self._taken(context.targets["critic"], batch.next_obs, best)
-        if legal is not None:
-            next_value = jnp.where(legal.any(axis=-1), next_value, 0.0)
+    def action_values(self, nets: Nets, obs: Observation) -> Array:
+        return _propose(nets, obs)[1]
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        q = self.action_values(nets, obs)
+        return choices.pick(q, choices.greedy(q, obs.legal))
+
+    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
+        critic: Critic = nets["critic"]
+        return critic.taken(obs, action)
+
+    def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The critic moves towards r + γ Q'(s', a'), where the online networks choose a'."""
+        parameters, scores = jax.lax.stop_gradient(_propose(nets, batch.next_obs))
+        choice = choices.greedy(scores, batch.next_obs.legal)
+        best = jnp.concatenate([choice[..., None], parameters], axis=-1)
+        next_value = context.targets["critic"].taken(batch.next_obs, best)
         target = td_target(batch.reward, batch.discount, next_value)
-        taken = self._taken(nets["critic"], batch.obs, batch.action, context.random)
-        loss = squared_error(taken, target) / 2
-        return Loss(loss, {"critic_loss": loss, "q": taken}, jnp.abs(taken - target))
+        q = nets["critic"].taken(batch.obs, batch.action, context.random)
+        loss = squared_error(q, target) / 2
+        return Loss(loss, metrics={"critic_loss": loss, "q": q}, error=q - target, report=False)
 
-    def _actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+    def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The actor climbs the sum of the legal choices' values."""
         parameters = _kept_in_bounds(nets["actor"](batch.obs, None, context.random))
-        q = self.q(nets["critic"], batch.obs, parameters)
-        legal = legal_actions(self._problem, batch.obs)
-        loss = -(q if legal is None else jnp.where(legal, q, 0.0)).sum(axis=-1)
-        return Loss(loss, {"actor_loss": loss})
+        q, legal = nets["critic"](batch.obs, parameters), batch.obs.legal
+        return Loss(-(q if legal is None else jnp.where(legal, q, 0.0)).sum(axis=-1))
+
+
+class Critic(eqx.Module):
+    """With `ownership`, `[choices, parameters]`, each choice's value sees only what it owns."""
+
+    _network: Network
+    ownership: Any
+
+    def __call__(self, obs: Observation, parameters: Array) -> Array:
+        """The value of each choice, on the last axis."""
+        if self.ownership is None:
+            return self._network(obs, parameters)
+        one_pass = jax.vmap(lambda owned: self._network(obs, parameters * owned), out_axes=-2)
+        return jnp.diagonal(one_pass(self.ownership.astype(np.float32)), axis1=-2, axis2=-1)
+
+    def taken(self, obs: Observation, action: Array, random: Random | None = None) -> Array:
+        """The value of the choice that was made, which takes one pass in either form."""
+        choice, parameters = action[..., 0], action[..., 1:]
+        if self.ownership is not None:
+            parameters *= jnp.asarray(self.ownership, jnp.float32)[choice.astype(jnp.int32)]
+        return choices.pick(self._network(obs, parameters, random), choice)
+
+
+def _propose(nets: Nets, obs: Observation) -> tuple[Array, Array]:
+    """The parameters of every choice, and each choice's value with them."""
+    parameters = jnp.clip(nets["actor"](obs), -1, 1)
+    return parameters, nets["critic"](obs, parameters)
 
 
 @jax.custom_vjp

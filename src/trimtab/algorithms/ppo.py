@@ -5,66 +5,73 @@ clipped for each network on its own; and a parameterised action's ratio takes on
 of the choice that was made.
 """
 
-from typing import Any, ClassVar
+from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array
 
-from trimtab.algorithms.actor_critic import ActorCritic
-from trimtab.algorithms.batches import Rollout
-from trimtab.algorithms.families import OnPolicy
-from trimtab.algorithms.learner import Context, Learner
+from trimtab.algorithms import actor_critic
+from trimtab.algorithms.interface import (
+    Builder,
+    Choice,
+    Context,
+    Loss,
+    Nets,
+    Observation,
+    Part,
+    Rollout,
+)
+from trimtab.algorithms.neural import HostOnly
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import clipped_surrogate, clipped_value_error, squared_error
-from trimtab.nets.network import Builder
-from trimtab.schedules import Scheduled, value_at
-from trimtab.settings import Count, Positive
+from trimtab.schedules import Scheduled
+from trimtab.settings import Positive
 
 
-class PPO(OnPolicy):
+class PPO(actor_critic.ActorCriticSettings):
     """Proximal policy optimisation, for any action space.
 
     Attributes:
-        epochs: Passes over each rollout.
         clip: How far the probability ratio may move from 1 and still gain.
         value_clip: How far a value may move from its value at the rollout's end and still gain.
         target_kl: Stop a rollout's epochs once one's mean KL divergence is above this.
     """
 
-    name: ClassVar[str] = "ppo"
-    sized: ClassVar[tuple[str, ...]] = ("rollout_size", "batch_size")
+    name = "ppo"
 
-    batch_size: Count = 64
-    epochs: Count = 4
     clip: Scheduled = 0.2
     value_clip: Positive | None = None
-    target_kl: Positive | None = None
-
-    def sizes_for(self, streams: int) -> dict[str, Any]:
-        return super().sizes_for(streams) | {"batch_size": self._batch_for(streams)}
-
-    def at(self, steps: int) -> dict[str, float]:
-        return super().at(steps) | {"clip": value_at(self.clip, steps)}
+    target_kl: Annotated[Positive | None, HostOnly] = None
 
     @property
     def passes(self) -> tuple[int, int | None, float | None]:
         return self.epochs, self.batch_size, self.target_kl
 
-    def learner(self, builder: Builder) -> Learner:
-        return ActorCritic(self, builder, self._losses)
+    def parts(self, build: Builder) -> dict[str, Part]:
+        return actor_critic.parts(self, build)
 
-    def _losses(
-        self, log_prob: Array, old_log_prob: Array, value: Array, batch: Rollout, context: Context
-    ) -> tuple[Array, Array, dict[str, Array]]:
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
+        return actor_critic.act(nets, obs, context.random if explore else None, self.squash)
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        return actor_critic.value(nets, obs)
+
+    def loss(self, nets: Nets, batch: Rollout, context: Context) -> Loss:
+        """-min(ρ A, clip(ρ, 1 - ε, 1 + ε) A), where ρ is the new probability over the old."""
+        policy, log_probability, value = actor_critic.evaluate(nets, batch, context.random)
         # The bound keeps one far-fetched sample from making the whole minibatch infinite.
-        log_ratio = lesser(log_prob - old_log_prob, 20.0)
+        log_ratio = lesser(log_probability - batch.log_probability, 20.0)
         ratio, clip = jnp.exp(log_ratio), context.now["clip"]
         if self.value_clip:
             value_loss = clipped_value_error(value, batch.value, batch.target, self.value_clip)
         else:
             value_loss = squared_error(value, batch.target)
-        metrics = {
-            "kl": ratio - 1 - log_ratio,
-            "clip_fraction": (jnp.abs(ratio - 1) > clip).astype(jnp.float32),
-        }
-        return clipped_surrogate(ratio, batch.advantage, clip), value_loss, metrics
+        return actor_critic.total_loss(
+            policy,
+            context,
+            self.value_coef,
+            policy_loss=clipped_surrogate(ratio, batch.advantage, clip),
+            value_loss=value_loss,
+            kl=ratio - 1 - log_ratio,
+            clip_fraction=(jnp.abs(ratio - 1) > clip).astype(jnp.float32),
+        )

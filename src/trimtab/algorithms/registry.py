@@ -141,7 +141,7 @@ def parse_algorithm(data: Any) -> Algorithm:
         raise ConfigError(f"expected settings, got their class. Write {prefix}{data.__name__}().")
     if isinstance(data, str):
         data = {"name": data}
-    if not isinstance(data, Mapping) or "name" not in data:
+    if not isinstance(data, Mapping) or not data.get("name"):
         raise ConfigError(
             f"expected an algorithm with a `name` ({', '.join(NAMES)}), got {data!r}."
         )

@@ -7,7 +7,7 @@ entropy of its last state only.
 """
 
 import math
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,31 +15,43 @@ import numpy as np
 from jax import Array
 from pydantic import Field, model_validator
 
-from trimtab.algorithms.base import Mode
-from trimtab.algorithms.batches import Transitions
-from trimtab.algorithms.critics import ContinuousControl, CriticLearner, critics_part, lowest_q
-from trimtab.algorithms.learner import (
-    Choice,
+from trimtab.algorithms.critics import (
+    Critics,
+    check_critics,
+    critics_part,
+    lowest_q,
+    regression_loss,
+)
+from trimtab.algorithms.interface import (
+    Builder,
     Context,
-    Learner,
     Loss,
     Nets,
     Objective,
+    Observation,
+    OffPolicy,
     Part,
-    with_warm_up,
+    Transitions,
 )
+from trimtab.algorithms.neural import HostOnly
+from trimtab.encoders import OwnNetwork
 from trimtab.maths.bounds import clip
 from trimtab.maths.distributions import LOG_SIGMA_RANGE, SquashedMixture
+from trimtab.maths.losses import td_target
 from trimtab.maths.random import Random
-from trimtab.nets.inputs import Observation
-from trimtab.nets.network import Builder, Network
-from trimtab.settings import Count, NonNegative, Positive, Real
+from trimtab.schedules import Scheduled
+from trimtab.settings import Count, Fraction, NonNegative, Positive, Real
 
 
-class SAC(ContinuousControl):
+class SAC(OffPolicy):
     """Soft actor-critic, for bounded continuous actions.
 
     Attributes:
+        critic_learning_rate: If None, `learning_rate`.
+        critics: How many Q networks there are. The lowest of their values counts.
+        policy_delay: The actor steps once in this many steps of the critics.
+        layer_norm, dropout: In the critics' hidden layers.
+        actor, critic: Your own networks.
         temperature: The weight of entropy. None learns it, from `initial_temperature`, so that
             the entropy meets `target_entropy`, which is by default -1 for each action value.
         state_dependent_sigma: If false, σ is one learned number for each action value.
@@ -47,8 +59,18 @@ class SAC(ContinuousControl):
         components: Gaussians in the policy, for problems with several right answers.
     """
 
-    name: ClassVar[str] = "sac"
+    name = "sac"
+    actions = "bounded"
 
+    batch_size: Count = 128
+    max_grad_norm: Positive | None = None
+    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
+    critics: Annotated[Count, Field(le=1000)] = 2
+    policy_delay: Count = 1
+    layer_norm: bool = False
+    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
+    actor: OwnNetwork = None
+    critic: OwnNetwork = None
     temperature: NonNegative | None = None
     initial_temperature: Positive = 1.0
     target_entropy: Real | None = None
@@ -57,92 +79,48 @@ class SAC(ContinuousControl):
     components: Annotated[Count, Field(le=1000)] = 1
 
     @model_validator(mode="after")
-    def _check_temperature(self) -> Self:
+    def _check_use(self) -> Self:
+        check_critics(self)
         if self.temperature is not None:
             self._refuse_idle("with a fixed `temperature`", "initial_temperature", "target_entropy")
         return self
 
-    def learner(self, builder: Builder) -> Learner:
-        return _Learner(self, builder)
-
-
-class _Learner(CriticLearner):
-    def __init__(self, settings: SAC, builder: Builder) -> None:
-        self._settings = settings
-        components, size = self._shape = (settings.components, builder.problem.code.size)
-        self._target_entropy = -size if settings.target_entropy is None else settings.target_entropy
+    def parts(self, build: Builder) -> dict[str, Part]:
         # Means, then log σ if it depends on the state, then the logits of a mixture.
-        outputs = components * (size * (1 + settings.state_dependent_sigma) + (components > 1))
-        actor: dict[str, object] = {
-            "network": builder.network(
-                "actor",
-                settings.hidden,
-                settings.activation,
-                outputs,
-                gain=0.01,
-                own=("actor", settings.actor),
-            )
+        each = build.reals * (1 + self.state_dependent_sigma) + (self.components > 1)
+        network = build.network(self.components * each, gain=0.01, own="actor")
+        actor: dict[str, object] = {"network": network}
+        if not self.state_dependent_sigma:
+            actor["log_sigma"] = np.zeros((self.components, build.reals), np.float32)
+        improve = Objective(self.actor_loss, every=self.policy_delay)
+        parts = {
+            "actor": Part(actor, acts=True, objectives=[improve]),
+            "critics": critics_part(self, build),
         }
-        if not settings.state_dependent_sigma:
-            actor["log_sigma"] = np.zeros(self._shape, np.float32)
-        self.parts = {"actor": Part(actor, acts=True), "critics": critics_part(settings, builder)}
-        if settings.temperature is None:
-            start = np.array(math.log(settings.initial_temperature), np.float32)
-            self.parts["log_temperature"] = Part(start)
-        steered = tuple(name for name in self.parts if name != "critics")
-        self.objectives = (
-            Objective(("critics",), self.critic_loss),
-            Objective(steered, self._actor_loss, settings.policy_delay),
-        )
+        if self.temperature is None:
+            start = np.array(math.log(self.initial_temperature), np.float32)
+            parts["log_temperature"] = Part(start, objectives=[improve])
+        return parts
 
-    def _policy(
-        self, nets: Nets, obs: Observation, random: Random | None = None
-    ) -> SquashedMixture:
-        (components, size), settings = self._shape, self._settings
-        outputs = nets["actor"]["network"](obs, None, random)
-        shape, width = (*outputs.shape[:-1], components, size), components * size
-        mean = outputs[..., :width].reshape(shape)
-        if settings.state_dependent_sigma:
-            log_sigma = outputs[..., width : 2 * width].reshape(shape)
-        else:
-            log_sigma = jnp.broadcast_to(nets["actor"]["log_sigma"], shape)
-        log_sigma = clip(log_sigma + math.log(settings.initial_sigma), *LOG_SIGMA_RANGE)
-        if components == 1:
-            return SquashedMixture(jnp.zeros(shape[:-1], jnp.float32), mean, log_sigma)
-        # Components that started alike would learn alike.
-        mean = mean + np.linspace(-1, 1, components, dtype=np.float32)[:, None]
-        return SquashedMixture(jax.nn.log_softmax(outputs[..., -components:]), mean, log_sigma)
-
-    def greedy(self, nets: Nets, obs: Observation) -> Array:
-        return self._policy(nets, obs).mode()
-
-    def act(
-        self, nets: Nets, obs: Observation, carry: Array, mode: Mode, context: Context
-    ) -> Choice:
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Array:
         policy = self._policy(nets, obs)
-        code = policy.mode() if mode == "greedy" else policy.sample(context.random)
-        return Choice(with_warm_up(code, mode, context), carry)
+        return policy.sample(context.random) if explore else policy.mode()
 
-    def _temperature(self, nets: Nets) -> Array:
-        if self._settings.temperature is not None:
-            return jnp.asarray(self._settings.temperature, jnp.float32)
-        return jnp.exp(jax.lax.stop_gradient(nets["log_temperature"]))
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        return self.q_value(nets, obs, self._policy(nets, obs).mode())
 
-    def _q_and_entropy(
-        self, nets: Nets, critics: tuple[Network, ...], obs: Observation, random: Random
-    ) -> tuple[Array, Array]:
-        """Estimates of E[Q(s, a)] and -E[log π(a|s)] under the policy."""
-        policy = self._policy(nets, obs, random)
-        actions, log_density = policy.draw_each(random)
-        q = [lowest_q(critics, obs, actions[..., k, :], random) for k in range(self._shape[0])]
-        weight = jnp.exp(policy.log_weight)
-        return (weight * jnp.stack(q, axis=-1)).sum(axis=-1), -(weight * log_density).sum(axis=-1)
+    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
+        return lowest_q(nets["critics"], obs, action)
 
-    def next_value(self, nets: Nets, next_obs: Observation, context: Context) -> Array:
-        q, entropy = self._q_and_entropy(nets, context.targets["critics"], next_obs, context.random)
-        return q + self._temperature(nets) * entropy
+    def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The critics move towards r + γ (Q' + α H'), where Q' is that of their target copies."""
+        targets, random = context.targets["critics"], context.random
+        q, entropy = self._q_and_entropy(nets, targets, batch.next_obs, random)
+        target = td_target(batch.reward, batch.discount, q + self._temperature(nets) * entropy)
+        return regression_loss(nets["critics"], batch, target, random)
 
-    def _actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+    def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The actor climbs Q + α H, and α falls while the entropy H is above its target."""
         q, entropy = self._q_and_entropy(nets, nets["critics"], batch.obs, context.random)
         temperature = self._temperature(nets)
         loss = -(q + temperature * entropy)
@@ -151,7 +129,41 @@ class _Learner(CriticLearner):
             "entropy": entropy,
             "temperature": jnp.full_like(q, temperature),
         }
-        if "log_temperature" in nets:
-            surplus = jax.lax.stop_gradient(entropy) - self._target_entropy
-            loss = loss + nets["log_temperature"] * surplus
-        return Loss(loss, metrics)
+        if self.temperature is None:
+            wanted = -batch.action.shape[-1] if self.target_entropy is None else self.target_entropy
+            loss += nets["log_temperature"] * (jax.lax.stop_gradient(entropy) - wanted)
+        return Loss(loss, metrics=metrics)
+
+    def _temperature(self, nets: Nets) -> Array:
+        if self.temperature is not None:
+            return jnp.asarray(self.temperature, jnp.float32)
+        return jnp.exp(jax.lax.stop_gradient(nets["log_temperature"]))
+
+    def _q_and_entropy(
+        self, nets: Nets, critics: Critics, obs: Observation, random: Random
+    ) -> tuple[Array, Array]:
+        """Estimates of E[Q(s, a)] and -E[log π(a|s)] under the policy."""
+        policy = self._policy(nets, obs, random)
+        actions, log_density = policy.draw_each(random)
+        q = [lowest_q(critics, obs, actions[..., k, :], random) for k in range(self.components)]
+        weight = jnp.exp(policy.log_weight)
+        return (weight * jnp.stack(q, axis=-1)).sum(axis=-1), -(weight * log_density).sum(axis=-1)
+
+    def _policy(
+        self, nets: Nets, obs: Observation, random: Random | None = None
+    ) -> SquashedMixture:
+        outputs, components = nets["actor"]["network"](obs, None, random), self.components
+        logits = components if components > 1 else 0
+        width = (outputs.shape[-1] - logits) // (1 + self.state_dependent_sigma)
+        shape = (*outputs.shape[:-1], components, width // components)
+        mean = outputs[..., :width].reshape(shape)
+        if self.state_dependent_sigma:
+            log_sigma = outputs[..., width : 2 * width].reshape(shape)
+        else:
+            log_sigma = jnp.broadcast_to(nets["actor"]["log_sigma"], shape)
+        log_sigma = clip(log_sigma + math.log(self.initial_sigma), *LOG_SIGMA_RANGE)
+        if components == 1:
+            return SquashedMixture(jnp.zeros(shape[:-1], jnp.float32), mean, log_sigma)
+        # Components that started alike would learn alike.
+        mean = mean + np.linspace(-1, 1, components, dtype=np.float32)[:, None]
+        return SquashedMixture(jax.nn.log_softmax(outputs[..., -logits:]), mean, log_sigma)

@@ -16,7 +16,8 @@ import numpy as np
 from jax import Array
 from pydantic import Field, model_validator
 
-from trimtab.algorithms.learner import Context, Loss, Nets, Objective, Part
+from trimtab.algorithms.interface import Builder, Context, Loss, Nets, Part
+from trimtab.algorithms.neural import HostOnly
 from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
@@ -24,12 +25,12 @@ from trimtab.maths.latents import rescale, self_predictive
 from trimtab.nets.augmentation import augment, check_shift, grids_of
 from trimtab.nets.encoders import Convolutional, Encoder
 from trimtab.nets.goals import GoalValues, goal_distance, perturbed_goals
-from trimtab.nets.inputs import Observation, legal_actions
+from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense, Hidden
-from trimtab.nets.network import Builder
 from trimtab.nets.transition import TransitionModel, action_features
 from trimtab.schedules import Scheduled
 from trimtab.settings import Count, Fraction, Integer, Natural, NonNegative, Positive, Settings
+from trimtab.spaces.actions import ActionCode
 
 # A return sums the changes of a distance in [0, 1], so it stays within the reward's scale.
 _REWARD_SCALE = 10.0
@@ -37,6 +38,22 @@ _ATOMS = categorical.support(-_REWARD_SCALE, _REWARD_SCALE, 51)
 _CANDIDATES = 8
 """Logged actions that the best one is sought among, where they cannot all be listed."""
 _SITES_FOR_EACH_SHIFT = 21  # The paper shifts frames of 84 by 4.
+
+
+class Windows(NamedTuple):
+    """`action[:, k]` leads from `obs[:, k]` to `obs[:, k + 1]`, where `valid[:, k]`.
+
+    The first step is always valid. With goals, each window's is one more entry of `obs`.
+    """
+
+    obs: Observation
+    action: Array
+    used: Array
+    """Which continuous entries of each action took effect."""
+    valid: Array
+    weight: Array
+    legal: Array | None = None
+    """The mask of each observation, which the programs fill in."""
 
 
 class SGI(Settings):
@@ -54,7 +71,7 @@ class SGI(Settings):
         intensity: The deviation of the factor that a convolved leaf is scaled by.
     """
 
-    learning_rate: Scheduled = 3e-4
+    learning_rate: Annotated[Scheduled, HostOnly] = 3e-4
     batch_size: Annotated[Integer, Field(ge=2)] = 256
     spr_weight: NonNegative = 1.0
     inverse_weight: NonNegative = 1.0
@@ -80,19 +97,99 @@ class SGI(Settings):
         """The steps in a sample."""
         return self.spr_steps if self.spr_weight or self.inverse_weight else 1
 
+    def parts(self, build: Builder) -> dict[str, Part]:
+        encoder = build.network(None, hidden=(), activation="relu")._network.encoder
+        if not any(map(eqx.is_inexact_array, jax.tree.leaves(encoder))):
+            raise ConfigError("it has no weights to pretrain.", ("encoder",))
+        grids = grids_of(encoder)
+        for name in ("shift", "intensity"):
+            if not grids and getattr(self, name) not in (0, SGI.model_fields[name].default):
+                reason = "it has no effect without a convolution as `encoder`."
+                raise ConfigError(reason, ("sgi", name))
+        check_shift(self._shift(encoder), grids, ("sgi", "shift"))
+        return {
+            "encoder": Part(encoder, target=True, tau=self.spr_tau),
+            "heads": Part(Heads(self, encoder, build), target=True, tau=self.spr_tau),
+        }
 
-class Windows(NamedTuple):
-    """`action[:, k]` leads from `obs[:, k]` to `obs[:, k + 1]`, where `valid[:, k]`.
+    def _shift(self, encoder: Encoder) -> int:
+        shortest = min((min(grid.sites) for grid in grids_of(encoder)), default=0)
+        return round(shortest / _SITES_FOR_EACH_SHIFT) if self.shift is None else self.shift
 
-    The first step is always valid. With goals, each window's is one more entry of `obs`.
-    """
+    def loss(self, nets: Nets, batch: Windows, context: Context) -> Loss:
+        losses, _ = self.measure(nets, batch, context, training=True)
+        return Loss(losses["loss"], metrics=losses)
 
-    obs: Observation
-    action: Array
-    used: Array
-    """Which continuous entries of each action took effect."""
-    valid: Array
-    weight: Array
+    def measure(
+        self, nets: Nets, batch: Windows, context: Context, *, training: bool
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """For each window: its losses, then its first latent and what was made of its first step.
+
+        Only training has augmentation and dropout.
+        """
+        random, heads, valid = context.random, nets["heads"], batch.valid
+        always, steps = valid[:, :1], valid.shape[1]
+        obs = batch.obs
+        if training:
+            shift = self._shift(nets["encoder"])
+            obs = augment(obs, nets["encoder"], random, shift=shift, intensity=self.intensity)
+        features = nets["encoder"](_at(obs, 0), random if training else None)
+        latent = _standardized(features, always[:, 0])
+        # Only the goal's reward needs the target's view of the first observation.
+        first = 0 if self.goal_weight else 1
+        targets = _standardized(
+            context.targets["encoder"](_at(obs, slice(first, None))),
+            valid if first else jnp.hstack([always, valid, always]),
+        )
+        losses, details = {}, {"latent": features}
+        if heads.transition is not None:
+            branch, start = _feature_map(nets["encoder"]), rescale(latent, 1)
+            start = start if branch is None else start.reshape(-1, *branch.latent_shape)
+            rolled = heads.transition.unroll(start, batch.action).reshape(len(latent), steps, -1)
+            projected = heads.projection(
+                jnp.hstack([latent[:, None], _standardized(rolled, valid)])
+            )
+            following = context.targets["heads"].projection(targets[:, 1 - first :][:, :steps])
+            following = _standardized(following, valid)
+        if self.spr_weight:
+            prediction = heads.prediction(projected[:, 1:])
+            losses["spr_loss"] = self_predictive(prediction, following, valid)
+        if self.inverse_weight:
+            hidden, output = heads.inverse
+            guess = output(hidden(jnp.concatenate([projected[:, :-1], following], axis=-1)))
+            losses["inverse_loss"], judged = _inverse_loss(heads.code, guess, batch)
+            details |= judged
+        if self.goal_weight:
+            losses["goal_loss"] = self._goal_loss(heads, latent, targets, batch, context)
+        weights = {
+            "spr_loss": self.spr_weight,
+            "inverse_loss": self.inverse_weight,
+            "goal_loss": self.goal_weight,
+        }
+        total: Any = sum(weights[name] * loss for name, loss in losses.items())
+        return {"loss": total} | losses, details
+
+    def _goal_loss(
+        self, heads: "Heads", latent: Array, targets: Array, batch: Windows, context: Context
+    ) -> Array:
+        """One step of distributional Q-learning, which is rewarded for getting nearer the goal."""
+        assert heads.goal is not None
+        code, gamma = heads.code, self.gamma
+        now, following = targets[:, 0], targets[:, 1]
+        goal = perturbed_goals(targets[:, -1], context.random)
+        reward = _REWARD_SCALE * gamma * (goal_distance(now, goal) - goal_distance(following, goal))
+        taken = action_features(batch.action[:, 0], code.counts)
+        if code.size == code.discrete == 1:
+            candidates = jnp.tile(jnp.eye(code.counts[0], dtype=jnp.float32), (len(taken), 1, 1))
+            legal = None if batch.legal is None else batch.legal[:, 1]
+        else:
+            candidates = jnp.stack([jnp.roll(taken, i, axis=0) for i in range(_CANDIDATES)], axis=1)
+            legal = None
+        logits = context.targets["heads"].goal(following, goal, candidates)
+        best = choices.greedy(categorical.expectation(logits, _ATOMS), legal)
+        chosen = jax.nn.softmax(jnp.take_along_axis(logits, best[:, None, None], axis=1)[:, 0])
+        target = categorical.project(chosen, reward, jnp.full_like(reward, gamma), _ATOMS)
+        return categorical.cross_entropy(heads.goal(latent, goal, taken[:, None])[:, 0], target)
 
 
 class Heads(eqx.Module):
@@ -103,10 +200,12 @@ class Heads(eqx.Module):
     prediction: Dense | None
     inverse: tuple[Hidden, Dense] | None
     goal: GoalValues | None
+    code: ActionCode = eqx.field(static=True)
 
-    def __init__(self, sgi: SGI, encoder: Encoder, builder: Builder) -> None:
-        code, rng, width = builder.problem.code, builder.rng, sgi.head_size
+    def __init__(self, sgi: SGI, encoder: Encoder, build: Builder) -> None:
+        code, rng, width = build.problem.code, build.rng, sgi.head_size
         actions, branch = sum(code.counts) + code.continuous, _feature_map(encoder)
+        self.code = code
         self.transition = self.projection = self.prediction = self.inverse = self.goal = None
         if sgi.spr_weight or sgi.inverse_weight:
             shape = (encoder.size,) if branch is None else branch.latent_shape
@@ -142,113 +241,16 @@ def _at(obs: Observation, times: Any) -> Observation:
     return tuple(leaf[:, times] for leaf in obs)
 
 
-class Pretrainer:
-    """The parts and the one objective, in the form that `Descent` takes from a learner."""
-
-    def __init__(self, sgi: SGI, builder: Builder) -> None:
-        self._sgi, self._problem = sgi, builder.problem
-        encoder = builder.network("actor", (), "relu", None).encoder
-        if not any(map(eqx.is_inexact_array, jax.tree.leaves(encoder))):
-            raise ConfigError("it has no weights to pretrain.", ("encoder",))
-        grids = grids_of(encoder)
-        for name in ("shift", "intensity"):
-            if not grids and getattr(sgi, name) not in (0, SGI.model_fields[name].default):
-                reason = "it has no effect without a convolution as `encoder`."
-                raise ConfigError(reason, ("sgi", name))
-        shortest = min((min(grid.sites) for grid in grids), default=0)
-        self.shift = round(shortest / _SITES_FOR_EACH_SHIFT) if sgi.shift is None else sgi.shift
-        check_shift(self.shift, grids, ("sgi", "shift"))
-        self.parts = {
-            "encoder": Part(encoder, tau=sgi.spr_tau),
-            "heads": Part(Heads(sgi, encoder, builder), tau=sgi.spr_tau),
-        }
-        self.objectives = (Objective(("encoder", "heads"), self._loss),)
-        self._weights = {
-            "spr_loss": sgi.spr_weight,
-            "inverse_loss": sgi.inverse_weight,
-            "goal_loss": sgi.goal_weight,
-        }
-        self.names = ("loss", *(name for name, weight in self._weights.items() if weight))
-
-    def _loss(self, nets: Nets, batch: Windows, context: Context) -> Loss:
-        losses, _ = self.measure(nets, batch, context, training=True)
-        return Loss(losses["loss"], losses)
-
-    def measure(
-        self, nets: Nets, batch: Windows, context: Context, *, training: bool
-    ) -> tuple[dict[str, Array], dict[str, Array]]:
-        """For each window: its losses, then its first latent and what was made of its first step.
-
-        Only training has augmentation and dropout.
-        """
-        sgi, random, heads, valid = self._sgi, context.random, nets["heads"], batch.valid
-        always, steps = valid[:, :1], valid.shape[1]
-        obs = batch.obs
-        if training:
-            obs = augment(obs, nets["encoder"], random, shift=self.shift, intensity=sgi.intensity)
-        features = nets["encoder"](_at(obs, 0), random if training else None)
-        latent = _standardized(features, always[:, 0])
-        # Only the goal's reward needs the target's view of the first observation.
-        first = 0 if sgi.goal_weight else 1
-        targets = _standardized(
-            context.targets["encoder"](_at(obs, slice(first, None))),
-            valid if first else jnp.hstack([always, valid, always]),
-        )
-        losses, details = {}, {"latent": features}
-        if heads.transition is not None:
-            branch, start = _feature_map(nets["encoder"]), rescale(latent, 1)
-            start = start if branch is None else start.reshape(-1, *branch.latent_shape)
-            rolled = heads.transition.unroll(start, batch.action).reshape(len(latent), steps, -1)
-            projected = heads.projection(
-                jnp.hstack([latent[:, None], _standardized(rolled, valid)])
-            )
-            following = context.targets["heads"].projection(targets[:, 1 - first :][:, :steps])
-            following = _standardized(following, valid)
-        if sgi.spr_weight:
-            prediction = heads.prediction(projected[:, 1:])
-            losses["spr_loss"] = self_predictive(prediction, following, valid)
-        if sgi.inverse_weight:
-            hidden, output = heads.inverse
-            guess = output(hidden(jnp.concatenate([projected[:, :-1], following], axis=-1)))
-            losses["inverse_loss"], judged = self._inverse_loss(guess, batch)
-            details |= judged
-        if sgi.goal_weight:
-            losses["goal_loss"] = self._goal_loss(heads.goal, latent, targets, batch, context)
-        total: Any = sum(self._weights[name] * loss for name, loss in losses.items())
-        return {"loss": total} | losses, details
-
-    def _inverse_loss(self, guess: Array, batch: Windows) -> tuple[Array, dict[str, Array]]:
-        """The mean cross-entropy of the discrete entries, plus the others' mean squared error."""
-        code = self._problem.code
-        *logits, reals = jnp.split(guess, np.cumsum(code.counts, dtype=int), axis=-1)
-        loss, judged = jnp.zeros(batch.valid.shape), {}
-        if code.discrete:
-            pairs = [(scores, batch.action[..., i]) for i, scores in enumerate(logits)]
-            loss -= sum(choices.pick(jax.nn.log_softmax(x), a) for x, a in pairs) / code.discrete
-            judged["right"] = jnp.stack([x[:, 0].argmax(-1) == a[:, 0] for x, a in pairs], axis=-1)
-        if code.continuous:
-            error = jnp.square(reals - batch.action[..., code.discrete :]) * batch.used
-            loss += error.sum(axis=-1) / jnp.maximum(batch.used.sum(axis=-1), 1)
-            judged["error"] = error[:, 0]
-        return jnp.where(batch.valid, loss, 0.0).mean(axis=-1), judged
-
-    def _goal_loss(
-        self, values: GoalValues, latent: Array, targets: Array, batch: Windows, context: Context
-    ) -> Array:
-        """One step of distributional Q-learning, which is rewarded for getting nearer the goal."""
-        code, gamma = self._problem.code, self._sgi.gamma
-        now, following = targets[:, 0], targets[:, 1]
-        goal = perturbed_goals(targets[:, -1], context.random)
-        reward = _REWARD_SCALE * gamma * (goal_distance(now, goal) - goal_distance(following, goal))
-        taken = action_features(batch.action[:, 0], code.counts)
-        if code.size == code.discrete == 1:
-            candidates = jnp.tile(jnp.eye(code.counts[0], dtype=jnp.float32), (len(taken), 1, 1))
-            legal = legal_actions(self._problem, _at(batch.obs, 1))
-        else:
-            candidates = jnp.stack([jnp.roll(taken, i, axis=0) for i in range(_CANDIDATES)], axis=1)
-            legal = None
-        logits = context.targets["heads"].goal(following, goal, candidates)
-        best = choices.greedy(categorical.expectation(logits, _ATOMS), legal)
-        chosen = jax.nn.softmax(jnp.take_along_axis(logits, best[:, None, None], axis=1)[:, 0])
-        target = categorical.project(chosen, reward, jnp.full_like(reward, gamma), _ATOMS)
-        return categorical.cross_entropy(values(latent, goal, taken[:, None])[:, 0], target)
+def _inverse_loss(code: ActionCode, guess: Array, batch: Windows) -> tuple[Array, dict[str, Array]]:
+    """The mean cross-entropy of the discrete entries, plus the others' mean squared error."""
+    *logits, reals = jnp.split(guess, np.cumsum(code.counts, dtype=int), axis=-1)
+    loss, judged = jnp.zeros(batch.valid.shape), {}
+    if code.discrete:
+        pairs = [(scores, batch.action[..., i]) for i, scores in enumerate(logits)]
+        loss -= sum(choices.pick(jax.nn.log_softmax(x), a) for x, a in pairs) / code.discrete
+        judged["right"] = jnp.stack([x[:, 0].argmax(-1) == a[:, 0] for x, a in pairs], axis=-1)
+    if code.continuous:
+        error = jnp.square(reals - batch.action[..., code.discrete :]) * batch.used
+        loss += error.sum(axis=-1) / jnp.maximum(batch.used.sum(axis=-1), 1)
+        judged["error"] = error[:, 0]
+    return jnp.where(batch.valid, loss, 0.0).mean(axis=-1), judged

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from trimtab.algorithms.batches import Future
+from trimtab.algorithms.interface import Builder
 from trimtab.errors import ConfigError
 from trimtab.maths.latents import rescale, self_predictive, unit
 from trimtab.maths.random import Random
 from trimtab.nets.encoders import Convolutional
 from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense
-from trimtab.nets.network import Builder, Network
+from trimtab.nets.network import Network
 from trimtab.nets.transition import TransitionModel
 
 
@@ -46,8 +47,8 @@ class Predictor(eqx.Module):
     projection: Dense | None
     prediction: Dense
 
-    def __init__(self, network: Network, builder: Builder) -> None:
-        code, rng, layers = builder.problem.code, builder.rng, network.hidden.layers
+    def __init__(self, network: Network, build: Builder) -> None:
+        code, rng, layers = build.problem.code, build.rng, network.hidden.layers
         if (branch := _convolution(network)) is not None:
             periodic = branch.grid.periodic
             self.transition = TransitionModel(branch.latent_shape, code, rng, periodic)

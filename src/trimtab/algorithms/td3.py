@@ -8,7 +8,7 @@ changes at every step, with a size that follows its schedule and is not adapted.
 import math
 from functools import partial
 from itertools import accumulate
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 import equinox as eqx
 import jax
@@ -16,46 +16,57 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, model_validator
 
-from trimtab.algorithms.base import Mode
-from trimtab.algorithms.batches import Transitions
-from trimtab.algorithms.critics import (
-    ContinuousControl,
-    CriticLearner,
-    critics_part,
-    each_q,
-    lowest_q,
-)
-from trimtab.algorithms.learner import (
+from trimtab.algorithms.critics import check_critics, critics_part, lowest_q, regression_loss
+from trimtab.algorithms.interface import (
+    Builder,
     Choice,
     Context,
-    Learner,
     Loss,
     Nets,
+    Network,
     Objective,
+    Observation,
+    OffPolicy,
     Part,
-    with_warm_up,
+    Transitions,
 )
-from trimtab.maths.random import Random
-from trimtab.nets.inputs import Observation
-from trimtab.nets.network import Builder, Network
-from trimtab.schedules import Scheduled, value_at
+from trimtab.algorithms.neural import HostOnly
+from trimtab.encoders import OwnNetwork
+from trimtab.maths.losses import td_target
+from trimtab.schedules import Scheduled
 from trimtab.settings import ANY_CASE, Count, Fraction, NonNegative, Positive
 
 
-class Deterministic(ContinuousControl):
-    """The settings of DDPG and TD3. Noise on actions is in units of half their range.
+class TD3(OffPolicy):
+    """Twin delayed DDPG, for bounded continuous actions.
 
     Attributes:
+        critic_learning_rate: If None, `learning_rate`.
+        critics: How many Q networks there are. The lowest of their values counts.
+        policy_delay: The actor and all targets move once in this many steps of the critics.
+        layer_norm, dropout: In the critics' hidden layers.
+        actor, critic: Your own networks.
         noise: "gaussian" is drawn afresh at each step. "ou" keeps 1 - `noise_theta` of the last
             step's, and is drawn afresh for each episode.
-        noise_sigma: Its standard deviation, which is the same for both.
+        noise_sigma: Its standard deviation. On actions, that is in units of half their range.
         noise_on: "actions", or "parameters" for the actor's weights.
         target_noise: The standard deviation of the noise that smooths the target's action.
         target_noise_clip: The limit on that noise.
     """
 
-    deterministic: ClassVar[bool] = True
+    name = "td3"
+    actions = "bounded"
+    deterministic = True
 
+    batch_size: Count = 128
+    max_grad_norm: Positive | None = None
+    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
+    critics: Annotated[Count, Field(le=1000)] = 2
+    policy_delay: Count = 2
+    layer_norm: bool = False
+    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
+    actor: OwnNetwork = None
+    critic: OwnNetwork = None
     noise: Annotated[Literal["gaussian", "ou"], ANY_CASE] = "gaussian"
     noise_on: Annotated[Literal["actions", "parameters"], ANY_CASE] = "actions"
     noise_sigma: Scheduled = 0.1
@@ -64,95 +75,76 @@ class Deterministic(ContinuousControl):
     target_noise_clip: Positive | None = 0.5
 
     @model_validator(mode="after")
-    def _check_noise(self) -> Self:
+    def _check_use(self) -> Self:
+        check_critics(self)
         if self.noise != "ou":
             self._refuse_idle("unless `noise` is 'ou'", "noise_theta")
         if not self.target_noise and self.target_noise_clip:
             self._refuse_idle("while `target_noise` is 0", "target_noise_clip")
         return self
 
-    def at(self, steps: int) -> dict[str, float]:
-        return super().at(steps) | {"noise_sigma": value_at(self.noise_sigma, steps)}
+    def parts(self, build: Builder) -> dict[str, Part]:
+        actor, delay = build.network(build.reals, gain=0.01, own="actor"), self.policy_delay
+        if self.noise == "ou":
+            build.reserve_carry(self._noise_size(actor))
+        improve = Objective(self.actor_loss, every=delay)
+        return {
+            "actor": Part(actor, acts=True, target=True, target_every=delay, objectives=[improve]),
+            "critics": critics_part(self, build, target_every=delay),
+        }
 
-    def learner(self, builder: Builder) -> Learner:
-        return _Learner(self, builder)
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
+        actor, carry = nets["actor"], None
+        if not explore:
+            return Choice(jnp.tanh(actor(obs)))
+        noise = context.random.normal((len(context.carry), self._noise_size(actor)))
+        if self.noise == "ou":
+            noise = carry = ornstein_uhlenbeck(context.carry, noise, self.noise_theta)
+        noise *= context.now["noise_sigma"]
+        if self.noise_on == "actions":
+            return Choice(jnp.tanh(actor(obs)) + noise, carry=carry)
+        return Choice(jnp.tanh(jax.vmap(partial(_shaken, actor))(obs, noise)), carry=carry)
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        return self.q_value(nets, obs, jnp.tanh(nets["actor"](obs)))
+
+    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
+        return lowest_q(nets["critics"], obs, action)
+
+    def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The critics move towards r + γ Q'(s', π'(s') + noise), by the target copies."""
+        targets, random = context.targets, context.random
+        action = jnp.tanh(targets["actor"](batch.next_obs))
+        if self.target_noise:
+            limit = self.target_noise_clip or math.inf
+            noise = jnp.clip(self.target_noise * random.normal(action.shape), -limit, limit)
+            action = jnp.clip(action + noise, -1, 1)
+        next_value = lowest_q(targets["critics"], batch.next_obs, action, random)
+        target = td_target(batch.reward, batch.discount, next_value)
+        return regression_loss(nets["critics"], batch, target, random)
+
+    def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The actor climbs the first critic."""
+        action = jnp.tanh(nets["actor"](batch.obs, None, context.random))
+        return Loss(-nets["critics"][0](batch.obs, action, context.random)[..., 0])
+
+    def _noise_size(self, actor: Network) -> int:
+        if self.noise_on == "actions":
+            return actor.size
+        return sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(actor, eqx.is_inexact_array)))
 
 
-class TD3(Deterministic):
-    """Twin delayed DDPG, for bounded continuous actions."""
+class DDPG(TD3):
+    """Deep deterministic policy gradient, for bounded continuous actions.
 
-    name: ClassVar[str] = "td3"
+    It has the settings of `TD3`. By default it has one critic, no delay and no target noise.
+    """
 
-    policy_delay: Count = 2
-
-
-class DDPG(Deterministic):
-    """Deep deterministic policy gradient, for bounded continuous actions."""
-
-    name: ClassVar[str] = "ddpg"
+    name = "ddpg"
 
     critics: Annotated[Count, Field(le=1000)] = 1
+    policy_delay: Count = 1
     target_noise: NonNegative = 0.0
-
-
-class _Learner(CriticLearner):
-    """The carry is the stream's unit Ornstein-Uhlenbeck noise, if that is the kind."""
-
-    def __init__(self, settings: Deterministic, builder: Builder) -> None:
-        self._settings, size, delay = settings, builder.problem.code.size, settings.policy_delay
-        actor = builder.network(
-            "actor",
-            settings.hidden,
-            settings.activation,
-            size,
-            gain=0.01,
-            own=("actor", settings.actor),
-        )
-        self.parts = {
-            "actor": Part(actor, acts=True, tau=settings.tau, target_every=delay),
-            "critics": critics_part(settings, builder, target_every=delay),
-        }
-        self.objectives = (
-            Objective(("critics",), self.critic_loss),
-            Objective(("actor",), self._actor_loss, delay),
-        )
-        weights = sum(leaf.size for leaf in _weights_of(actor)[0])
-        self._noise_size = size if settings.noise_on == "actions" else weights
-        self.carry_size = self._noise_size if settings.noise == "ou" else 0
-
-    def greedy(self, nets: Nets, obs: Observation) -> Array:
-        return jnp.tanh(nets["actor"](obs))
-
-    def act(
-        self, nets: Nets, obs: Observation, carry: Array, mode: Mode, context: Context
-    ) -> Choice:
-        if mode == "greedy":
-            return Choice(self.greedy(nets, obs), carry)
-        noise = context.random.normal((len(carry), self._noise_size))
-        if self.carry_size and mode == "explore":
-            noise = carry = ornstein_uhlenbeck(carry, noise, self._settings.noise_theta)
-        noise = noise * context.now["noise_sigma"]
-        if self._settings.noise_on == "actions":
-            code = self.greedy(nets, obs) + noise
-        else:
-            code = jnp.tanh(jax.vmap(partial(_shaken, nets["actor"]))(obs, noise))
-        return Choice(with_warm_up(code, mode, context), carry)
-
-    def next_value(self, nets: Nets, next_obs: Observation, context: Context) -> Array:
-        action = self._smoothed(self.greedy(context.targets, next_obs), context.random)
-        return lowest_q(context.targets["critics"], next_obs, action, context.random)
-
-    def _smoothed(self, action: Array, random: Random) -> Array:
-        sigma, limit = self._settings.target_noise, self._settings.target_noise_clip or math.inf
-        if not sigma:
-            return action
-        noise = jnp.clip(sigma * random.normal(action.shape), -limit, limit)
-        return jnp.clip(action + noise, -1, 1)
-
-    def _actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
-        action = jnp.tanh(nets["actor"](batch.obs, None, context.random))
-        [q] = each_q(nets["critics"][:1], batch.obs, action, context.random)
-        return Loss(-q, {"actor_loss": -q})
 
 
 def ornstein_uhlenbeck(last: Array, normal: Array, theta: float) -> Array:
@@ -161,13 +153,9 @@ def ornstein_uhlenbeck(last: Array, normal: Array, theta: float) -> Array:
     return kept * last + jnp.sqrt(1 - kept**2) * normal
 
 
-def _weights_of(network: Network) -> tuple[list[Array], Any]:
-    return jax.tree.flatten(eqx.filter(network, eqx.is_inexact_array))
-
-
 def _shaken(network: Network, obs: Observation, noise: Array) -> Array:
     """One stream's output, with `noise` added to the weights."""
-    leaves, tree = _weights_of(network)
+    leaves, tree = jax.tree.flatten(eqx.filter(network, eqx.is_inexact_array))
     pieces = jnp.split(noise, list(accumulate(leaf.size for leaf in leaves))[:-1])
     changes = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
     shaken: Network = eqx.apply_updates(network, tree.unflatten(changes))

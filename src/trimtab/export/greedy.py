@@ -55,7 +55,7 @@ def _joined(columns: Array, atoms: int) -> Array:
 def _actor_critic(wiring: "Wiring", task: Task) -> Node:
     nets, flags = wiring.nets, sum(task.code.counts)
     shared = [wiring.run(nets["trunk"], "actor")] if "trunk" in nets else []
-    outputs = wiring.run(nets["actor"]["network"], "actor", *shared)
+    outputs = wiring.run(nets["actor"], "actor", *shared)
     mean = cut(outputs, flags, width_of(outputs))
     if task.settings["squash"] and task.code.bounded.any():
         mean = graph.Squash(mean, "tanh", task.code.bounded)
@@ -68,7 +68,7 @@ def _deterministic(wiring: "Wiring", task: Task) -> Node:
 
 def _sac(wiring: "Wiring", task: Task) -> Node:
     components, size = task.settings["components"], task.code.size
-    outputs = wiring.run(wiring.nets["actor"]["network"], "actor")
+    outputs = wiring.run(wiring.nets["actor"], "actor")
     if components == 1:
         return _squashed(cut(outputs, 0, size), "tanh")
     # Each component's mean has a fixed offset, which the last bias can carry.

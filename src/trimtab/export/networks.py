@@ -13,7 +13,7 @@ from trimtab.learning.normalizers import LIMIT
 from trimtab.nets import encoders, inputs
 from trimtab.nets.inverted_residual import Residual
 from trimtab.nets.layers import Dense, Hidden
-from trimtab.nets.network import Network
+from trimtab.nets.network import networks_in
 
 _EXPORTABLE = "Only the encoders mlp, conv, nature and site_mlp can."
 
@@ -25,11 +25,12 @@ class Wiring:
         self.nets: dict[str, Any] = model.nets()
         self._model, self._ports = model, ports
 
-    def run(self, network: Network, setting: str, *extra: Node) -> Node:
-        """The network's output. `setting` is the one that would make it the user's own."""
-        return self.head(network, self.encode(network, setting), *extra)
+    def run(self, module: Any, setting: str, *extra: Node) -> Node:
+        """The output of its one network. `setting` would make that the user's own."""
+        return self.head(module, self.encode(module, setting), *extra)
 
-    def encode(self, network: Network, setting: str) -> Node:
+    def encode(self, module: Any, setting: str) -> Node:
+        [network] = networks_in(module)
         if network.own is not None:
             raise ExportError(
                 f"algorithm.{setting} is a module of your own, which cannot be exported. "
@@ -37,7 +38,8 @@ class Wiring:
             )
         return join(*map(self._branch, network.encoder.branches))
 
-    def head(self, network: Network, *features: Node) -> Node:
+    def head(self, module: Any, *features: Node) -> Node:
+        [network] = networks_in(module)
         output = () if network.output is None else (_layer(network.output, None),)
         return _through(join(*features), network.hidden, *output)
 

@@ -1,20 +1,35 @@
 """Write an algorithm of your own. docs/extending.md is the guide."""
 
-from trimtab.extend.algorithm import OffPolicy, OnPolicy
-from trimtab.extend.networks import Builder, Network, Observation, Part
-from trimtab.extend.values import Context, Loss, Rollout, Transitions
+from trimtab.algorithms.interface import (
+    Builder,
+    Choice,
+    Context,
+    Loss,
+    Network,
+    Objective,
+    Observation,
+    OffPolicy,
+    OnPolicy,
+    Part,
+    Rollout,
+    Sequences,
+    Transitions,
+)
 from trimtab.schedules import Scheduled
 
 __all__ = [
     "Builder",
+    "Choice",
     "Context",
     "Loss",
     "Network",
+    "Objective",
     "Observation",
     "OffPolicy",
     "OnPolicy",
     "Part",
     "Rollout",
     "Scheduled",
+    "Sequences",
     "Transitions",
 ]

@@ -5,8 +5,8 @@ between them, which is why `Gradients` holds sums and their weights, never means
 """
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,11 +16,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from trimtab.algorithms.families import Neural
-from trimtab.algorithms.learner import Context, Learner, Objective
+from trimtab.algorithms.interface import Context, Objective, Part
 from trimtab.algorithms.optimizer import Optimizer
+from trimtab.errors import ContractError
 from trimtab.maths.random import Random
-from trimtab.maths.shapes import same_shape
 from trimtab.nets.packing import Packed, Packing
 from trimtab.schedules import value_at
 
@@ -69,9 +68,15 @@ def _followed(copy: Packed, weights: Packed, share: float | None, due: Array) ->
 
 
 class Descent:
-    def __init__(self, learner: Learner, settings: Neural, packings: Mapping[str, Packing]) -> None:
-        self._objectives = learner.objectives
-        self._parts = learner.parts
+    def __init__(
+        self,
+        parts: Mapping[str, Part],
+        objectives: Mapping[Objective, Sequence[str]],
+        settings: Any,
+        packings: Mapping[str, Packing],
+    ) -> None:
+        """`objectives` gives the parts that descend each. The first may have TD errors."""
+        self._parts, self._objectives = parts, objectives
         self._packings = packings
         self._max_norm = settings.max_grad_norm
         self._accumulate = settings.optimizer.accumulate
@@ -94,7 +99,7 @@ class Descent:
 
         return State(
             dict(weights),
-            copies([name for name in weights if self._parts[name].tau is not None]),
+            copies([name for name in weights if self._parts[name].target]),
             # Every optimiser here starts from zeros, and building those in JAX would compile.
             {name: zeros(jax.eval_shape(self._optimizer.init, w)) for name, w in weights.items()},
             {n: zeros((w, np.float32(0))) for n, w in weights.items() if self._accumulate > 1},
@@ -123,10 +128,10 @@ class Descent:
             {name: self._packings[name].unpack(packed) for name, packed in group.items()}
             for group in (state.weights, state.targets, state.averages)
         )
-        context = Context(now, random, targets, averages)
+        context = Context(now, random, targets, (), averages)
         parts: dict[str, Packed] = {}
         metrics: dict[str, Array] = {}
-        total, errors = jnp.zeros((), jnp.float32), None
+        total, errors = jnp.zeros((), jnp.float32), []
         for objective in self._objectives:
             run = partial(self._differentiate, objective, nets, batch, context)
             if objective.every == 1:
@@ -137,9 +142,13 @@ class Descent:
                     self._is_due(turn, objective.every), run, lambda x=nothing: x
                 )
             gradients, loss, measured, error = outcome
-            parts, metrics, total = parts | gradients, metrics | measured, total + loss
-            errors = errors if error is None else error
-        return Gradients(parts, total, batch.weight.sum(), metrics), errors
+            if twice := sorted(metrics.keys() & measured.keys()):
+                raise ContractError(f"two objectives report the metric {twice[0]!r}. Rename one.")
+            for name, gradient in gradients.items():
+                parts[name] = optax.tree.add(parts[name], gradient) if name in parts else gradient
+            metrics, total = metrics | measured, total + loss
+            errors.append(error)
+        return Gradients(parts, total, batch.weight.sum(), metrics), errors[0]
 
     def _differentiate(
         self, objective: Objective, nets: dict[str, Any], batch: Any, context: Context
@@ -147,20 +156,18 @@ class Descent:
         def total(trained: dict[str, Any]) -> tuple[Array, Any]:
             held = {name: self._packings[name].held(net) for name, net in trained.items()}
             loss = objective.loss(nets | held, batch, context)
-            for values in (loss.value, *loss.metrics.values()):
-                same_shape(values=values, weight=batch.weight)
-            return jnp.sum(loss.value * batch.weight), loss
+            return jnp.sum(loss.value * batch.weight), (loss.value, loss.metrics, loss.error)
 
-        trained = {name: nets[name] for name in objective.parts}
+        trained = {name: nets[name] for name in self._objectives[objective]}
         differentiated: Any = eqx.filter_grad(total, has_aux=True)
-        gradients, loss = differentiated(trained)
+        gradients, (loss, metrics, error) = differentiated(trained)
         packed = {name: self._packings[name].pack(gradients[name]) for name in trained}
         # One product makes all the sums, where each would compile to kernels of its own.
-        rows = jnp.stack([jnp.ones_like(batch.weight), loss.value, *loss.metrics.values()])
+        rows = jnp.stack([jnp.ones_like(batch.weight), loss, *metrics.values()])
         sums = jnp.tensordot(rows, batch.weight, batch.weight.ndim, precision="highest")
         weight, value, *measured = jnp.unstack(sums)
-        metrics = {k: jnp.stack([v, weight]) for k, v in zip(loss.metrics, measured, strict=True)}
-        return packed, value, metrics, loss.error
+        metrics = {k: jnp.stack([v, weight]) for k, v in zip(metrics, measured, strict=True)}
+        return packed, value, metrics, error
 
     def apply(
         self, state: State, gradients: Gradients, now: Mapping[str, Array], turn: Array
@@ -170,19 +177,19 @@ class Descent:
         finite = jnp.isfinite(gradients.loss + sum(norms.values()))
         steps = finite & ((turn + 1) % self._accumulate == 0)
         new = State({}, {}, {}, {}, {})
-        for objective in self._objectives:
-            due = self._is_due(turn, objective.every)
-            for name in objective.parts:
-                summed, weight, norm = gradients.parts[name], gradients.weight, norms[name]
-                if self._accumulate > 1:
-                    held = state.accumulated[name]
-                    both = _where(finite & due, optax.tree.add(held, (summed, weight)), held)
-                    new.accumulated[name] = _where(steps, optax.tree.zeros_like(both), both)
-                    (summed, weight), norm = both, optax.tree.norm(both[0])
-                # Dividing by the larger of the two takes the mean and clips it in one go.
-                divisor = jnp.maximum(weight, norm / self._max_norm) if self._max_norm else weight
-                mean = optax.tree.scale(1 / divisor, summed)
-                self._step(name, state, new, mean, self._rates(name, now), steps & due)
+        for name, summed in gradients.parts.items():
+            delays = {each.every for each, parts in self._objectives.items() if name in parts}
+            due = reduce(jnp.logical_or, [self._is_due(turn, every) for every in sorted(delays)])
+            weight, norm = gradients.weight, norms[name]
+            if self._accumulate > 1:
+                held = state.accumulated[name]
+                both = _where(finite & due, optax.tree.add(held, (summed, weight)), held)
+                new.accumulated[name] = _where(steps, optax.tree.zeros_like(both), both)
+                (summed, weight), norm = both, optax.tree.norm(both[0])
+            # Dividing by the larger of the two takes the mean and clips it in one go.
+            divisor = jnp.maximum(weight, norm / self._max_norm) if self._max_norm else weight
+            mean = optax.tree.scale(1 / divisor, summed)
+            self._step(name, state, new, mean, self._rates(name, now), steps & due)
         for name, target in state.targets.items():
             part = self._parts[name]
             due = steps & self._is_due(turn, part.target_every)
@@ -201,14 +208,19 @@ class Descent:
         self, name: str, state: State, new: State, gradient: Packed, rates: Packed, take: Array
     ) -> None:
         def move(weights: Array, direction: Array, rate: Array | None) -> Array:
+            return weights if rate is None else weights - rate * direction
+
+        def accept(weights: Array, moved: Array, rate: Array | None) -> Array:
             if rate is None:
                 return weights
-            moved = weights - rate * direction
             return jnp.where(take & jnp.isfinite(moved), moved, weights)
 
         weights, optimizer = state.weights[name], state.optimizers[name]
         direction, advanced = self._optimizer.update(gradient, optimizer, weights)
-        new.weights[name] = jax.tree.map(move, weights, direction, rates)
+        moved = jax.tree.map(move, weights, direction, rates)
+        if (project := self._parts[name].project) is not None:
+            moved = self._packings[name].pack(project(self._packings[name].unpack(moved)))
+        new.weights[name] = jax.tree.map(accept, weights, moved, rates)
         new.optimizers[name] = _where(take, advanced, optimizer)
 
 

@@ -1,20 +1,31 @@
 """An algorithm on one problem as pure functions of arrays, which any engine can run."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from trimtab.algorithms import batches, interface
 from trimtab.algorithms.base import HOW_TO_EXTEND, Mode, Question
-from trimtab.algorithms.families import Neural
-from trimtab.algorithms.learner import Choice, Context
-from trimtab.algorithms.sgi import SGI, Pretrainer
+from trimtab.algorithms.interface import Builder, Context, Loss, Nets, Objective, Observation, Part
+from trimtab.algorithms.neural import Neural, for_tracing
+from trimtab.algorithms.sgi import SGI
 from trimtab.errors import ConfigError
+from trimtab.learning import contract
+from trimtab.learning.contract import Explained, shaped
 from trimtab.learning.descent import Descent, State
+from trimtab.maths.distributions import any_action, random_action
 from trimtab.maths.random import Random
+from trimtab.nets import network
 from trimtab.nets.custom import UserModule
-from trimtab.nets.network import Builder
+from trimtab.nets.inputs import legal_actions
+from trimtab.nets.network import Memory, networks_in
 from trimtab.nets.packing import Packed, Packing
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.description import describe_space
@@ -24,51 +35,86 @@ from trimtab.spaces.spec import Spec
 Weights = dict[str, Packed]
 """By the names of their parts."""
 
-HOST_SETTINGS = frozenset(
-    {
-        *("learning_rate", "critic_learning_rate", "gae_lambda", "target_kl", "epochs"),
-        *("batch_size", "buffer_size", "rollout_size", "learning_starts", "train_every"),
-        *("gradient_steps", "prioritized", "priority_alpha", "priority_beta"),
-        *("gamma", "n_step", "epsilon", "normalize_advantages"),
-    }
-)
-"""Settings that reach a program only as its arguments, so no learner may read them."""
+_NAMES_A_VALUE = re.compile(r"(.*_)?(q\d*|value)(_(mean|min|max))?")
+
+
+class Chosen(NamedTuple):
+    code: Array
+    """The action: see `ActionCode`."""
+    carry: Array
+    """The stream's state for its next step: its networks' memory, then the algorithm's own."""
+    notes: Array | None
+    """Stored with the step, and back in the batch. The last is the log-probability."""
 
 
 class Programs:
     """It holds no weights and refers to no agent. Equal ones give the same functions."""
 
-    def __init__(self, settings: Any, learner: Any, problem: Problem) -> None:
-        self.problem, self._learner = problem, learner
-        pretrains = isinstance(settings, SGI)
-        self.packings = {name: Packing(part.module) for name, part in learner.parts.items()}
-        self.descent = Descent(learner, settings, self.packings)
-        """Its `gradients` and `apply` are the two halves of a gradient step."""
-        self.acting = tuple(name for name, part in learner.parts.items() if part.acts)
+    def __init__(self, settings: Any, parts: Mapping[str, Part], build: Builder) -> None:
+        self.problem = problem = build.problem
+        self.packings = {name: Packing(part.weights) for name, part in parts.items()}
+        self.acting = tuple(name for name, part in parts.items() if part.acts)
         """The parts that a frozen policy needs."""
-        self.carry_size: int = 0 if pretrains else learner.carry_size
-        self.notes_size: int = 0 if pretrains else learner.notes_size
-        self.remembers: bool = not pretrains and settings.remembers
-        self.scheduled = ("learning_rate",) if pretrains else tuple(settings.at(0))
+        self.scheduled = ("learning_rate",) if isinstance(settings, SGI) else tuple(settings.at(0))
         """The settings whose present values each call is given in `now`."""
-        self.value_metrics: frozenset[str] = frozenset()
-        """The metrics that are values, and so are in the units of the rewards in a batch."""
-        modules = [part.module for part in learner.parts.values()]
+        self.value_metrics: set[str] = set()
+        """The metrics that are in the units of a batch's rewards. Known once a step is traced."""
+
+        self._algorithm = algorithm = build._settings
+        self._name = type(settings).__name__
+        self._on_policy = isinstance(settings, interface.OnPolicy)
+        self._needs_errors = isinstance(settings, Neural) and settings.draws_by_priority
+        self._lead_in = settings.lead_in if isinstance(settings, interface.OffPolicy) else 0
+        # Not on the base class, where it would hide a user's setting of this name.
+        explores_alone = getattr(type(algorithm), "random_warm_up", True) is False
+        self._warms_up = not (self._on_policy or explores_alone)
+
+        self._memory_size, self._notes = build._builder.memory_size, build._notes
+        self.remembers = self._memory_size > 0
+        self.carry_size = self._memory_size + build._carry
+        notes = problem.code.size if self._notes is None else self._notes
+        self.notes_size = notes + 1 if self._on_policy else 0
+
+        self.descent = Descent(
+            {name: replace(part, weights=None) for name, part in parts.items()},
+            self._objectives(parts),
+            settings,
+            self.packings,
+        )
+        """Its `gradients` and `apply` are the two halves of a gradient step."""
+
+        modules = [part.weights for part in parts.values()]
         nodes = jax.tree.leaves(modules, is_leaf=lambda node: isinstance(node, UserModule))
-        self.built_in = all(
-            type(x).__module__.startswith("trimtab.") for x in (settings, learner)
-        ) and not any(isinstance(node, UserModule) for node in nodes)
+        self._is_users = algorithm is settings
+        self.built_in = not (self._is_users or any(isinstance(x, UserModule) for x in nodes))
         """Whether none of the code is a user's, which may read anything when it is traced."""
-        host = {"learning_rate"} if pretrains else HOST_SETTINGS
+        self._key = (type(algorithm), self._description()) if self.built_in else id(self)
+
+    def _description(self) -> str:
+        problem = self.problem
         description = (
-            {name: value for name, value in settings if name not in host},
-            self.scheduled,
+            dict(self._algorithm),
+            (self.scheduled, self._lead_in),
             [describe_space(spec.space) for spec in (problem.observation, problem.action)],
             {name: x for name, x in vars(problem).items() if not isinstance(x, Spec | ActionCode)},
             # Encoders are known by what was built, since a file that one names may have changed.
             {name: packing.layout for name, packing in self.packings.items()},
         )
-        self._key = (type(settings), repr(description)) if self.built_in else id(self)
+        return repr(description)
+
+    def _objectives(self, parts: Mapping[str, Part]) -> dict[Objective, list[str]]:
+        """Each objective, as `Descent` calls it, and its parts. The algorithm's `loss` is first."""
+        main = Objective(self._algorithm.loss)
+        descending: dict[Objective, list[str]] = {main: []}
+        for name, part in parts.items():
+            for objective in dict.fromkeys(part.objectives or [main]):
+                descending.setdefault(objective, []).append(name)
+        if not descending[main]:
+            raise contract.refusal(self._algorithm, "has none that descends `loss`")
+        return {
+            replace(objective, loss=partial(self._loss, objective, objective == main)): names
+            for objective, names in descending.items()
+        }
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -88,20 +134,125 @@ class Programs:
         mode: Mode,
         now: Mapping[str, Any],
         random: Random,
-    ) -> Choice:
+    ) -> Chosen:
         """`now` holds the `scheduled` settings and `warm_up`."""
-        context = Context(now, random, {})
-        choice: Choice = self._learner.act(self.unpack(weights), obs, carry, mode, context)
-        return choice
+        nets, seen = self.unpack(weights), self._observation(obs, Memory(carry))
+        rows, code, what = len(carry), self.problem.code, f"{self._name}.act"
+        cure = f"{self._name}: `act` gets the parts with acts=True"
+        acting = Explained({name: nets[name] for name in self.acting}, cure)
+        own = carry[:, self._memory_size :]
+        given = own if mode == "explore" else jnp.zeros_like(own)
+        context = self._explained(Context(now, random, {}, (), carry=given))
+        chosen = self._algorithm.act(acting, seen, mode != "greedy", context)
+        choice = contract.as_choice(chosen, self._on_policy, what)
+
+        action, notes = shaped(choice.action, (rows, code.size), what), None
+        if self._is_users and code.discrete:
+            action = jnp.where(_outputs_are_finite(dict(acting), seen, rows), action, jnp.nan)
+        if mode == "explore" and self._warms_up:
+            uniform = random_action(code, rows, seen.legal, random)
+            action = jnp.where(now["warm_up"] > 0, uniform, action)
+        if mode == "explore" and choice.carry is not None:
+            own = shaped(choice.carry, own.shape, f"{what}, the carry that `parts` reserved")
+        if self._on_policy:
+            kept = action
+            if self._notes is not None or choice.notes is not None:
+                shape = (rows, self._notes or 0)
+                kept = shaped(choice.notes, shape, f"{what}, the notes that `parts` reserved")
+            log_probability = shaped(choice.log_probability, (rows,), f"{what}, log-probability")
+            notes = jnp.concatenate([kept, log_probability[:, None]], axis=-1)
+        return Chosen(action, self._next_carry(nets, obs, carry, own), notes)
 
     def ask(self, question: Question, weights: Weights, obs: Any, carry: Any, *action: Any) -> Any:
         """The answer, and the new carry."""
-        return getattr(self._learner, question)(self.unpack(weights), obs, carry, *action)
+        nets, seen = self.unpack(weights), self._observation(obs, Memory(carry))
+        width = (sum(self.problem.code.counts),) if question == "action_values" else ()
+        answer = getattr(self._algorithm, question)(nets, seen, *action)
+        answer = shaped(answer, (len(carry), *width), f"{self._name}.{question}")
+        if question == "value":
+            answer = self._unless_stuck(seen.legal, answer)
+        return answer, self._next_carry(nets, obs, carry, carry[:, self._memory_size :])
 
     def measure(self, state: State, batch: Any, now: Mapping[str, Any], random: Random) -> Any:
         """What pretraining reports of a batch that it does not learn from."""
-        context = Context(now, random, self.unpack(state.targets))
-        return self._learner.measure(self.unpack(state.weights), batch, context, training=False)
+        nets, targets = self.unpack(state.weights), self.unpack(state.targets)
+        context = Context(now, random, targets, ())
+        return self._algorithm.measure(nets, self._batch(batch), context, training=False)
+
+    def _next_carry(self, nets: Nets, obs: Any, carry: Array, own: Array) -> Array:
+        """Every core in `nets` takes its step. The compiler shares this with the algorithm's own
+        calls of those networks, which spares the algorithm from handling their states."""
+        states = {
+            net.core.start: net.core(net.encoder(obs), carry, None)[1]
+            for net in networks_in(nets)
+            if net.core is not None
+        }
+        pieces, done = [], 0
+        for start, state in sorted(states.items()):
+            pieces += [carry[:, done:start], state]
+            done = start + state.shape[-1]
+        return jnp.concatenate([*pieces, carry[:, done : self._memory_size], own], axis=-1)
+
+    def _loss(
+        self, objective: Objective, main: bool, nets: Nets, batch: Any, context: Context
+    ) -> Loss:
+        name = "loss" if main else getattr(objective.loss, "__name__", "objective")
+        loss = objective.loss(nets, self._batch(batch), self._explained(context))
+        errors = main and self._needs_errors
+        loss = contract.checked_loss(loss, batch.weight.shape, self._name, name, errors)
+        self.value_metrics.update(filter(_NAMES_A_VALUE.fullmatch, loss.metrics))
+        return loss
+
+    def _explained(self, context: Context) -> Context:
+        now = {name: context.now[name] for name in self.scheduled}
+        only = f"{self._name}: `loss` gets the parts with"
+        return replace(
+            context,
+            now=Explained(now, f"{self._name}: context.now has the `Scheduled` settings"),
+            targets=Explained(context.targets, f"{only} target=True"),
+            averages=Explained(context.averages, f"{only} an `average`"),
+            choices=self.problem.code.counts,
+        )
+
+    def _observation(self, obs: Any, memory: Memory | None = None) -> Observation:
+        legal = legal_actions(self.problem, obs)
+        return Observation(obs, legal, memory if self.remembers else None)
+
+    def _batch(self, batch: Any) -> Any:
+        """A batch as the host made it, in the form that the interface promises."""
+        obs = self._observation(batch.obs, getattr(batch, "memory", None))
+        if isinstance(batch, batches.Transitions):
+            following = self._observation(batch.next_obs)
+            discount = self._unless_stuck(following.legal, batch.discount)
+            return interface.Transitions(
+                obs, batch.action, batch.reward, discount, following, batch.weight, batch.future
+            )
+        if isinstance(batch, batches.Sequences):
+            steps = batch.action, batch.reward, batch.discount, batch.weight
+            runs = interface.Sequences(obs, *steps, self._lead_in, batch.bootstrap)
+            legal = None if obs.legal is None else runs.at_next(obs.legal)
+            return replace(runs, discount=self._unless_stuck(legal, batch.discount))
+        if isinstance(batch, batches.Rollout):
+            kept, log_probability = batch.notes[..., :-1], batch.notes[..., -1]
+            action, notes = (kept, None) if self._notes is None else (batch.action, kept)
+            estimates = batch.advantage, batch.value, batch.target
+            return interface.Rollout(obs, action, log_probability, *estimates, batch.weight, notes)
+        return batch._replace(legal=obs.legal)
+
+    def _unless_stuck(self, legal: Array | None, values: Array) -> Array:
+        """0 where the mask leaves no action, as it may in a final observation."""
+        if legal is None:
+            return values
+        return jnp.where(any_action(legal, self.problem.code.counts), values, 0.0)
+
+
+def _outputs_are_finite(nets: Nets, obs: Observation, rows: int) -> Array:
+    """`[batch, 1]`. An argmax would hide a network's overflow, so the networks are asked too."""
+    finite = jnp.ones((rows, 1), bool)
+    for net in networks_in(nets):
+        if not net.extra_size:
+            finite &= jnp.isfinite(interface.Network(net)(obs)).all(axis=-1, keepdims=True)
+    return finite
 
 
 def programs_for(
@@ -111,14 +262,11 @@ def programs_for(
     if not isinstance(settings, Neural | SGI):
         reason = f"{type(settings).__name__} has no way to act or learn. {HOW_TO_EXTEND}"
         raise ConfigError(reason, ("algorithm",))
-    builder = Builder(problem, encoder, rng)
-    learner: Any = (
-        Pretrainer(settings, builder) if isinstance(settings, SGI) else settings.learner(builder)
-    )
+    builder = network.Builder(problem, encoder, rng)
+    traced: Any = for_tracing(settings)
+    parts = traced.parts(build := Builder(builder, traced))
+    if isinstance(settings, Neural):
+        parts = contract.checked_parts(settings, parts, build)
     builder.review()
-    programs = Programs(settings, learner, problem)
-    weights = {}
-    for name, part in learner.parts.items():
-        weights[name] = programs.packings[name].pack(part.module)
-        learner.parts[name] = part._replace(module=None)
-    return programs, weights
+    programs = Programs(settings, parts, build)
+    return programs, {name: programs.packings[name].pack(p.weights) for name, p in parts.items()}

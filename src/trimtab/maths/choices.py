@@ -41,12 +41,6 @@ def as_code(choice: Array, scores: Array) -> Array:
     return jnp.where((scores < jnp.inf).all(axis=-1), choice.astype(scores.dtype), jnp.nan)
 
 
-def greedy_value(values: Array, scores: Array, legal: Array | None) -> Array:
-    """The value of the legal choice with the best score, or 0 where none is legal."""
-    value = pick(values, greedy(scores, legal))
-    return value if legal is None else jnp.where(legal.any(axis=-1), value, 0.0)
-
-
 def epsilon_greedy(scores: Array, legal: Array | None, epsilon: Array, random: Random) -> Array:
     """Any legal choice with probability ε, and otherwise the best. Ties break at random."""
     scores = only_legal(scores, legal)

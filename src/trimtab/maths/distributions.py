@@ -1,6 +1,8 @@
 """The distributions that policies draw from."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -10,9 +12,11 @@ from jax import Array
 
 from trimtab.maths.choices import as_code, greedy, only_legal, pick
 from trimtab.maths.random import Random
+from trimtab.maths.shapes import bucket
 from trimtab.spaces.actions import ActionCode
 
 LOG_SIGMA_RANGE = (-20.0, 2.0)
+_MOST_PADDING = 4
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -75,57 +79,98 @@ class ActionDistribution:
         self._code = code
         self._mean = mean
         self._log_sigma = jnp.broadcast_to(log_sigma, mean.shape)
-        self._log_probs = jax.nn.log_softmax(_by_entry(only_legal(logits, legal), code.counts))
+        self._entries = _Entries(code.counts)
+        self._log_probs = list(map(jax.nn.log_softmax, self._entries.split(logits, legal)))
 
     def sample(self, random: Random) -> Array:
-        scores = self._log_probs + random.gumbel(self._log_probs.shape)
+        scores = [log_probs + random.gumbel(log_probs.shape) for log_probs in self._log_probs]
         noise = jnp.exp(self._log_sigma) * random.normal(self._mean.shape)
-        return _join(scores, self._mean + noise)
+        return jnp.concatenate([self._entries.best(scores), self._mean + noise], axis=-1)
 
     def mode(self) -> Array:
-        return _join(self._log_probs, self._mean)
+        return jnp.concatenate([self._entries.best(self._log_probs), self._mean], axis=-1)
 
     def log_prob(self, raw: Array) -> Array:
         """A parameter counts only if the choice that was made owns it."""
         choices, reals = raw[..., : self._code.discrete], raw[..., self._code.discrete :]
         density = gaussian_log_density(reals, self._mean, self._log_sigma)
-        used = self._usage(jax.nn.one_hot(choices.astype(jnp.int32), self._log_probs.shape[-1]))
+        used = self._usage(lambda i, n: jax.nn.one_hot(choices[..., i].astype(jnp.int32), n))
         density = jnp.where(used > 0, density, 0.0)
-        return pick(self._log_probs, choices).sum(axis=-1) + density.sum(axis=-1)
+        groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)
+        return reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups]) + density.sum(-1)
 
     def discrete_entropy(self) -> Array:
         # An illegal value's log is so large that its gradient could overflow into 0 · inf.
-        bounded = jnp.maximum(self._log_probs, -1e4)
-        return -(jnp.exp(self._log_probs) * bounded).sum(axis=(-2, -1))
+        terms = [(jnp.exp(x) * jnp.maximum(x, -1e4)).sum(axis=(-2, -1)) for x in self._log_probs]
+        return -reduce(jnp.add, terms)
 
     def gaussian_entropy(self) -> Array:
         """Each parameter counts by the chance that it is used."""
-        chance = self._usage(jax.lax.stop_gradient(jnp.exp(self._log_probs)))
+        fixed = jax.lax.stop_gradient(self._log_probs)
+        chance = self._usage(lambda i, n: jnp.exp(self._entries.one(fixed, i)[..., :n]))
         return (chance * (self._log_sigma + 0.5 + _LOG_ROOT_TWO_PI)).sum(axis=-1)
 
-    def _usage(self, probabilities: Array) -> Array:
+    def _usage(self, chances: Callable[[int, int], Array]) -> Array:
+        """`chances(i, n)` are those of the `n` values of the discrete entry `i`."""
         usage = jnp.ones_like(self._mean)
         for choice, parameters, matrix in self._code.ownerships:
-            chances = probabilities[..., choice, : len(matrix)].astype(usage.dtype)
-            usage = usage.at[..., parameters].set(chances @ matrix.astype(np.float32))
+            chance = chances(choice, len(matrix)).astype(usage.dtype)
+            used = jnp.matmul(chance, matrix.astype(np.float32), precision="highest")
+            usage = usage.at[..., parameters].set(used)
         return usage
 
 
 def any_action(legal: Array, counts: tuple[int, ...]) -> Array:
     """Whether a whole action can be made, which takes a legal value for each entry."""
-    return (_by_entry(legal.astype(jnp.float32), counts) > 0).any(axis=-1).all(axis=-1)
+    groups = _Entries(counts).split(legal.astype(jnp.float32), None)
+    return reduce(jnp.logical_and, [(flags > 0).any(axis=-1).all(axis=-1) for flags in groups])
 
 
-def _by_entry(logits: Array, counts: tuple[int, ...]) -> Array:
-    """`[..., entries, values]`, where entries with fewer values are padded with illegal ones."""
-    widest = max(counts, default=1)
-    if all(count == widest for count in counts):
-        return logits.reshape(*logits.shape[:-1], len(counts), widest)
-    sizes = np.array(counts)[:, None]
-    real = np.arange(widest) < sizes
-    padded = logits[..., np.where(real, sizes.cumsum(axis=0) - sizes + np.arange(widest), 0)]
-    return only_legal(padded, jnp.broadcast_to(real, padded.shape))
+def random_action(code: ActionCode, rows: int, legal: Array | None, random: Random) -> Array:
+    """The codes of uniformly random legal actions."""
+    entries = _Entries(code.counts)
+    choices = entries.best(entries.split(random.uniform((rows, sum(code.counts))), legal))
+    reals = 2 * random.uniform((rows, code.continuous)) - 1
+    return jnp.concatenate([choices, reals + code.inward if code.inward.any() else reals], axis=-1)
 
 
-def _join(scores: Array, reals: Array) -> Array:
-    return jnp.concatenate([as_code(greedy(scores, None), scores), reals], axis=-1)
+class _Entries:
+    """The discrete entries of an action in groups, each of which is one array.
+
+    Entries with fewer values than their group's widest are padded with illegal ones. There is one
+    group, unless that would be mostly padding: then entries of about the same size go together.
+    """
+
+    def __init__(self, counts: tuple[int, ...]) -> None:
+        self._counts = np.array(counts, int)
+        self._groups = [np.arange(len(counts))]
+        if len(counts) * max(counts, default=1) > _MOST_PADDING * sum(counts):
+            sizes = np.array([bucket(count) for count in counts])
+            self._groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+
+    def split(self, scores: Array, legal: Array | None) -> list[Array]:
+        """From every value of every entry in turn, to `[..., entries, values]` for each group."""
+        scores, counts = only_legal(scores, legal), self._counts
+        if len(set(counts)) < 2:
+            return [scores.reshape(*scores.shape[:-1], len(counts), counts.max(initial=1))]
+        arrays = []
+        for group in self._groups:
+            values, starts = np.arange(counts[group].max()), (counts.cumsum() - counts)[group]
+            real = values < counts[group, None]
+            padded = scores[..., np.where(real, starts[:, None] + values, 0)]
+            arrays.append(only_legal(padded, jnp.broadcast_to(real, padded.shape)))
+        return arrays
+
+    def of_groups(self, choices: Array) -> list[Array]:
+        """From `[..., entries]`, the entries of each group."""
+        return [choices[..., group] for group in self._groups] if self._groups[1:] else [choices]
+
+    def one(self, arrays: list[Array], entry: int) -> Array:
+        """The values of one entry, out of what `split` gave."""
+        number = next(i for i, group in enumerate(self._groups) if entry in group)
+        return arrays[number][..., self._groups[number].tolist().index(entry), :]
+
+    def best(self, arrays: list[Array]) -> Array:
+        """The code of each entry's best value, in the entries' own order."""
+        codes = jnp.concatenate([as_code(greedy(x, None), x) for x in arrays], axis=-1)
+        return codes[..., np.argsort(np.concatenate(self._groups))] if self._groups[1:] else codes

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from trimtab.errors import ConfigError
 from trimtab.nets.layers import Dense
 
 
@@ -16,16 +17,21 @@ class Core(eqx.Module):
     from_state: Dense
     kind: str = eqx.field(static=True)
     size: int = eqx.field(static=True)
+    start: int = eqx.field(static=True)
+    """Where its state lies among those of all of an algorithm's cores."""
 
-    def __init__(self, kind: str, inputs: int, size: int, rng: np.random.Generator) -> None:
-        gates = {"gru": 3, "lstm": 4}[kind]
+    def __init__(
+        self, kind: str, inputs: int, size: int, rng: np.random.Generator, start: int = 0
+    ) -> None:
+        if (gates := {"gru": 3, "lstm": 4}.get(kind)) is None:
+            raise ConfigError(f"expected 'gru' or 'lstm', got {kind!r}.", ("algorithm", "memory"))
         self.from_input = Dense(inputs, gates * size, np.sqrt(gates * size / max(inputs, 1)), rng)
         self.from_state = Dense(size, gates * size, 1.0, rng)
-        self.kind, self.size = kind, size
+        self.kind, self.size, self.start = kind, size, start
 
     @property
-    def state_size(self) -> int:
-        return self.size * (2 if self.kind == "lstm" else 1)
+    def stop(self) -> int:
+        return self.start + self.size * (2 if self.kind == "lstm" else 1)
 
     def __call__(self, x: Array, state: Array, restart: Array | None) -> tuple[Array, Array]:
         """Outputs and new states: of one step, or with `restart`, of `[batch, time]` steps.
@@ -33,7 +39,7 @@ class Core(eqx.Module):
         In a sequence `state` holds the state stored before each step. It replaces the running
         one wherever `restart` is true, as it is at each episode's start.
         """
-        drive = self.from_input(x)
+        drive, state = self.from_input(x), state[..., self.start : self.stop]
         if restart is None:
             state = self._step(drive, state)
             return state[..., : self.size], state

@@ -1,9 +1,10 @@
 """The one shape of network that every algorithm uses, and its builder."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,7 +23,10 @@ from trimtab.spaces.spec import KeyPath
 
 
 class Memory(NamedTuple):
-    """The state before each step. With `restart`, the last leading axis is time: see `Core`."""
+    """The states of all of an algorithm's cores before each step, side by side.
+
+    With `restart`, the last leading axis is time: see `Core`.
+    """
 
     state: Array
     restart: Array | None = None
@@ -39,6 +43,7 @@ class Network(eqx.Module):
     hidden: Hidden
     output: Dense | None
     own: UserModule | None = None
+    extra_size: int = eqx.field(static=True, default=0)
 
     @property
     def size(self) -> int:
@@ -46,34 +51,33 @@ class Network(eqx.Module):
             return self.own.size
         return self.hidden.size if self.output is None else len(self.output.bias)
 
-    @property
-    def state_size(self) -> int:
-        return 0 if self.core is None else self.core.state_size
-
     def __call__(
-        self, obs: Observation, extra: Array | None = None, random: Random | None = None
+        self,
+        obs: Observation,
+        extra: Array | None = None,
+        random: Random | None = None,
+        memory: Memory | None = None,
     ) -> Array:
-        """For a network with no core. `random` turns dropout on."""
+        """`random` turns dropout on. A network with a core needs `memory`."""
         if self.own is not None:
             return self.own(obs, random, extra)
-        return self._head(self.encoder(obs, random), extra, random)
-
-    def recall(
-        self, obs: Observation, memory: Memory, random: Random | None = None
-    ) -> tuple[Array, Array]:
-        """The output and the new state, with or without a core."""
-        if self.core is None:
-            return self(obs, None, random), memory.state
-        features = self.encoder(obs, random)
-        recalled, state = self.core(features, *memory)
-        # The present bypasses the core, which then has only the past to learn.
-        return self._head(features, recalled, random), state
-
-    def _head(self, features: Array, extra: Array | None, random: Random | None) -> Array:
+        features = [self.encoder(obs, random)]
+        if self.core is not None:
+            assert memory is not None
+            # The present bypasses the core, which then has only the past to learn.
+            features.append(self.core(features[0], *memory)[0])
         if extra is not None:
-            features = jnp.concatenate([features, extra], axis=-1)
+            features.append(extra)
+        return self.head(jnp.concatenate(features, axis=-1), random)
+
+    def head(self, features: Array, random: Random | None) -> Array:
         hidden = self.hidden(features, random)
         return hidden if self.output is None else self.output(hidden)
+
+
+def networks_in(tree: Any) -> list[Network]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Network))
+    return [node for node in nodes if isinstance(node, Network)]
 
 
 Role = Literal["actor", "critic", "critic_only", "nothing"]
@@ -87,6 +91,8 @@ class Builder:
     ) -> None:
         self.problem = problem
         self.rng = rng
+        self.memory_size = 0
+        """The width of the states of all cores so far."""
         self._used: list[object] = []
         self._encoders = EncoderBuilder(problem, encoder, rng)
 
@@ -123,13 +129,15 @@ class Builder:
             except ConfigError as error:
                 raise error.under("algorithm", own[0]) from error.__cause__
             no_encoder, no_layers = self._encoders.build(()), Hidden(0, (), activation, rng)
-            return Network(no_encoder, None, no_layers, None, module)
+            return Network(no_encoder, None, no_layers, None, module, extra)
         encoder = self._encoders.build(positions)
-        recurrent = None if core is None else Core(core[0], encoder.size, core[1], rng)
-        width = encoder.size + extra + (0 if core is None else core[1])
+        width, recurrent = encoder.size + extra, None
+        if core is not None:
+            recurrent = Core(core[0], encoder.size, core[1], rng, self.memory_size)
+            width, self.memory_size = width + recurrent.size, recurrent.stop
         layers = Hidden(width, hidden, activation, rng, layer_norm=layer_norm, dropout=dropout)
         output = None if outputs is None else Dense(layers.size, outputs, gain, rng)
-        return Network(encoder, recurrent, layers, output)
+        return Network(encoder, recurrent, layers, output, extra_size=extra)
 
     def _own_module(
         self,

@@ -4,6 +4,7 @@ A compiled call pays for each array that it takes or returns, and an optimiser f
 updates. So small arrays are joined into one. Large ones stay apart: slicing them out would copy.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 _LARGE = 2**15
+# A module that only wraps a network, in a field of this name, is no part of a weight's path.
+_WRAPPERS = re.compile(r"(?<![^.])(_network\.)+(?=(encoder|core|hidden|output|own)\.)")
 
 
 class Packed(NamedTuple):
@@ -38,6 +41,10 @@ def _own_rates(tree: Any, outer: Any = None) -> list[Any]:
     return rates
 
 
+def _unwrapped(path: str) -> str:
+    return _WRAPPERS.sub("", path) or "value"
+
+
 class Packing:
     """The layout of one module, or of any tree of modules and arrays."""
 
@@ -45,7 +52,7 @@ class Packing:
         weights, self._static = eqx.partition(module, eqx.is_inexact_array)
         named, self._tree = jax.tree_util.tree_flatten_with_path(weights)
         self._shapes = {
-            jax.tree_util.keystr(path, simple=True, separator=".") or "value": leaf.shape
+            _unwrapped(jax.tree_util.keystr(path, simple=True, separator=".")): leaf.shape
             for path, leaf in named
         }
         self._sizes = [leaf.size for _, leaf in named]
@@ -116,6 +123,8 @@ class Packing:
         return dict(zip(self._shapes, self._split(jax.tree.map(np.array, packed)), strict=True))
 
     def from_names(self, named: Mapping[str, Any]) -> Packed:
+        # The first release kept the wrappers in the paths of users' algorithms.
+        named = {_unwrapped(name): array for name, array in named.items()}
         found = {name: array.shape for name, array in named.items()}
         for name in sorted(found.keys() | self._shapes.keys()):
             if found.get(name) != self._shapes.get(name):

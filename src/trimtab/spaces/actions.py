@@ -57,7 +57,17 @@ class ActionCode:
         self._inverse = np.divide(1, self.radius, out=np.zeros(self.size), where=self.radius > 0)
         self.bounded: Array = scaled[self.discrete :]
         """Which continuous entries have two bounds."""
+        inside = np.clip(
+            0, self._low - self.centre + self.radius, self._high - self.centre - self.radius
+        )
+        self.inward: Array = np.where(scaled, 0, inside * self._inverse)[self.discrete :].astype(
+            np.float32
+        )
+        """How far each continuous entry's codes from -1 to 1 must move to clear its one bound."""
         self.ownerships = tuple(self._find_ownerships(spec.space, ()))
+
+    def __repr__(self) -> str:
+        return f"ActionCode({self.spec.space})"
 
     def _find_ownerships(self, space: Space[Any], path: KeyPath) -> Iterator[Ownership]:
         if isinstance(space, Parameterized):
