@@ -8,7 +8,7 @@ PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" * (sys.versi
 # Without bytecode files, each process that a test starts would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs lowest simulators bare install-check speed learning
+.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning
 
 demo: $(VENV)/.base
 	$(BIN)/trimtab train CartPole-v1
@@ -28,8 +28,8 @@ docs: $(VENV)/.docs
 lowest simulators install-check: $(BIN)/uv
 	PATH="$(abspath $(BIN)):$$PATH" .ci/$@
 
-bare:
-	.ci/bare
+bare flang:
+	.ci/$@
 
 speed: $(VENV)/.base $(VENV)-peers/.ready
 	-$(BIN)/python benchmarks/calls.py
