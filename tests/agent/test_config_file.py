@@ -3,6 +3,7 @@ import json
 import pytest
 
 from trimtab import ConfigError
+from trimtab.config.config import Config
 from trimtab.config.config_file import ConfigFile, dump_config, parse_value
 from trimtab.config.overrides import merge
 from trimtab.config.run_settings import RunSettings
@@ -103,6 +104,11 @@ def test_yaml_1_2_leaves_words_alone_and_merges_anchors(read):
 def test_a_broken_file_is_refused_with_its_line(read, content, message):
     with pytest.raises(ConfigError, match=f"agent.yaml.*{message}"):
         read(content)
+
+
+def test_an_empty_name_is_not_the_algorithm_none(read):
+    with pytest.raises(ConfigError, match="expected an algorithm with a `name`"):
+        Config.parse(read("algorithm:\n  name:\n").data)
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
