@@ -56,7 +56,7 @@ def new_team(env, method, seed):
     rollout = COPIES * EPISODE_STEPS * sharing
     ppo = tt.PPO(rollout_size=rollout, batch_size=rollout // MINIBATCHES, **PPO)
     options = {"normalize_observations": True, "normalize_rewards": True, "seed": seed}
-    return tt.Team.for_env(ppo, env, critic=METHODS[method], **options)
+    return tt.Team.for_env(ppo, env, critic=METHODS[method], policies="roles", **options)
 
 
 def rounds_in_twin(team, task, steps):

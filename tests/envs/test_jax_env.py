@@ -203,7 +203,7 @@ jax.config.update("jax_num_cpu_devices", 2)
 import gymnasium as gym
 import trimtab as tt
 from gymnasium.spaces import Box, Discrete
-from trimtab.learning.simulator import Simulator
+from trimtab.engines.xla.simulation import Simulator
 
 def step(self, world, action, step=Simulator.step):
     world, outcome = step(self, world, action)

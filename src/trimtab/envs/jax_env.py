@@ -21,7 +21,8 @@ from trimtab.spaces.arguments import read_flag, read_seed
 from trimtab.spaces.reader import Reader
 
 if TYPE_CHECKING:
-    from trimtab.learning.simulator import Simulator, World
+    from trimtab.engines.xla.simulation import Simulator
+    from trimtab.learning.simulator import World
 
 _GYMNAX = "gymnax/"
 # By exact type, since a subclass may have changed what a step does.
@@ -61,7 +62,7 @@ class JaxEnv(Env[Any, Any]):
         num_envs: int = 1,
         max_episode_steps: int | None = None,
     ) -> None:
-        from trimtab.learning.simulator import Simulator
+        from trimtab.engines.xla.simulation import Simulator
 
         _check_function("reset", reset, "key")
         _check_function("step", step, "key", "state", "action")
@@ -113,7 +114,8 @@ class JaxEnv(Env[Any, Any]):
         if options:
             raise ConfigError(f"JaxEnv.reset takes no options, got {options!r}.")
         super().reset(seed=read_seed(seed))
-        self._world, obs = start_copies(self, self.np_random, 1)
+        limit = self.max_episode_steps
+        self._world, obs = self._simulator.start(self.np_random, 1, limit, self._device)
         return self._present(obs), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -171,18 +173,6 @@ def on_device(env: Any, device: str | None) -> Iterator[None]:
         yield
 
 
-def start_copies(env: JaxEnv, seed: Any, width: int) -> tuple["World", list[Any]]:
-    """The first state and observation of `width` copies."""
-    import jax
-
-    from trimtab.engines.xla.devices import find_device
-
-    device = None if env._device is None else find_device(env._device)
-    with jax.default_device(device or jax.config.jax_default_device):  # type: ignore[attr-defined]
-        world, obs = env._simulator.start(seed, width, env.max_episode_steps)
-    return world if device is None else jax.device_put(world, device), obs
-
-
 def simulator_of(env: JaxEnv) -> "Simulator":
     return env._simulator
 
@@ -238,7 +228,7 @@ def _built_in(kind: Any) -> "Simulator":
         return _simulators[kind]
     import jax
 
-    from trimtab.learning.simulator import Simulator
+    from trimtab.engines.xla.simulation import Simulator
     from trimtab.maths.random import Random
 
     env = kind()

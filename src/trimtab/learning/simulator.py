@@ -10,14 +10,15 @@ import numpy as np
 from gymnasium import Space
 
 from trimtab.errors import ContractError
-from trimtab.learning.bundle import Bundle, Form
 from trimtab.maths.random import Random
 from trimtab.spaces.notation import shape_text
-from trimtab.spaces.spec import Spec
+from trimtab.spaces.spec import Array, Shape, Spec
 from trimtab.spaces.structure import Structure
 
 Reset = Callable[[Any], tuple[Any, Any]]
 Step = Callable[[Any, Any, Any], tuple[Any, Any, Any, Any, Any]]
+Form = tuple[Shape, np.dtype[Any]]
+"""The shape and dtype of one copy's value."""
 
 _NO_LIMIT = 2**32 - 1
 _RETURNS = {
@@ -68,8 +69,6 @@ class Simulator:
         obs = list(zip(shapes, self._observation_dtypes, strict=True))
         self.forms: list[Form | list[Form]] = [obs, *[((), t) for t in self._outcome_dtypes], obs]
         """Of the fields of an `Outcome`."""
-        self._bundle = Bundle(self.forms)
-        self._begin, self._advance = jax.jit(self.begin), jax.jit(self._bundled)
 
     def _survey(self) -> None:
         """Settle the state's structure, and dtypes that hold what both functions return."""
@@ -173,21 +172,11 @@ class Simulator:
         state, shown, age = jax.lax.cond(ended.any(), restart, lambda *x: x, state, obs, age)
         return World(state, age, _ticked(clock)), Outcome(obs, reward, terminated, truncated, shown)
 
-    def _bundled(self, world: World, action: list[Any]) -> tuple[World, list[Any]]:
-        world, outcome = self.advance(world, action)
-        return world, self._bundle.join(outcome)
 
-    def start(self, seed: Any, width: int, limit: int | None) -> tuple[World, list[Any]]:
-        """`begin` from the host. `seed` is whatever seeds a NumPy generator, or is one."""
-        words = np.random.default_rng(seed).integers(2**32, size=2)
-        clock = np.array([*words, 0, min(limit or _NO_LIMIT, _NO_LIMIT)], np.uint32)
-        world, obs = self._begin(np.zeros(width, np.uint32), clock)
-        return world, [np.array(leaf) for leaf in obs]
-
-    def step(self, world: World, action: list[Any]) -> tuple[World, Outcome]:
-        """`advance` from the host."""
-        world, tables = self._advance(world, action)
-        return world, Outcome._make(self._bundle.split(list(map(np.array, tables))))
+def first_clock(rng: np.random.Generator, limit: int | None) -> Array:
+    """A `World.clock`, with a seed from `rng`."""
+    words = rng.integers(2**32, size=2)
+    return np.array([*words, 0, min(limit or _NO_LIMIT, _NO_LIMIT)], np.uint32)
 
 
 def narrowed(dtype: Any) -> np.dtype[Any]:

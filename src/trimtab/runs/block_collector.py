@@ -45,7 +45,6 @@ class Collector:
         self._core = core = core_of(agent)
         model = cast(NeuralModel, core.model)
         self._adapter, self._streams = adapter, streams
-        adapter.place = model.place
         self._recorder = BlockRecorder(core.problem, core.checker, core.acting, core.progress)
         self._names = model.engine.programs.scheduled
         collector = model.engine.collector(adapter.simulator, adapter.width, model.normalizers)

@@ -10,7 +10,7 @@ import numpy as np
 from trimtab.engines.xla.devices import refuse_if_forked
 from trimtab.engines.xla.program_cache import ProgramCache
 from trimtab.engines.xla.scalars import KEY_SIZE, WORD
-from trimtab.learning.bundle import Bundle
+from trimtab.engines.xla.simulation import Bundle
 from trimtab.learning.engine import Collector
 from trimtab.learning.model import Block
 from trimtab.learning.normalizers import Normalizers, Running, network_input

@@ -104,7 +104,7 @@ def adapt(
                 f"those of one copy: {observed} and {acted}"
             )
         raise ConfigError(f"the environment does not fit the agent. {reason}.")
-    adapter = _adapter_for(env, pure)
+    adapter = _adapter_for(env, pure, device)
     try:
         with on_device(adapter.env, device):
             yield adapter
@@ -112,11 +112,11 @@ def adapt(
         adapter.release()
 
 
-def _adapter_for(env: AnyEnv, pure: bool) -> Adapter:
+def _adapter_for(env: AnyEnv, pure: bool, device: str | None) -> Adapter:
     inner = env.unwrapped
     copies = inner.num_envs if isinstance(inner, JaxEnv) else 1
     if (pure or copies > 1) and (found := as_jax_env(env)) is not None:
-        return PureAdapter(found)
+        return PureAdapter(found, device)
     if copies > 1:
         warn(
             f"{type(env).__name__} must see each step, so one copy of the JaxEnv runs by step "

@@ -1,12 +1,12 @@
 """The adapter for an environment made of pure functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trimtab.envs.adapters.base import Adapter, Outcome
-from trimtab.envs.jax_env import JaxEnv, simulator_of, start_copies
+from trimtab.envs.jax_env import JaxEnv, simulator_of
 from trimtab.spaces.spec import Array, Leaves
 from trimtab.spaces.structure import Structure
 
@@ -24,20 +24,19 @@ class PureAdapter(Adapter):
     env: JaxEnv
     world: "World"
 
-    def __init__(self, env: JaxEnv) -> None:
-        self.env, self.simulator = env, simulator_of(env)
+    def __init__(self, env: JaxEnv, device: str | None) -> None:
+        self.env, self.simulator, self._device = env, simulator_of(env), device
         self.width = self.live = env.num_envs
         self.ragged = self._started = False
         self.finished = []
-        self.place: Callable[[Any], Any] = lambda world: world
-        """Moves a new `world` to the device that it is to be stepped on."""
         self._actions = Structure(env.action_space, "action")
 
     def reset(self, seed: int | None, *, named: bool = False) -> None:
         if seed is not None or not self._started:
             self._seeds = np.random.default_rng(seed)
-        world, shown = start_copies(self.env, self._seeds, self.width)
-        self.world, self.observation = self.place(world), self.simulator.observation.nest(shown)
+        limit = self.env.max_episode_steps
+        self.world, shown = self.simulator.start(self._seeds, self.width, limit, self._device)
+        self.observation = self.simulator.observation.nest(shown)
         self.ids = np.arange(self.width) if named else None
         self._returns, self._lengths = np.zeros(self.width), np.zeros(self.width, np.int64)
         self._started = True
@@ -127,6 +126,7 @@ class PureAdapter(Adapter):
         ours = [(leaf.shape, leaf.dtype) for leaf in (*self.world.state, self.world.age)]
         if [(leaf.shape, leaf.dtype) for leaf in (*state, age)] != ours:
             raise ValueError("the saved state of the environment has other shapes than this one's")
-        self.world = self.place(self.world._replace(state=list(state), age=age, clock=clock))
+        world = self.world._replace(state=list(state), age=age, clock=clock)
+        self.world = self.simulator.place(world, self._device)
         self.observation = self.simulator.observation.nest(saved["observation"])
         self._returns, self._lengths = np.array(saved["returns"]), np.array(saved["lengths"])

@@ -1,16 +1,45 @@
-"""Many small arrays as one for each dtype, since a compiled call pays for each that it returns."""
+"""An environment of pure functions, compiled and stepped from the host on a device."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trimtab.spaces.spec import Array, Shape
+from trimtab.engines.xla.devices import find_device, place
+from trimtab.learning import simulator
+from trimtab.learning.simulator import Form, Outcome, World, first_clock
+from trimtab.spaces.spec import Array, Leaves, Shape
 
-Form = tuple[Shape, np.dtype[Any]]
-"""The shape and dtype of one copy's value."""
+
+class Simulator(simulator.Simulator):
+    """A world is stepped on the device that it lies on."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._bundle = Bundle(self.forms)
+        self._begin, self._advance = jax.jit(self.begin), jax.jit(self._bundled)
+
+    def _bundled(self, world: World, action: Leaves) -> tuple[World, list[Any]]:
+        world, outcome = self.advance(world, action)
+        return world, self._bundle.join(outcome)
+
+    def start(
+        self, rng: np.random.Generator, width: int, limit: int | None, device: str | None
+    ) -> tuple[World, Leaves]:
+        """The first world of `width` copies, and its observation."""
+        age, clock = self.place((np.zeros(width, np.uint32), first_clock(rng, limit)), device)
+        world, obs = self._begin(age, clock)
+        return world, [np.array(leaf) for leaf in obs]
+
+    def step(self, world: World, action: Leaves) -> tuple[World, Outcome]:
+        world, tables = self._advance(world, action)
+        return world, Outcome._make(self._bundle.split(list(map(np.array, tables))))
+
+    def place(self, world: Any, device: str | None) -> Any:
+        return place(world, find_device(device))
 
 
 class _Field(NamedTuple):
@@ -23,6 +52,7 @@ class _Field(NamedTuple):
 class Bundle:
     """Lays values side by side, in tables of `[..., copies, columns]`. Mostly one is enough.
 
+    A compiled call pays for each array that it returns, whatever its size.
     Each of `parts` is a form or a list of them, and the values come and go in that structure.
     """
 
