@@ -12,7 +12,7 @@ from support.commands import contents, learning, line_of
 from support.stored import FILES
 
 import trimtab as tt
-from trimtab.jobs import job
+from trimtab.jobs import due
 from trimtab.jobs.experiment import Experiment
 from trimtab.jobs.metrics_log import read_metrics
 
@@ -124,7 +124,7 @@ def test_a_step_that_ends_the_process_loses_only_itself(interrupted, accident):
 def test_slow_steps_are_each_saved_if_that_is_cheap(trimtab, monkeypatch, step, save, saved):
     saves, taken = [], job_envs.steps_taken
     taken.clear()
-    monkeypatch.setattr(job, "perf_counter", lambda: step * taken.total() + save * len(saves))
+    monkeypatch.setattr(due, "perf_counter", lambda: step * taken.total() + save * len(saves))
     monkeypatch.setattr(tt.Agent, "save", lambda agent, _: saves.append(agent.steps))
     assert trimtab(f"{WALK} --steps 6 --out run")[0] == 0
     assert saves == saved

@@ -14,7 +14,8 @@ from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
 from trimtab.files.lock import Lock
-from trimtab.native import bridge, journal
+from trimtab.jobs import due
+from trimtab.native import bridge
 
 CONFIG = """
 algorithm: q_learning
@@ -28,7 +29,7 @@ ANEW = b"run.resume: false"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(journal, "_SLOW_SECONDS", math.inf)
+    monkeypatch.setattr(due, "SLOW_SECONDS", math.inf)
     Path("agent.yaml").write_text(CONFIG)
 
 

@@ -9,7 +9,7 @@ import random
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,20 +19,11 @@ import numpy as np
 from trimtab import __version__
 from trimtab.files.archive import ArchiveWriter, open_archive
 from trimtab.jobs.folder import BOOKMARK
+from trimtab.jobs.logbook import Stretch
 from trimtab.jobs.snapshot import Snapshot, UnrestorableError, capture, restore
 from trimtab.runs.loop import Loop
-from trimtab.runs.progress import Episode
 
 _NAME = re.compile(r"\.+resume-\d+\.tt(\.\w+\.trimtab\.tmp)?")
-
-
-@dataclass
-class Stretch:
-    """The part of a run since the last row of its metrics, which was at `start` steps."""
-
-    start: int
-    seconds: float = 0.0
-    episodes: list[Episode] = field(default_factory=list)
 
 
 @dataclass

@@ -1,14 +1,15 @@
 """A run's reports, and where they go: a table, and TensorBoard if it is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trimtab.agent.agent import Agent
 from trimtab.jobs.events import EventLog
 from trimtab.jobs.folder import writing
 from trimtab.jobs.metrics_log import MetricsLog, Row, report_cells
+from trimtab.ranks import Ranks
 from trimtab.runs.progress import Episode, Report, Reporter
 from trimtab.team.team import Team
 
@@ -16,13 +17,25 @@ Guard = Callable[[Path], AbstractContextManager[None]]
 """What to write a path under. It deals with an `OSError`."""
 
 
+@dataclass
+class Stretch:
+    """The part of a run since the last row of its metrics, which was at `start` steps."""
+
+    start: int
+    seconds: float = 0.0
+    episodes: list[Episode] = field(default_factory=list)
+
+
 class Logbook:
+    """Gathers episodes into `stretch`, and makes a row of them when asked."""
+
     def __init__(
         self, agent: Agent | Team, table: Path | None, events: Path | None, guard: Guard
     ) -> None:
         self.table = MetricsLog(table) if table else None
         self.events = EventLog(events) if events else None
-        self._reporter, self._guard = Reporter(agent), guard
+        self.stretch = Stretch(agent.steps)
+        self._agent, self._reporter, self._guard = agent, Reporter(agent), guard
         self._earlier: Row = {}
 
     def resume(self, steps: int) -> None:
@@ -33,9 +46,17 @@ class Logbook:
             with writing(self.table.path):
                 self._earlier = self.table.resume(steps)
 
-    def report(self, finished: Sequence[Episode], steps: int, seconds: float) -> Report:
-        """Write a row for the latest `steps`, in which these episodes ended."""
-        report = self._reporter.report(finished, steps, seconds)
+    def gather(self, finished: list[Episode], ranks: Ranks) -> None:
+        """Take over every rank's `finished` episodes, and empty that list. Collective."""
+        for episodes in ranks.each(finished):
+            self.stretch.episodes += episodes
+        finished.clear()
+
+    def report(self) -> Report:
+        """Write the row of the stretch, and start the next."""
+        ended, self.stretch = self.stretch, Stretch(self._agent.steps)
+        steps = self.stretch.start - ended.start
+        report = self._reporter.report(ended.episodes, steps, ended.seconds)
         report = replace(
             report,
             episodes=report.episodes + int(self._earlier.get("episodes", 0)),

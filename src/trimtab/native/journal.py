@@ -1,8 +1,8 @@
 """Logs and periodic checkpoints for a loop that the host owns, as `trimtab train` writes them."""
 
-import itertools
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
@@ -24,18 +24,13 @@ from trimtab.errors import (
 )
 from trimtab.files.archive import as_path
 from trimtab.files.lock import InUseError, Lock
+from trimtab.jobs.due import Due
 from trimtab.jobs.events import require_tensorboard
-from trimtab.jobs.logbook import Logbook
+from trimtab.jobs.logbook import Logbook, Stretch
 from trimtab.native.mpi import mpi_has_ended
 from trimtab.native.slots import Slot, free_slot, saved_slots
 from trimtab.native.tally import Tally, unfinished
 from trimtab.ranks import Ranks
-from trimtab.runs.progress import Episode, report_interval
-
-_DEFAULT_INTERVAL = 1000
-# mpiexec kills a second after it has warned, which is too soon for a slow step to end. So each
-# is followed by a checkpoint, unless that would take more than a tenth of the time.
-_SLOW_SECONDS, _WORK_PER_SAVE = 0.5, 10
 
 _owners: WeakValueDictionary[Slot, "Journal"] = WeakValueDictionary()
 
@@ -50,19 +45,18 @@ class Journal:
     def __init__(
         self, agent: Agent, ranks: Ranks, run: RunSettings, slot: Slot, lock: Lock | None
     ) -> None:
-        self._agent, self._ranks, self._run, self._slot, self._lock = agent, ranks, run, slot, lock
+        self._agent, self._ranks, self._slot, self._lock = agent, ranks, slot, lock
         table, events = (slot.table, slot.events) if ranks.rank == 0 else (None, None)
         self._logbook = Logbook(agent, table, events if run.tensorboard else None, _or_warn)
-        default = report_interval(run.steps) if run.steps else _DEFAULT_INTERVAL
-        self._interval = run.report_every or default
         self._tally = Tally(unfinished(agent))
         # Until an update, each rank's count includes steps that the others have not heard of.
-        self._steps, self._time = min(ranks.each(agent.steps)), perf_counter()
+        steps = min(ranks.each(agent.steps))
+        self._logbook.stretch, self._row_time = Stretch(steps), perf_counter()
+        self._due = Due(run, steps, usual_seconds=math.inf)
         self.saves = bool(run.checkpoint_every or run.checkpoint_seconds)
-        self._saved_steps, self._saved_time = self._steps, self._time
+        self._saved_steps = steps
         """Of the last try, whether it succeeded or not."""
-        self._step_began, self._save_seconds = self._time, 0.0
-        self._in_file: tuple[int, int] | None = (self._steps, agent.updates)
+        self._in_file: tuple[int, int] | None = (steps, agent.updates)
         self._awaited: threading.Event | None = None
         self._has_checkpoint = False
         self._closed = self._superseded = False
@@ -137,38 +131,32 @@ class Journal:
                 )
         elif self.saves and steps > self._saved_steps and self._save_is_due(steps):
             self._save_or_warn()
-        elif steps // self._interval > self._steps // self._interval:
-            self._write_row(self._everybodys_episodes())
-        self._step_began = perf_counter()
+        elif steps >= self._due.row_at:
+            self._logbook.gather(self._tally.finished, self._ranks)
+            self._write_row()
+        self._due.logged(steps)
 
     def _save_is_due(self, steps: int) -> bool:
-        every, seconds = self._run.checkpoint_every, self._run.checkpoint_seconds
         # The first comes at once, so that a job that looks for the file finds it.
-        if not self._has_checkpoint or (every and steps // every > self._saved_steps // every):
+        if not self._has_checkpoint or steps >= self._due.save_at:
             return True
-        now = perf_counter()
-        since, slow = now - self._saved_time, now - self._step_began > _SLOW_SECONDS
-        due = (
-            self._awaited is not None
-            or (seconds is not None and since > seconds)
-            or (slow and since > _WORK_PER_SAVE * self._save_seconds)
-        )
+        due = self._due.saves_by_the_clock() or self._awaited is not None
         return due if self._ranks.size == 1 else bool(self._ranks.sum(np.array([int(due)]))[0])
 
     def _save_or_warn(self) -> None:
         """A row goes with each checkpoint, so that a resumed log misses no episode."""
-        steps, finished = self._agent.steps, self._everybodys_episodes()
-        on_time = steps // self._interval > self._steps // self._interval
-        if steps > self._steps and (self._has_checkpoint or finished or on_time):
-            self._write_row(finished)
-        began = perf_counter()
-        try:
-            self._save()
-        except CheckpointError as error:
-            if self._ranks.rank == 0:
-                warn(f"no checkpoint at step {steps:,}: {error} Training goes on.")
-        self._saved_steps, self._saved_time, self._has_checkpoint = steps, perf_counter(), True
-        self._save_seconds = self._saved_time - began
+        steps, stretch = self._agent.steps, self._logbook.stretch
+        self._logbook.gather(self._tally.finished, self._ranks)
+        has_news = self._has_checkpoint or stretch.episodes or steps >= self._due.row_at
+        if steps > stretch.start and has_news:
+            self._write_row()
+        with self._due.saving(steps):
+            try:
+                self._save()
+            except CheckpointError as error:
+                if self._ranks.rank == 0:
+                    warn(f"no checkpoint at step {steps:,}: {error} Training goes on.")
+        self._saved_steps, self._has_checkpoint = steps, True
 
     def _save(self) -> None:
         self._logbook.sync()
@@ -193,24 +181,27 @@ class Journal:
     def finish(self) -> None:
         """The last row and checkpoint. It raises if the latter fails. Collective."""
         if self._ranks.size == 1 or self.needs_others:
-            self._write_last(self._everybodys_episodes, save=self.saves)
+            self._write_last(self._ranks)
         else:
             self.finish_alone()
 
     def finish_alone(self) -> None:
         """As the process ends. The host's own exit handlers may yet make more calls."""
         try:
-            self._write_last(self._tally.take, save=self.saves and self._ranks.size == 1)
+            self._write_last(Ranks())
         finally:
             self._unlock()
 
-    def _write_last(self, episodes: Callable[[], list[Episode]], *, save: bool) -> None:
+    def _write_last(self, present: Ranks) -> None:
+        """A row needs only the ranks that are `present`, and a checkpoint needs them all."""
         if self._closed:
             return
-        if (finished := episodes()) or self._agent.steps > self._steps:
-            self._write_row(finished)
+        self._logbook.gather(self._tally.finished, present)
+        stretch = self._logbook.stretch
+        if stretch.episodes or self._agent.steps > stretch.start:
+            self._write_row()
         unsaved = self._in_file != (self._agent.steps, self._agent.updates)
-        if save and any(self._ranks.each(unsaved)):
+        if self.saves and present.size == self._ranks.size and any(present.each(unsaved)):
             self._save()
 
     def close(self) -> None:
@@ -222,13 +213,10 @@ class Journal:
         if lock:
             lock.release()
 
-    def _everybodys_episodes(self) -> list[Episode]:
-        return [*itertools.chain(*self._ranks.each(self._tally.take()))]
-
-    def _write_row(self, finished: list[Episode]) -> None:
-        steps, now = self._agent.steps, perf_counter()
-        since, self._steps, self._time = (steps - self._steps, now - self._time), steps, now
-        self._logbook.report(finished, *since)
+    def _write_row(self) -> None:
+        since, self._row_time = self._row_time, perf_counter()
+        self._logbook.stretch.seconds = self._row_time - since
+        self._logbook.report()
 
 
 def _take(folder: Path, own: Slot | None, *, insist: bool) -> tuple[Slot, Lock]:

@@ -11,13 +11,13 @@ from trimtab.streams.streams import CLOSED
 
 
 class Tally:
-    """The return and length so far of each stream's episode."""
+    """The return and length so far of each stream's episode, and the `finished` ones."""
 
     def __init__(self, unfinished: set[int]) -> None:
         self._begun_unseen = unfinished
         self._by_position = np.zeros((2, 0))
         self._by_id: dict[int, tuple[float, int]] = {}
-        self._finished: list[Episode] = []
+        self.finished: list[Episode] = []
 
     def add(self, ids: Any, reward: Any, terminated: Any, truncated: Any) -> None:
         """A step, as the agent has accepted it."""
@@ -53,7 +53,7 @@ class Tally:
 
     def _finish(self, stream: int, total: float, length: int) -> None:
         if stream not in self._begun_unseen:
-            self._finished.append((stream, total, length))
+            self.finished.append((stream, total, length))
         self._begun_unseen.discard(stream)
 
     def drop(self, ids: Any) -> None:
@@ -65,10 +65,6 @@ class Tally:
             self._by_id.pop(stream, None)
             if 0 <= stream < self._by_position.shape[1]:
                 self._by_position[:, stream] = 0
-
-    def take(self) -> list[Episode]:
-        finished, self._finished = self._finished, []
-        return finished
 
 
 def unfinished(agent: Agent) -> set[int]:
