@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import play_bandit
 
@@ -9,6 +9,7 @@ import trimtab as tt
 from trimtab.config.config import Config
 from trimtab.encoders import MLP, Conv, SiteMLP
 from trimtab.learning.normalizers import Normalizers
+from trimtab.nets import inputs
 from trimtab.nets.network import Builder
 from trimtab.spaces.problem import Problem
 
@@ -160,3 +161,24 @@ def test_an_encoder_that_cannot_work_is_refused(encoder, message):
 def test_a_leaf_takes_one_encoder():
     with pytest.raises(tt.ConfigError, match="'a' already encodes"):
         build(Dict(a=Dict(b=grid(2))), {"a": "mlp", "a/b": "mlp"})
+
+
+def test_many_leaves_are_joined_as_a_few_are():
+    kinds = [
+        Box(-1, 1, (2, 3)),
+        Discrete(3),
+        Box(0, 200, (2,), np.uint8),
+        MultiDiscrete([2, 4]),
+        Box(0, 1, (0,)),
+        tt.spaces.Complex((2,)),
+    ]
+    leaves = Problem(Tuple(kinds * 3), Discrete(2)).observation.leaves
+    dtypes = [np.float32, np.int32, np.uint8, np.int32, np.float32, np.float32] * 3
+    rng = np.random.default_rng(0)
+    arrays = [
+        rng.uniform(0, 2, (4, 5, 2, *inputs.input_shape(leaf))).astype(dtype)
+        for leaf, dtype in zip(leaves, dtypes, strict=True)
+    ]
+    apart = jax.jit(lambda x: list(map(inputs.flat_features, leaves, x)))(arrays)
+    joined = jax.jit(lambda x: inputs.joined_features(leaves, x))(arrays)
+    np.testing.assert_array_equal(joined, np.concatenate(apart, axis=-1))

@@ -11,6 +11,8 @@ from trimtab.encoders import Custom
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import Archive, PathLike
 from trimtab.settings import Settings
+from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.spec import Spec
 
 Keys = tuple[str, ...]
 Found = TypeVar("Found")
@@ -67,6 +69,8 @@ def saved_config(
     if not allow_code:
         _check_code_was_given(path, config, changes)
     config = without_files(config)
+    if _depends_on_centring(config) and config.algorithm.unset("centre_actions"):
+        config = config.replace(algorithm=config.algorithm.replace(centre_actions=False))
     if changes:
         if config.order != "c":  # Its axes have been turned round, and it would not say so.
             raise ConfigError(_CANNOT_CHANGE, ("order",))
@@ -80,11 +84,23 @@ def other_meanings(
 ) -> Iterator[tuple[Keys, Any, Any]]:
     """Each setting under which the weights of `saved` would mean something else: ours, theirs."""
     ours = config.to_data()
-    wanted = {key: ours.get(key) for key in (*_OF_THE_TASK, *also, "encoder")}
+    wanted: dict[str, Any] = {key: ours.get(key) for key in (*_OF_THE_TASK, *also, "encoder")}
     for section, names in _BY_SECTION.items():
         if section in ours:
             wanted[section] = {key: item for key, item in ours[section].items() if key in names}
-    return _differences(wanted, _ADDED | dict(saved), ())
+    saved = _ADDED | dict(saved)
+    if _depends_on_centring(config):
+        wanted["algorithm"]["centre_actions"] = "centre_actions" in ours["algorithm"]
+        saved["algorithm"] = {"centre_actions": False} | saved["algorithm"]
+    return _differences(wanted, saved, ())
+
+
+def _depends_on_centring(config: Config) -> bool:
+    members = config.team.agents if hasattr(config, "team") else [config]
+    return hasattr(config.algorithm, "centre_actions") and any(
+        member.action is not None and ActionCode(Spec(member.action, "action")).is_moved
+        for member in members
+    )
 
 
 def _differences(ours: Any, saved: Any, keys: Keys) -> Iterator[tuple[Keys, Any, Any]]:

@@ -40,6 +40,8 @@ class Neural(Algorithm):
         activation: That of the hidden layers.
         max_grad_norm: The limit on the norm of each part's gradient. None is no limit.
         optimizer: An `Optimizer`, or the name of one.
+        centre_actions: Count a continuous action from its one bound, if that excludes 0. It is
+            false in agents from the first release, whose policies count every such action from 0.
     """
 
     actions: ClassVar[Actions] = "any"
@@ -53,6 +55,7 @@ class Neural(Algorithm):
     activation: Activation = "relu"
     max_grad_norm: Positive | None = 10.0
     optimizer: OptimizerSetting = Optimizer()
+    centre_actions: bool = True
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
@@ -81,7 +84,11 @@ class Neural(Algorithm):
 
     def to_data(self) -> dict[str, Any]:
         source = {} if _built_in(type(self)) else {"source": source_of(type(self))}
-        return {"name": self.name} | source | super().to_data()
+        data = {"name": self.name} | source | super().to_data()
+        # A file without it is read as false. So a config of today can resume such a file.
+        if self.actions != "any" or not self.centre_actions:
+            del data["centre_actions"]
+        return data
 
     def _refuse_idle(self, when: str, *names: str) -> None:
         """Refuse settings that would do nothing. Defaults pass, since a saved config lists them."""

@@ -51,6 +51,7 @@ class PDQN(OffPolicy):
     """
 
     name = "pdqn"
+    actions = "bounded"  # After one choice: see `objection`.
     masks = True
     deterministic = True
     sized = (*OffPolicy.sized, "epsilon")
@@ -140,8 +141,13 @@ class Critic(eqx.Module):
         """The value of each choice, on the last axis."""
         if self.ownership is None:
             return self._network(obs, parameters)
-        one_pass = jax.vmap(lambda owned: self._network(obs, parameters * owned), out_axes=-2)
-        return jnp.diagonal(one_pass(self.ownership.astype(np.float32)), axis1=-2, axis2=-1)
+
+        def one_pass(owned: Array) -> Array:
+            return self._network(obs, parameters * owned)
+
+        passes = jax.vmap(one_pass, out_axes=-2)(self.ownership.astype(np.float32))
+        diagonal: Array = jnp.diagonal(passes, axis1=-2, axis2=-1)
+        return diagonal
 
     def taken(self, obs: Observation, action: Array, random: Random | None = None) -> Array:
         """The value of the choice that was made, which takes one pass in either form."""

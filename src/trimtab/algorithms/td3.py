@@ -158,5 +158,5 @@ def _shaken(network: Network, obs: Observation, noise: Array) -> Array:
     leaves, tree = jax.tree.flatten(eqx.filter(network, eqx.is_inexact_array))
     pieces = jnp.split(noise, list(accumulate(leaf.size for leaf in leaves))[:-1])
     changes = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
-    shaken: Network = eqx.apply_updates(network, tree.unflatten(changes))
+    shaken: Network = eqx.apply_updates(network, jax.tree.unflatten(tree, changes))
     return shaken(obs)

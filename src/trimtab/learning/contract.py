@@ -55,12 +55,13 @@ def refusal(algorithm: object, reason: str) -> ConfigError:
 
 
 def _checked_part(algorithm: Any, name: str, part: Part) -> Part:
+    kind: Any = type(algorithm)
     if not isinstance(name, str) or not name.isidentifier():
         raise refusal(algorithm, f"must be named as Python variables are, unlike {name!r}")
-    if part.rate not in (rates := scheduled_settings(type(algorithm))):
+    if part.rate not in (rates := scheduled_settings(kind)):
         reason = f"{part.rate!r}, the rate of {name!r}, is not a `Scheduled` setting."
         hint = suggest(part.rate, rates)
-        raise ConfigError(f"{type(algorithm).__name__}: {reason} {hint}", ("algorithm",))
+        raise ConfigError(f"{kind.__name__}: {reason} {hint}", ("algorithm",))
     # A user's module in a network's place may be fixed, as a known critic is.
     arrays = jax.tree.leaves(eqx.filter(part.weights, eqx.is_inexact_array))
     if not (arrays or networks_in(part.weights)):

@@ -79,7 +79,7 @@ class Descent:
         self._parts, self._objectives = parts, objectives
         self._packings = packings
         self._max_norm = settings.max_grad_norm
-        self._accumulate = settings.optimizer.accumulate
+        self._accumulate: int = settings.optimizer.accumulate
         self._optimizer = _transformation(settings.optimizer)
         self._schedules = {
             f"{name}/{i}": rate

@@ -75,8 +75,8 @@ class Flat(Branch):
         self.size = self.hidden.size
 
     def __call__(self, obs: Observation, random: Random | None) -> Array:
-        flat = [inputs.flat_features(leaf, obs[position]) for position, leaf in self.leaves]
-        return self.hidden(jnp.concatenate(flat, axis=-1))
+        arrays = [obs[position] for position in self.positions]
+        return self.hidden(inputs.joined_features([leaf for _, leaf in self.leaves], arrays))
 
 
 class Grid(eqx.Module):
@@ -184,6 +184,7 @@ class Convolution(eqx.Module):
             (self.stride,) * len(axes),
             self.zeros,
             dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
+            precision="highest",
         )
         return y
 

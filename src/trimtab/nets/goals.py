@@ -3,14 +3,13 @@
 import math
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from trimtab.maths.latents import unit
 from trimtab.maths.random import Random
-from trimtab.nets.layers import Dense, LayerNorm
+from trimtab.nets.layers import Dense, LayerNorm, relu
 
 _MOST_NOISE = 0.5
 _SWAPPED = 0.2
@@ -52,7 +51,7 @@ class GoalValues(eqx.Module):
 
     def __call__(self, latent: Array, goal: Array, actions: Array) -> Array:
         """Logits `[batch, n, atoms]`, for the features of `[batch, n]` actions."""
-        wanted = jax.nn.relu(self.goal(goal * math.sqrt(goal.shape[-1])))
+        wanted = relu(self.goal(goal * math.sqrt(goal.shape[-1])))
         scale, shift = jnp.split(self.film(wanted), 2, axis=-1)
         hidden = self.norm(self.state(latent)) * (1 + scale) + shift
-        return self.output(jax.nn.relu(hidden[:, None] + self.action(actions)))
+        return self.output(relu(hidden[:, None] + self.action(actions)))

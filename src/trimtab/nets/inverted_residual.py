@@ -15,7 +15,7 @@ from jax import Array
 
 from trimtab import encoders as settings
 from trimtab.nets.encoders import Convolution, Convolutional, Grid
-from trimtab.nets.layers import Dense, Weight
+from trimtab.nets.layers import Dense, Weight, relu
 
 _KERNEL = 3
 
@@ -94,8 +94,8 @@ class Block(eqx.Module):
         )
 
     def __call__(self, x: Array) -> Array:
-        y = jax.nn.relu(self.norms[0](self.widen(x)))
-        y = jax.nn.relu(self.norms[1](self.mix(y)))
+        y = relu(self.norms[0](self.widen(x)))
+        y = relu(self.norms[1](self.mix(y)))
         return self.norms[2](self.narrow(y)) + (x if self.shortcut is None else self.shortcut(x))
 
 
@@ -124,4 +124,4 @@ class Residual(Convolutional):
 
     def finish(self, latent: Array) -> Array:
         x = self._flattened(latent)
-        return x if self.dense is None else jax.nn.relu(self.dense(x))
+        return x if self.dense is None else relu(self.dense(x))

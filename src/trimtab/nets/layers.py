@@ -17,8 +17,18 @@ from trimtab.maths.random import Random
 Weight = Any
 """A NumPy array when a layer is built, and a traced one inside a compiled call."""
 
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """Its slope at 0 is 1. Biases start at 0, so on an input of zeros, as from a flow at rest,
+    every unit sits there, and with JAX's slope of 0 no hidden layer would ever learn."""
+    return jnp.maximum(x, 0)
+
+
+relu.defjvps(lambda change, _, x: jax.lax.select(x >= 0, change, jnp.zeros_like(change)))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
+    "relu": relu,
     "tanh": jnp.tanh,
     "elu": jax.nn.elu,
     "gelu": jax.nn.gelu,

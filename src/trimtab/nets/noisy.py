@@ -38,7 +38,8 @@ class _NoisyDense(eqx.Module):
     def __call__(self, x: Array) -> Array:
         y = self.mean(x)
         a, b = (_signed_root(self.random.normal(side.shape)) for side in (x, y))
-        noise: Array = b * (jnp.matmul(x * a, self.spread.weight) + self.spread.bias)
+        product = jnp.matmul(x * a, self.spread.weight, precision="highest")
+        noise: Array = b * (product + self.spread.bias)
         return y + noise
 
 

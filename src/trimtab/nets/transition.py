@@ -15,7 +15,7 @@ from jax import Array
 
 from trimtab.maths.latents import rescale
 from trimtab.nets.encoders import Convolution
-from trimtab.nets.layers import Dense, LayerNorm
+from trimtab.nets.layers import Dense, LayerNorm, relu
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Shape
 
@@ -64,7 +64,7 @@ class TransitionModel(eqx.Module):
         """`latent` and the action's code have one leading axis."""
         push = self.action(action_features(action, self.counts))
         hidden = self.first(latent) + jnp.expand_dims(push, range(1, latent.ndim - 1))
-        return rescale(jax.nn.relu(self.second(self.norm(jax.nn.relu(hidden)))), latent.ndim - 1)
+        return rescale(relu(self.second(self.norm(relu(hidden)))), latent.ndim - 1)
 
     def unroll(self, latent: Array, actions: Array) -> Array:
         """The latent after each of `[batch, steps]` actions: `[batch, steps, *latent_shape]`."""

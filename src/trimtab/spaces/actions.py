@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from trimtab.spaces.kinds import Parameterized
+from trimtab.spaces.narrowing import bounds_within
 from trimtab.spaces.notation import index_text
 from trimtab.spaces.spec import Array, KeyPath, Leaf, Leaves, Spec, children
 from trimtab.spaces.wide import LongRows, along_a_row, is_wide
@@ -28,10 +29,11 @@ class Ownership(NamedTuple):
 class ActionCode:
     """The code of an action: its discrete entries from 0, then its continuous entries.
 
-    A continuous entry with two bounds is scaled to [-1, 1]. One without is left as it is.
+    A continuous entry with two bounds is scaled to [-1, 1]. One without is left as it is,
+    unless its one bound excludes 0. Then it is counted from that bound, if `centred`.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, *, centred: bool = True) -> None:
         self.spec = spec
         discrete = [leaf for leaf in spec.leaves if leaf.discrete]
         continuous = [leaf for leaf in spec.leaves if not leaf.discrete]
@@ -47,22 +49,21 @@ class ActionCode:
         self.continuous = self.size - self.discrete
 
         limits = np.concatenate([_limits(leaf) for leaf in discrete + continuous], axis=1)
-        self._low, self._high = limits
-        scaled = (np.abs(limits) < _NO_BOUND).all(axis=0) & (np.arange(self.size) >= self.discrete)
-        low, high = np.where(scaled, limits, [[-1.0], [1.0]])
-        self.centre: Array = (high + low) / 2
-        self.centre[: self.discrete] = self._low[: self.discrete]
-        self.radius: Array = (high - low) / 2
-        """An entry's value is `centre + radius * code`."""
-        self._inverse = np.divide(1, self.radius, out=np.zeros(self.size), where=self.radius > 0)
+        (low, high, resolution), (self.low, self.high) = limits[:3], limits[3:]
+        is_real = np.arange(self.size) >= self.discrete
+        scaled = (np.abs(limits[:2]) < _NO_BOUND).all(axis=0) & is_real
         self.bounded: Array = scaled[self.discrete :]
         """Which continuous entries have two bounds."""
-        inside = np.clip(
-            0, self._low - self.centre + self.radius, self._high - self.centre - self.radius
-        )
-        self.inward: Array = np.where(scaled, 0, inside * self._inverse)[self.discrete :].astype(
-            np.float32
-        )
+        self.centre: Array = np.where(is_real, np.clip(0, low, high) * centred, low)
+        # Beside a huge bound, a step of 1 would be lost in rounding.
+        self.radius: Array = np.maximum(1, 4 * resolution * np.abs(self.centre) * is_real)
+        """An entry's value is `centre + radius * code`."""
+        self.centre[scaled] = (high[scaled] + low[scaled]) / 2
+        self.radius[scaled] = (high[scaled] - low[scaled]) / 2
+        self._inverse = np.divide(1, self.radius, out=np.zeros(self.size), where=self.radius > 0)
+        room = (limits[:2, self.discrete :] - self.centre[is_real]) * self._inverse[is_real]
+        inward = np.where(self.bounded, 0, np.clip(0, room[0] + 1, room[1] - 1))
+        self.inward: Array = inward.astype(np.float32)
         """How far each continuous entry's codes from -1 to 1 must move to clear its one bound."""
         self.ownerships = tuple(self._find_ownerships(spec.space, ()))
 
@@ -78,6 +79,11 @@ class ActionCode:
         else:
             for key, member in children(space) or ():
                 yield from self._find_ownerships(member, (*path, key))
+
+    @property
+    def is_moved(self) -> bool:
+        """Whether an entry is counted from its one bound."""
+        return bool(self.centre[self.discrete :][~self.bounded].any())
 
     def first_unbounded(self) -> str | None:
         """The first continuous entry that lacks a bound, as messages name it."""
@@ -108,7 +114,7 @@ class ActionCode:
         if xp is np and is_wide(code, self.size):
             values = self._many_values(code)
         else:
-            values = xp.minimum(xp.maximum(self.centre + self.radius * code, self._low), self._high)
+            values = xp.minimum(xp.maximum(self.centre + self.radius * code, self.low), self.high)
         leaves = []
         for leaf in self.spec.leaves:
             part = values[:, self._columns[leaf]]
@@ -129,13 +135,20 @@ class ActionCode:
 
     @cached_property
     def _long_scaling(self) -> list[Array]:
-        return [along_a_row(x) for x in (self.radius, self.centre, self._low, self._high)]
+        return [along_a_row(x) for x in (self.radius, self.centre, self.low, self.high)]
 
 
 def _limits(leaf: Leaf) -> Array:
-    """Lower and upper bounds, a column for each entry."""
-    limits = np.array([leaf.low.ravel(), leaf.high.ravel()], np.float64)
+    """A column for each entry: its two bounds, its dtype's relative resolution, and the two bounds
+    that it is clipped to, within which it cannot overflow that dtype."""
+    exact = np.array([leaf.low.ravel(), leaf.high.ravel()])
+    bounds = clipped = exact.astype(np.float64)
+    floats = np.finfo(leaf.dtype if leaf.dtype.kind == "f" else np.float64)
     if leaf.kind == "box" and leaf.dtype.kind in "iu":
         # An integer Box with no bound reports its dtype's.
-        limits = np.where(np.abs(limits) >= 2.0**63, np.copysign(np.inf, limits), limits)
+        bounds = np.where(np.abs(bounds) >= 2.0**63, np.copysign(np.inf, bounds), bounds)
+        clipped = bounds_within(exact, floats.dtype)
+    elif floats.bits < 64:
+        clipped = bounds.clip(floats.min, floats.max)
+    limits = np.vstack([bounds, np.full(leaf.size, floats.eps), clipped])
     return np.repeat(limits, 2, axis=1) if leaf.kind == "complex" else limits
