@@ -8,12 +8,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from support.counting_envs import MODES, Counter, MaskedCounter, vector
 
 import trimtab as tt
-from trimtab.spaces.spec import MOST_LEVELS
 
 SAME_STEP, COUNT = AutoresetMode.SAME_STEP, Counter().observation_space
 
@@ -259,15 +258,24 @@ def test_a_space_of_the_old_gym_gets_its_cure():
         idle(acted=of_old_gym("gym.spaces.discrete"))
 
 
-@pytest.mark.parametrize(("key", "deepest"), [("a", MOST_LEVELS), (0, MOST_LEVELS * 2 // 3)])
-def test_the_deepest_space_that_is_taken_can_be_saved(key, deepest, tmp_path):
-    space = Discrete(2)
+@pytest.mark.parametrize(
+    ("nest", "space", "deepest"),
+    [
+        (lambda inner: Dict(a=inner), Discrete(2), 98),
+        (lambda inner: Dict(a=inner), MultiDiscrete([[2]]), 97),
+        (lambda inner: Tuple([inner]), Discrete(2), 98),
+        (lambda inner: Dict({0: inner}), Discrete(2), 65),
+    ],
+)
+def test_the_deepest_space_that_is_taken_can_be_saved(nest, space, deepest, tmp_path):
     for _ in range(deepest):
-        space = Dict({key: space})
+        space = nest(space)
     tt.Agent(tt.QLearning(), space, Discrete(2)).save(tmp_path / "deep.tt")
     assert tt.Agent.load(tmp_path / "deep.tt").observation_space == space
-    with pytest.raises(tt.ConfigError, match="The limit is 96 levels, or 64"):
-        tt.Agent(tt.QLearning(), Dict({key: space}), Discrete(2))
+    with pytest.raises(tt.ConfigError, match="nests too deeply .* about 98 levels, or 65"):
+        tt.Agent(tt.QLearning(), nest(space), Discrete(2))
+    with pytest.raises(tt.ConfigError, match="nests too deeply"):
+        tt.Team(tt.QLearning(), {"a": space}, {"a": Discrete(2)}, critic="independent")
 
 
 def test_only_a_call_that_can_end_an_episode_is_advised_to():

@@ -9,7 +9,8 @@ from gymnasium import Env, Wrapper
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from trimtab.errors import ConfigError, ContractError
-from trimtab.spaces.spec import Spec, is_from_old_gym
+from trimtab.spaces.kinds import is_from_old_gym
+from trimtab.spaces.spec import Spec
 
 _RULES = {
     "reset": (

@@ -10,8 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import as_number
-from trimtab.spaces.kinds import Complex, Parameterized
-from trimtab.spaces.spec import Array, Shape, is_from_old_gym, old_gym_cure
+from trimtab.spaces.kinds import Array, Complex, Parameterized, Shape, is_from_old_gym, old_gym_cure
 
 # A Box keeps several arrays of its own shape, so a slip could take all memory.
 _MOST_ENTRIES = 2**28

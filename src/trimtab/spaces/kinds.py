@@ -11,6 +11,18 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from trimtab.errors import ConfigError
 
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+def is_from_old_gym(thing: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "gym" for kind in type(thing).__mro__)
+
+
+def old_gym_cure(space: Any) -> str:
+    cure = " It is from the old `gym` package: build the same space with gymnasium.spaces."
+    return cure * is_from_old_gym(space)
+
 
 class Complex(Space[NDArray[Any]]):
     """Unbounded complex arrays of one shape."""

@@ -9,20 +9,21 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from numpy.typing import NDArray
 
 from trimtab.errors import ConfigError, suggest
-from trimtab.spaces.kinds import Complex
+from trimtab.settings import MOST_DEPTH, too_deep
+from trimtab.spaces.description import describe_space
+from trimtab.spaces.kinds import Array as Array
+from trimtab.spaces.kinds import Complex, old_gym_cure
+from trimtab.spaces.kinds import Shape as Shape
 from trimtab.spaces.notation import path_text
 
-Array = NDArray[Any]
 Leaves = list[Array]
 """One array for each leaf of a spec, in its order, with the same leading axes."""
-Shape = tuple[int, ...]
 KeyPath = tuple[str | int, ...]
 
-MOST_LEVELS = 96
-"""How deeply a space may nest, so that its description fits in a checkpoint."""
+# Up to this many levels, any space's description fits in a checkpoint.
+_SHALLOW = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,15 +64,6 @@ def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     return list(enumerate(space.spaces)) if isinstance(space, Tuple) else None
 
 
-def is_from_old_gym(thing: Any) -> bool:
-    return any(kind.__module__.partition(".")[0] == "gym" for kind in type(thing).__mro__)
-
-
-def old_gym_cure(space: Any) -> str:
-    cure = " It is from the old `gym` package: build the same space with gymnasium.spaces."
-    return cure * is_from_old_gym(space)
-
-
 class Spec:
     """The leaves of a space. `label` is what messages call it: "observation" or "action"."""
 
@@ -79,6 +71,8 @@ class Spec:
         self.space = space
         self.label = label
         self.leaves = tuple(self._compile(space, ()))
+        if any(len(leaf.path) > _SHALLOW for leaf in self.leaves):
+            check_depth({"config": {label: describe_space(space)}}, f"the {label} space")
         if not self.leaves:
             raise ConfigError(f"the {label} space is empty: {space}.")
         name, count = Counter(leaf.name.rstrip("/") for leaf in self.leaves).most_common(1)[0]
@@ -89,11 +83,8 @@ class Spec:
         if (members := children(space)) is None:
             yield self._leaf(space, path)
             return
-        if len(path) + sum(isinstance(key, int) for key in path) // 2 >= MOST_LEVELS:
-            raise ConfigError(
-                f"the {self.label} space nests too deeply. The limit is {MOST_LEVELS} levels, or "
-                f"{MOST_LEVELS * 2 // 3} of tuples and integer keys. Flatten it."
-            )
+        if len(path) > MOST_DEPTH // 2:  # Before Python's own limit on recursion is reached.
+            raise _too_deep(f"the {self.label} space")
         for key, member in members:
             if not isinstance(key, str | int):
                 where = path_text(self.label, path)
@@ -178,6 +169,19 @@ class Spec:
             if not same:
                 return f"{self.where(ours)}: expected {ours.space}, got {theirs.space}"
         return None
+
+
+def check_depth(manifest: Any, what: str) -> None:
+    """Refuse a space now, if a checkpoint could not hold it later."""
+    if too_deep(manifest):
+        raise _too_deep(what)
+
+
+def _too_deep(what: str) -> ConfigError:
+    return ConfigError(
+        f"{what} nests too deeply for a checkpoint, which holds about {MOST_DEPTH // 2 - 2} "
+        f"levels, or {MOST_DEPTH // 3 - 1} with integer keys. Flatten it."
+    )
 
 
 def _nest(space: Space[Any], values: Iterator[Any]) -> Any:
