@@ -1,6 +1,7 @@
 """Measure a policy's return, apart from training."""
 
 import secrets
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,12 +15,14 @@ from trimtab.agent.policy import Policy
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
 from trimtab.envs.adapters.copies import Copies, about
 from trimtab.envs.adapters.parallel import Environment, open_parallel
+from trimtab.envs.adapters.single import SingleAdapter
 from trimtab.envs.contract import layers
 from trimtab.envs.statistics import frozen_statistics
 from trimtab.errors import ConfigError, warn
 from trimtab.runs.arguments import whole_number
 from trimtab.runs.progress import return_text
-from trimtab.streams.call_checker import CallChecker
+from trimtab.spaces.plain import PlainReader, flag_check, reward_check
+from trimtab.spaces.spec import Shape
 from trimtab.team.team import Team
 
 # A greedy policy can walk into a wall for ever.
@@ -40,6 +43,7 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(self.returns.mean())
 
     @property
@@ -110,7 +114,7 @@ def _play_team(
 ) -> Evaluation:
     """Each actor plays alone, as it would once deployed, in the first copy of the environment."""
     policies = {agent: team.policy(agent) for agent in team.policies}
-    checkers = {agent: _checker_of(policy) for agent, policy in policies.items()}
+    checks = {agent: _outcome_check(policy, (1,)) for agent, policy in policies.items()}
     seeds = np.random.default_rng(seed)
     earned, lengths, cut_off = [], [], []
     with open_parallel(env) as envs:
@@ -128,7 +132,7 @@ def _play_team(
                 after, *outcome = game.step(actions, 1)
                 for agent in actions:
                     with about(agent):
-                        checkers[agent].outcome(after.obs[agent], *(own[agent] for own in outcome))
+                        checks[agent](after.obs[agent], *(own[agent] for own in outcome))
                 length += 1
             earned.append(game.returns[0])
             lengths.append(length)
@@ -153,33 +157,54 @@ def _play(
     ):
         if limit is None and not _has_time_limit(opened):
             limit = _STEPS_WITHOUT_A_LIMIT
+        check = _outcome_check(
+            policy, () if isinstance(adapter, SingleAdapter) else (adapter.width,)
+        )
         while (left := episodes - len(played)) > 0:
             count = min(left, adapter.width)
-            played += _round(policy, adapter, count, None if played else seed, sample, limit)
+            played += _round(policy, adapter, check, count, None if played else seed, sample, limit)
     returns, lengths, cut_off = map(np.array, zip(*played, strict=True))
     return Evaluation(returns, lengths, cut_off)
 
 
-def _checker_of(policy: Policy) -> CallChecker:
+def _outcome_check(policy: Policy, leading: Shape) -> Callable[..., None]:
     """Training's checks, except that the leaves which only a critic sees may be absent."""
     checker = copy(policy._checker)
     checker.observations = checker.for_actor
-    return checker
+    plain = PlainReader(policy._problem, checker.observations, leading).read
+    plain_reward, plain_flag = reward_check(leading, checker.reward_limit), flag_check(leading)
+
+    def check(obs: Any, reward: Any, terminated: Any, truncated: Any) -> None:
+        if None in (
+            plain(obs),
+            plain_reward(reward),
+            plain_flag(terminated),
+            plain_flag(truncated),
+        ):
+            checker.outcome(obs, reward, terminated, truncated, stored=True)
+
+    return check
 
 
 def _round(
-    policy: Policy, adapter: Adapter, count: int, seed: int | None, sample: bool, limit: int | None
+    policy: Policy,
+    adapter: Adapter,
+    check: Callable[..., None],
+    count: int,
+    seed: int | None,
+    sample: bool,
+    limit: int | None,
 ) -> list[tuple[float, int, bool]]:
     """The first episode after a reset, of each of the first `count` streams."""
     policy.reset()
     adapter.reset(seed)
     ended: dict[int, tuple[float, int, bool]] = {}
-    checker, length = _checker_of(policy), 0
+    length = 0
     while len(ended) < count and length != limit:
         action = policy.act(adapter.observation, ids=adapter.ids, sample=sample, seed=seed)
         seed = None
         obs, reward, terminated, truncated, _ = adapter.step(action, adapter.live)
-        checker.outcome(obs, reward, terminated, truncated, stored=True)
+        check(obs, reward, terminated, truncated)
         adapter.advance()
         length += 1
         while adapter.finished:
