@@ -44,6 +44,23 @@ def test_so_do_tables(algorithm):
     assert team.predict(obs) == {"jet_0": 2, "jet_1": 0}
 
 
+def test_the_default_stores_of_a_role_share_the_memory(monkeypatch):
+    monkeypatch.setattr("trimtab.machine.total_memory", lambda: 2**20)
+    rows = {}
+    for policies in (None, "roles"):
+        spaces = dict.fromkeys(JETS, FLOW), dict.fromkeys(JETS, Discrete(2))
+        team = tt.Team(tt.DQN(hidden=[2]), *spaces, critic="independent", policies=policies)
+        team.act(dict.fromkeys(JETS, np.zeros(1, np.float32)))
+        rows[policies] = sum(group.core.ring.capacity for group in team._groups.values())
+    assert rows[None] == pytest.approx(rows["roles"], abs=2)
+
+
+def test_many_policies_that_all_run_each_other_are_told_the_quicker_ways(monkeypatch):
+    monkeypatch.setattr("trimtab.team.assembly._MANY_POLICIES", 1)
+    with pytest.warns(UserWarning, match='each of the 2 agents .* policies="roles"'):
+        tt.Team(tt.DDPG(hidden=[2]), dict.fromkeys(JETS, FLOW), dict.fromkeys(JETS, PUSH))
+
+
 def test_weights_are_shared_as_in_the_team_that_they_come_from():
     old = tt.Team.load(path := FILES / "team-ppo.tt")
     spaces = old.observation_spaces, old.action_spaces

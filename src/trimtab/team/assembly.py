@@ -6,11 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from trimtab.errors import ConfigError
+from trimtab.errors import ConfigError, warn
+from trimtab.ranks import Ranks
 from trimtab.spaces.problem import Problem
+from trimtab.spaces.spec import check_depth
 from trimtab.team.central import View
 from trimtab.team.config import Member, TeamConfig
 from trimtab.team.group import Group
+
+_MANY_POLICIES = 24
 
 
 def build_groups(config: TeamConfig, seed: int) -> dict[str, Group]:
@@ -25,6 +29,7 @@ def build_groups(config: TeamConfig, seed: int) -> dict[str, Group]:
             for seat, agent in enumerate(agents)
         }
     problems = {role: _problem(config, agents) for role, agents in roles.items()}
+    check_depth({"config": {"team": team.to_data()}}, "a space of the team")
     with_actions = sees_actions(config)
     views: dict[str, View] = {}
     if team.critic == "central":
@@ -32,12 +37,28 @@ def build_groups(config: TeamConfig, seed: int) -> dict[str, Group]:
         views = {role: View(role, problems, sizes, team.state, with_actions) for role in roles}
         _check_central(config, problems.values(), with_actions)
     seeds = np.random.SeedSequence(seed).generate_state(len(places)).tolist()
-    groups = {}
+    groups, ranks = {}, Ranks()
+    if team.policies is None:
+        _allow_for_many(config, len(places), ranks)
     for (name, (role, seats)), own_seed in zip(places.items(), seeds, strict=True):
         own = config.for_policy(roles[role][0], own_seed)
         agents = [agent.name for agent in roles[role]]
-        groups[name] = Group(role, agents, seats, own, views.get(role), team.critic_encoder)
+        groups[name] = Group(role, agents, seats, own, views.get(role), team.critic_encoder, ranks)
     return connected(groups, config)
+
+
+def _allow_for_many(config: TeamConfig, policies: int, ranks: Ranks) -> None:
+    """With a policy for each agent, replay's costs grow with their number."""
+    if not config.algorithm.off_policy:
+        return
+    if config.algorithm.unset("buffer_size"):
+        ranks.memory //= policies  # So that all default stores together take what one would.
+    if sees_actions(config) and policies > _MANY_POLICIES:
+        warn(
+            f"each of the {policies} agents has its own policy, and each update of one runs all "
+            'the others, so training will be slow. If they do the same job, pass policies="roles". '
+            "Otherwise others_actions=False is much quicker."
+        )
 
 
 def _problem(config: TeamConfig, role: list[Member]) -> Problem:

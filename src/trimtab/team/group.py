@@ -62,10 +62,11 @@ class Group:
         own: Config,
         view: View | None,
         critic_encoder: Any,
+        ranks: Ranks,
     ) -> None:
         self.role, self.agents, self.seats = role, list(agents), seats
         self._own, self._view = own, view
-        self.core = Core(own if view is None else view.config(own, critic_encoder), Ranks(None))
+        self.core = Core(own if view is None else view.config(own, critic_encoder), ranks)
         self.problem = self.core.problem if view is None else own.problem()
         self.normalized = own.normalize_observations
         self.checker = CallChecker(self.problem, normalized=self.normalized)

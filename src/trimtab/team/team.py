@@ -4,7 +4,7 @@ import copy
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium import Space
 
 from trimtab import undo
 from trimtab.agent import calls
-from trimtab.agent.checkpoint import file_of, header, reopened
+from trimtab.agent.checkpoint import checked_state, file_of, header, reopened, restore_core
 from trimtab.agent.forked import unless_forked
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
@@ -20,14 +20,14 @@ from trimtab.agent.saved_config import saved_config
 from trimtab.agent.weights import start_team
 from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import open_config
+from trimtab.data.integrity import check_counts
 from trimtab.envs.adapters.copies import about
 from trimtab.envs.adapters.parallel import open_parallel
 from trimtab.errors import CheckpointError, ContractError
-from trimtab.files.archive import PathLike, open_archive
+from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.spec import Array
 from trimtab.team.assembly import build_groups, connected, sees_actions
-from trimtab.team.checkpoint import restore_team, save_team
 from trimtab.team.config import Name, TeamConfig, members, with_env
 from trimtab.team.reading import TeamCallChecker, spread
 from trimtab.team.turns import Turns, any_agent
@@ -182,14 +182,25 @@ class Team:
             config = saved_config(first, path, overrides, device, allow_code, TeamConfig)
         team = cls.__new__(cls)._build(config)
         with reopened(first, path) as archive:
-            restore_team(team._groups, team._turns, archive)
-            team.metadata = archive.manifest["metadata"]
+            manifest = archive.manifest
+            for group, part in zip(team._groups.values(), manifest["policies"], strict=True):
+                restore_core(group.core, archive, manifest | part)
+            team._turns.restore(archive.get(manifest["turns"]))
+            check_counts("a counter", manifest["steps"])
+            team._turns.steps, team.metadata = manifest["steps"], manifest["metadata"]
         return team
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state of every policy to one file, with the caller's JSON `metadata`."""
         manifest = header(self.config, self.metadata if metadata is None else metadata)
-        self._calls.read(save_team, self._groups, self._turns, path, bool(store), manifest)
+        self._calls.read(self._save, path, bool(store), manifest)
+
+    def _save(self, path: PathLike, with_store: bool, manifest: dict[str, Any]) -> None:
+        states = [checked_state(group.core, with_store) for group in self._groups.values()]
+        parts = [{"state": state, "ranks": [local]} for state, local in states]
+        state = {"steps": self.steps, "turns": self._turns.state(), "policies": parts}
+        with closing(ArchiveWriter(path)) as writer:
+            writer.finish("team", manifest | writer.put("team", state))
 
     def act(
         self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None
@@ -346,10 +357,12 @@ class Team:
 
     @property
     def observation_spaces(self) -> dict[Name, Space[Any]]:
+        """Each agent's observation space."""
         return {a: self._groups[p].problem.observation.space for a, p in self.policies.items()}
 
     @property
     def action_spaces(self) -> dict[Name, Space[Any]]:
+        """Each agent's action space."""
         return {agent.name: agent.action for agent in self._config.team.agents}
 
     @property
@@ -388,10 +401,12 @@ class Team:
 
     @property
     def mask(self) -> str | dict[str, str] | None:
+        """The path of the action mask, or a dict of them by agent, or None."""
         return self._config.mask
 
     @property
     def seed(self) -> int:
+        """The seed that was given, or the one that was drawn."""
         return self._seed
 
     def __getstate__(self) -> dict[str, Any]:
