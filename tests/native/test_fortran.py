@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support.native import ROOT, run_bare
+from support.native import FLANG, ROOT, run_bare
 
 import trimtab as tt
 from trimtab.algorithms.registry import NAMES, find_algorithm
@@ -47,7 +47,10 @@ def test_a_complex_field_keeps_its_strides_and_refused_calls_leave_no_trace(fiel
 
 def test_without_stat_a_refusal_prints_its_message_and_stops(calls):
     _, done = calls
-    assert done.stderr == "trimtab: agent%get: this agent has not been created or loaded.\n"
+    *in_place_of_errmsg, last = done.stderr.splitlines()
+    assert last == "trimtab: agent%get: this agent has not been created or loaded."
+    calls_given_text = [] if FLANG else ["agent%get", "agent%act", "agent%create"]
+    assert [line.split(": ")[1] for line in in_place_of_errmsg] == calls_given_text
     assert "went on" not in done.stdout
 
 

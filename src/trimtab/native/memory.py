@@ -24,6 +24,7 @@ _MEMORY: Any = (ctypes.c_char * (sys.maxsize - _ORIGIN)).from_address(_ORIGIN)
 
 _SIZES = {"b": (1, 2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8, 16)}
 _GROUP = ord("g") * 256
+_OTHER_FORTRAN_TYPES, _EMPTY_OR_ABSENT = (ord("d"), ord("?")), (0, -1)  # As in descriptors.c.
 # A logical is read as an integer: compilers differ on its size, and on the bits of true.
 _DTYPES = {
     ord(kind) * 256 + size: np.dtype(f"{'i' if kind == 'b' else kind}{size}")
@@ -126,9 +127,15 @@ def _name(field: bytes) -> str:
 @lru_cache(maxsize=256)
 def _layout(fields: bytes) -> Layout | None:
     code, rank, *sizes, name = _FIELDS.unpack(fields)
+    if (code, rank) == _EMPTY_OR_ABSENT:
+        raise _Malformed(
+            "this is either not allocated, or an empty expression that went through a procedure "
+            "of yours, and gfortran passes both alike. For no streams, pass an empty variable or "
+            "section, such as ids(1:0). For all, leave the argument out."
+        )
     if code == 0:
         return None
-    if code // 256 == ord("?"):
+    if code // 256 in _OTHER_FORTRAN_TYPES:
         raise _Malformed(
             "expected real or complex of kind real32 or real64, integer, or logical; got another "
             "type. To name part of each element, such as cells%p or z%im, go through a pointer "

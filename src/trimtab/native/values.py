@@ -133,7 +133,9 @@ def _limits(layout: Layout, where: str, bounds: Array) -> Array | None:
             f"{where}: an array of {layout.type_name} has no value between the action's bounds. "
             f"Use {bounds.dtype}."
         )
-    return None if (limits == bounds).all() else limits
+    # The networks' float32 cannot overflow a type that is as wide, so that needs no clipping.
+    unbounded = np.isinf(bounds) & (limits.itemsize >= 4)
+    return None if ((limits == bounds) | unbounded).all() else limits
 
 
 def _part(value: Any, leaf: Leaf) -> Any:

@@ -10,6 +10,7 @@ program calls
 
   call tabular_calls()
   call empty_arrays()
+  call text_as_data()
   call narrow_reals()
   call failed_checkpoint()
   call named_arrays()
@@ -154,10 +155,60 @@ contains
 
     call agent%act([1, 2], choices, ids=[7, 8])
     allocate (freed(0))
+    call agent%abandon(freed)
+    call pass_on_optional(agent, choices(1:0))
+    call pass_on(agent, freed)
+    call check(stat == 0, "an empty variable can be passed on")
+    call pass_on(agent, [integer ::])             ! gfortran leaves this one in doubt
+    if (stat /= 0) call refused(trimtab_contract_error, "ids(1:0)")
+    call pass_on_optional(agent, [8])
+    call agent%observe([1], [0.], ids=[7])
+    call agent%observe([1], [0.], ids=[8], stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "8")
+
+    call agent%act([1, 2], choices, ids=[7, 8])
+    call pass_on_optional(agent)
+    call agent%observe([1, 2], [0., 0.], ids=[7, 8], stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "7")
+
+    call agent%act([1, 2], choices, ids=[7, 8])
+    freed = [5]
     deallocate (freed)
     call agent%abandon(freed)
     call agent%observe([1, 2], [0., 0.], ids=[7, 8], stat=stat, errmsg=message)
     call refused(trimtab_contract_error, "7")
+  end subroutine
+
+  subroutine pass_on(agent, ids)
+    type(trimtab_agent), intent(in) :: agent
+    integer, intent(in) :: ids(:)
+    call agent%abandon(ids, stat, message)
+  end subroutine
+
+  subroutine pass_on_optional(agent, ids)
+    type(trimtab_agent), intent(in) :: agent
+    integer, intent(in), optional :: ids(:)
+    call agent%abandon(ids)
+  end subroutine
+
+  ! gfortran 12 gives errmsg the length of the text. Then the message is printed instead.
+  subroutine text_as_data()
+    type(trimtab_agent) :: agent
+    character(300) :: text
+    character(8) :: buffers(50)
+    integer :: choice
+    text = ""
+    buffers = "intact"
+    call agent%create("q.yaml")
+    call agent%get("config/algorithm/name", text, stat, buffers(1))
+    call check(stat == trimtab_contract_error, "text is no result")
+    call agent%act(text, choice, stat=stat, errmsg=buffers(1))
+    call check(stat == trimtab_contract_error, "text is no observation")
+    call agent%create("q.yaml", comm=text, stat=stat, errmsg=buffers(1))
+    call check(stat /= 0, "text is no communicator")
+    call check(all(buffers(2:) == "intact"), "nothing is written past errmsg")
+    call agent%act(5, choice, stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "observation")
   end subroutine
 
   ! The nearest real32 to 0.3 lies above it, and the nearest to 0.7 below it.

@@ -50,7 +50,7 @@ int trimtab_agent_destroy(trimtab_agent *agent) { return destroy("agent_destroy"
 int trimtab_agent_act(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *action,
                       const trimtab_array *ids) {
     usual_call usual = {AGENT_ACT, agent, {obs}, action};
-    return call_usual(absent(ids) ? &usual : NULL, "(sKKKK)", "agent_act", ADDRESS(agent),
+    return call_usual(absent(ids) ? &usual : NULL, NULL, "(sKKKK)", "agent_act", ADDRESS(agent),
                       array(obs), array(action), array(ids));
 }
 
@@ -59,13 +59,14 @@ int trimtab_agent_observe(trimtab_agent *agent, const trimtab_array *obs,
                           const trimtab_array *truncated, const trimtab_array *ids,
                           const trimtab_array *action) {
     usual_call usual = {AGENT_OBSERVE, agent, {obs, reward, terminated, truncated}, NULL};
-    return call_usual(absent(ids) && absent(action) ? &usual : NULL, "(sKKKKKKK)", "agent_observe",
-                      ADDRESS(agent), array(obs), array(reward), array(terminated),
+    return call_usual(absent(ids) && absent(action) ? &usual : NULL, NULL, "(sKKKKKKK)",
+                      "agent_observe", ADDRESS(agent), array(obs), array(reward), array(terminated),
                       array(truncated), array(ids), array(action));
 }
 
+/* Absent `ids` mean every stream, so here and in `reset` Python takes a closer look at them. */
 int trimtab_agent_abandon(trimtab_agent *agent, const trimtab_array *ids) {
-    return call(NULL, "(sKK)", "agent_abandon", ADDRESS(agent), array(ids));
+    return call(NULL, "(sKK)", "agent_abandon", ADDRESS(agent), ADDRESS(ids));
 }
 
 int trimtab_agent_add(trimtab_agent *agent, const trimtab_array *obs, const trimtab_array *action,
@@ -147,13 +148,13 @@ int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *obs,
                        int flags) {
     trimtab_array scalar = trimtab_scalar(seed, TRIMTAB_INT64);
     usual_call usual = {POLICY_ACT, policy, {obs}, action};
-    return call_usual(absent(ids) && !seed && !flags ? &usual : NULL, "(sKKKKKi)", "policy_act",
-                      ADDRESS(policy), array(obs), array(action), array(ids),
+    return call_usual(absent(ids) && !seed && !flags ? &usual : NULL, NULL, "(sKKKKKi)",
+                      "policy_act", ADDRESS(policy), array(obs), array(action), array(ids),
                       ADDRESS(seed ? &scalar : NULL), flags);
 }
 
 int trimtab_policy_reset(trimtab_policy *policy, const trimtab_array *ids) {
-    return call(NULL, "(sKK)", "policy_reset", ADDRESS(policy), array(ids));
+    return call(NULL, "(sKK)", "policy_reset", ADDRESS(policy), ADDRESS(ids));
 }
 
 int trimtab_policy_get(trimtab_policy *policy, const char *key, const trimtab_array *value) {

@@ -12,8 +12,7 @@ static pid_t process;
 void flush(void) {
     /* Python is in no state to run in a forked child, nor under a signal handler that interrupted
      * it, nor after a host that owns it has finalised it. */
-    thread_state *thread = this_thread();
-    if (getpid() == process && thread && !thread->in_call && Py_IsInitialized())
+    if (getpid() == process && !this_thread()->in_call && Py_IsInitialized())
         call(NULL, "(s)", "flush");
 }
 
@@ -79,9 +78,8 @@ static int call_python(thread_state *thread, const usual_call *usual, long long 
     return status;
 }
 
-static int shielded(const usual_call *usual, long long *number, const char *format, va_list list) {
+int call_usual(const usual_call *usual, long long *number, const char *format, ...) {
     thread_state *thread = this_thread();
-    if (!thread) return TRIMTAB_OTHER_ERROR;
     if (thread->in_call)
         return fail(TRIMTAB_CONTRACT_ERROR,
                     "this thread is already inside a Trimtab call. In a signal handler, set a "
@@ -94,25 +92,12 @@ static int shielded(const usual_call *usual, long long *number, const char *form
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);
 
+    va_list list;
+    va_start(list, format);
     int status = call_python(thread, usual, number, format, list);
+    va_end(list);
 
     fesetenv(&host);
     thread->in_call = false;
-    return status;
-}
-
-int call(long long *number, const char *format, ...) {
-    va_list list;
-    va_start(list, format);
-    int status = shielded(NULL, number, format, list);
-    va_end(list);
-    return status;
-}
-
-int call_usual(const usual_call *usual, const char *format, ...) {
-    va_list list;
-    va_start(list, format);
-    int status = shielded(usual, NULL, format, list);
-    va_end(list);
     return status;
 }

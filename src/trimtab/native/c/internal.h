@@ -16,7 +16,7 @@ typedef struct {
     bool in_call;
 } thread_state;
 
-thread_state *this_thread(void); /* NULL only if there is no memory for one */
+thread_state *this_thread(void);
 bool replace_text(char **slot, const char *text);
 int fail(int status, const char *message); /* sets the last error; returns `status` */
 void begin_exit(void);
@@ -49,8 +49,8 @@ static inline bool absent(const trimtab_array *view) {
 
 /* call.c: the one way into Python. `format` is Py_BuildValue's, and starts with the name of the
  * call. A whole-number result goes to `number`, if given; a text to the thread's `json`. */
-int call(long long *number, const char *format, ...);
-int call_usual(const usual_call *usual /* optional */, const char *format, ...);
+int call_usual(const usual_call *usual /* optional */, long long *number, const char *format, ...);
+#define call(number, ...) call_usual(NULL, number, __VA_ARGS__)
 void flush(void); /* writes the agents' last rows and checkpoints */
 
 /* signals.c: from now on, save before any signal that the host has left at its default ends it. */

@@ -46,12 +46,12 @@ contains
     class(trimtab_agent), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: overrides
-    type(*), intent(in), optional :: comm(..)
+    type(*), intent(in), target, optional :: comm(..)
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(c_ptr) :: new
     integer(c_int) :: status
-    status = trimtab_agent_create(new, c_string(path), c_string(overrides), c_comm(comm), &
+    status = trimtab_agent_create(new, c_string(path), c_string(overrides), c_comm(view(comm)), &
       column_major_flag)
     if (status == trimtab_ok) call replace(self, new, status)
     call finish("agent%create", status, stat, errmsg)
@@ -61,13 +61,13 @@ contains
     class(trimtab_agent), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: overrides
-    type(*), intent(in), optional :: comm(..)
+    type(*), intent(in), target, optional :: comm(..)
     logical, intent(in), optional :: allow_code
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(c_ptr) :: new
     integer(c_int) :: status
-    status = trimtab_agent_load(new, c_string(path), c_string(overrides), c_comm(comm), &
+    status = trimtab_agent_load(new, c_string(path), c_string(overrides), c_comm(view(comm)), &
       column_major_flag + flag(allow_code_flag, allow_code))
     if (status == trimtab_ok) call replace(self, new, status)
     call finish("agent%load", status, stat, errmsg)

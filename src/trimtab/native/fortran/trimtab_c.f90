@@ -146,21 +146,19 @@ module trimtab_c
 
     integer(c_int) function c_comm(comm) bind(c, name="trimtab_fortran_comm")
       import
-      type(*), intent(in), optional :: comm(..)
+      type(trimtab_array), intent(in) :: comm
     end function
     integer(c_size_t) function c_strlen(string) bind(c, name="strlen")
       import
       type(c_ptr), value :: string
     end function
-    integer(c_intptr_t) function c_write(file, text, length) bind(c, name="write")
+    logical(c_bool) function trust_errmsg() bind(c, name="trimtab_fortran_trust_errmsg")
       import
-      integer(c_int), value :: file
-      character(kind=c_char), intent(in) :: text(*)
-      integer(c_size_t), value :: length
     end function
-    subroutine c_exit(status) bind(c, name="exit")
+    subroutine print_error(name, and_exit) bind(c, name="trimtab_fortran_print_error")
       import
-      integer(c_int), value :: status
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_int), value :: and_exit
     end subroutine
   end interface
 
@@ -201,18 +199,18 @@ contains
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     character(:), allocatable :: message
-    integer(c_int), parameter :: standard_error = 2
-    integer(c_intptr_t) :: written
+    logical :: trusted
+    trusted = trust_errmsg()
     if (present(stat)) stat = status
     if (status == trimtab_ok) return
-    call from_c_string(trimtab_last_error(), message)
-    if (present(errmsg)) errmsg = message
-    if (present(stat)) return
-    ! Fortran's own output would deadlock within `print *, agent%steps()`, and `error stop` would
-    ! bury the message under a backtrace.
-    message = "trimtab: " // name // ": " // message // c_new_line
-    written = c_write(standard_error, message, len(message, c_size_t))
-    call c_exit(1)
+    if (.not. present(stat)) call print_error(c_string(name), and_exit=1)
+    if (.not. present(errmsg)) return
+    if (trusted) then
+      call from_c_string(trimtab_last_error(), message)
+      errmsg = message
+    else
+      call print_error(c_string(name), and_exit=0)
+    end if
   end subroutine
 
 end module

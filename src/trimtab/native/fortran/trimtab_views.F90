@@ -16,32 +16,24 @@ module trimtab_views
     character(kind=c_char) :: name(max_name) = c_null_char
   end type
 
-  interface
-    subroutine describe(x, array) bind(c, name="trimtab_fortran_view")
+  ! In descriptors.c. All zeros if x is absent.
+  interface view
+#ifdef __GFORTRAN__
+    ! gfortran drops an empty expression, such as [integer ::], on the way to an optional argument.
+    ! A required one gets whatever the caller passed, which is a null pointer if that was nothing.
+    type(trimtab_array) function trimtab_gfortran_view(x)
       import
       type(*), intent(in), target :: x(..)
-      type(trimtab_array), intent(inout) :: array
-    end subroutine
-    logical(c_bool) function trimtab_gfortran_present(x)
-      import
-      type(*), intent(in) :: x(..)
     end function
+#else
+    type(trimtab_array) function trimtab_fortran_view(x) bind(c)
+      import
+      type(*), intent(in), target, optional :: x(..)
+    end function
+#endif
   end interface
 
 contains
-
-  ! All zeros if x is absent.
-  type(trimtab_array) function view(x)
-#ifdef __GFORTRAN__
-    ! gfortran takes an empty expression, such as [integer ::], for absent, and drops it on the way
-    ! to an optional argument. A required one gets whatever the caller passed, for C to tell apart.
-    type(*), intent(in), target :: x(..)
-    if (trimtab_gfortran_present(x)) call describe(x, view)
-#else
-    type(*), intent(in), target, optional :: x(..)
-    if (present(x)) call describe(x, view)
-#endif
-  end function
 
   type(trimtab_array) function named(name, x, bits)
     character(*), intent(in) :: name
