@@ -100,6 +100,13 @@ def test_the_observation_limit_is_held_to(tmp_path):
     assert statuses(agent, tmp_path, [a, b, c]) == [0, *[BEYOND_LIMIT] * 3]
 
 
+def test_the_limit_itself_passes_as_in_python_though_float32_rounds_it_up(tmp_path):
+    agent = made_up(tt.DQN(hidden=[]), Box(-1, 1, ()), Discrete(2), observation_limit=0.1)
+    obs = np.float32([0.1, np.nextafter(np.float32(0.1), 1)])
+    agent.predict(obs[0])
+    assert statuses(agent, tmp_path, [obs]) == [0, BEYOND_LIMIT]
+
+
 def test_a_masked_dqn_reports_a_nan_and_never_takes_an_illegal_action(tmp_path):
     space = Dict(legal=MultiBinary(3), seen=Box(-np.inf, np.inf, (40,)))
     agent = made_up(tt.DQN(hidden=[8]), space, Discrete(3), mask="legal")

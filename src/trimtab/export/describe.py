@@ -43,14 +43,13 @@ def describe(policy: Policy) -> Graph:
 def _inputs(problem: Problem) -> dict[int, Input]:
     """By position in the observation: each leaf that holds values, unless it is critic-only."""
     spec = problem.observation
-    limits = {at: float(x) for at, x in problem.observation_limits.items() if np.isfinite(x)}
     ports = {
         position: Input(
             leaf,
             spec.where(leaf),
             problem.frame_stack,
             position == problem.mask,
-            limits.get(position),
+            _limit(leaf, problem.observation_limits.get(position)),
         )
         for position, leaf in enumerate(spec.leaves)
         if leaf.size and position not in problem.critic_only
@@ -58,6 +57,14 @@ def _inputs(problem: Problem) -> dict[int, Input]:
     if not ports:
         raise ExportError("the observation holds no values, so the policy is one fixed action.")
     return ports
+
+
+def _limit(leaf: Leaf, limit: float | None) -> float | None:
+    """As the agent has it: the limit itself passes, though rounding to the leaf may raise it."""
+    if limit is None or leaf.dtype.kind not in "fc":
+        return limit if limit != np.inf else None
+    real = np.finfo(leaf.dtype)
+    return max(limit, float(real.dtype.type(limit))) if limit < float(real.max) else None
 
 
 def _legal(problem: Problem, ports: dict[int, Input]) -> Node | None:

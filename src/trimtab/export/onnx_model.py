@@ -70,16 +70,13 @@ class _Writer:
         self._first_input = policy.inputs[0]
         status = self._fresh("status")
         self.status = helper.make_tensor_value_info(status, _element_type(np.int32), ["batch"])
-        self._failures: list[tuple[str, Status]] = []
-        """For each check in turn, the samples that fail it."""
+        self._checks: list[tuple[str, Status]] = []
+        """For each check in turn, a row of flags for each sample, all true if it passes."""
         for port in policy.inputs:
             self._check(port)
         for output in policy.outputs:
             self._output(output)
-        first = self._constant(np.int32(Status.OK))
-        for failed, reason in reversed(self._failures):
-            first = self._op("Where", failed, np.int32(reason), first)
-        self._op("Identity", first, to_name=status)
+        self._first_failure(status)
 
     def declaration(self, port: Port) -> ValueInfoProto:
         kind = _element_type(port.real_dtype)
@@ -121,38 +118,41 @@ class _Writer:
     def _flat(self, port: graph.Input, dtype: Any) -> str:
         return self._cast(self._reshape(self._names[port], (port.size,)), dtype)
 
-    def _fail_if(self, flags: str, status: Status) -> None:
-        """A sample fails if any flag in its row is set."""
-        most = self._op("ReduceMax", self._cast(flags, np.int32), axes=[1], keepdims=0)
-        self._failures.append((self._cast(most, bool), status))
+    def _require(self, flags: str, otherwise: Status) -> str:
+        self._checks.append((flags, otherwise))
+        return flags
 
-    def _check_finite(self, x: str, dtype: Any, status: Status) -> str:
-        finite = self._op("Less", self._op("Abs", x), dtype(np.inf))
-        self._fail_if(self._op("Not", finite), status)
-        return finite
+    def _first_failure(self, to_name: str) -> None:
+        """The status of the first check that each sample fails."""
+        op, (flags, statuses) = self._op, zip(*self._checks, strict=True)
+        none = np.int32(len(flags))
+        failed = [op("Where", passed, none, np.int32(at)) for at, passed in enumerate(flags)]
+        first = op("ReduceMin", op("Concat", *failed, axis=1), axes=[1], keepdims=0)
+        op("Gather", np.array([*statuses, Status.OK], np.int32), first, to_name=to_name)
 
     def _finite(self, x: str) -> str:
         """With 0 for what is not, so that a sample that fails still gets an action of the space."""
-        finite = self._check_finite(x, np.float32, Status.OVERFLOW)
-        return self._op("Where", finite, x, np.float32(0))
+        finite = self._op("Less", self._op("Abs", x), np.float32(np.inf))
+        return self._op("Where", self._require(finite, Status.OVERFLOW), x, np.float32(0))
 
     def _check(self, port: graph.Input) -> None:
-        op, leaf = self._op, port.leaf
+        op, require, leaf = self._op, self._require, port.leaf
         if leaf.discrete and not port.is_mask:
             x = self._flat(port, np.int64)
             low, high = (port.tiled(bound).astype(np.int64) for bound in (leaf.low, leaf.high))
-            self._fail_if(op("Or", op("Less", x, low), op("Greater", x, high)), Status.OUT_OF_RANGE)
+            require(op("GreaterOrEqual", x, low), Status.OUT_OF_RANGE)
+            require(op("LessOrEqual", x, high), Status.OUT_OF_RANGE)
             return
         x = self._flat(port, np.float64)
         if port.real_dtype.kind == "f":
-            self._check_finite(x, np.float64, Status.NOT_FINITE)
+            require(op("Less", op("Abs", x), np.float64(np.inf)), Status.NOT_FINITE)
+        if port.limit is not None:
+            pairs = self._reshape(x, (port.size // 2, 2)) if leaf.kind == "complex" else None
+            size = op("ReduceL2", pairs, axes=[2], keepdims=0) if pairs else op("Abs", x)
+            require(op("LessOrEqual", size, np.float64(port.limit)), Status.BEYOND_LIMIT)
         if port.is_mask:
             flag = op("Or", op("Equal", x, np.float64(0)), op("Equal", x, np.float64(1)))
-            self._fail_if(op("Not", flag), Status.OUT_OF_RANGE)
-        if port.limit is not None:
-            if leaf.kind == "complex":
-                x = op("ReduceL2", self._reshape(x, (port.size // 2, 2)), axes=[2], keepdims=0)
-            self._fail_if(op("Greater", op("Abs", x), np.float64(port.limit)), Status.BEYOND_LIMIT)
+            require(flag, Status.OUT_OF_RANGE)
 
     def _output(self, output: graph.Output) -> None:
         x = self._cast(self._finite(self._value(output.code)), np.float64)
@@ -268,7 +268,7 @@ class _Writer:
         if node.legal is not None:
             legal = op("Gather", self._value(node.legal), columns, axis=1)
             most = op("ReduceMax", legal, axes=[2], keepdims=0)
-            self._fail_if(op("Equal", most, np.float32(0)), Status.NO_LEGAL_ACTION)
+            self._require(op("Greater", most, np.float32(0)), Status.NO_LEGAL_ACTION)
             runs = op("Where", self._cast(legal, bool), runs, np.float32(-np.inf))
         return self._cast(op("ArgMax", runs, axis=2, keepdims=0), np.float32)
 

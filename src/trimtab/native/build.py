@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from string import Template
 
 from trimtab import __version__
 from trimtab.files.archive import as_path
@@ -140,12 +139,9 @@ def _describe(work: Path, folder: Path, fortran: bool) -> None:
     }
     for template in (_SOURCES / "templates").iterdir():
         target = "lib/pkgconfig" if template.suffix == ".pc" else "lib/cmake/trimtab"
-        text = _Template(template.read_text()).substitute(values)
+        # Both formats use `$` themselves.
+        text = re.sub(r"@\{(\w+)\}", lambda found: values[found[1]], template.read_text())
         (work / target / template.name).write_text(text, errors="surrogateescape")
-
-
-class _Template(Template):
-    delimiter = "@"  # Both formats use `$` themselves.
 
 
 def _install(work: Path, folder: Path) -> None:

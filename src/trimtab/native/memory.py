@@ -72,10 +72,6 @@ class View(NamedTuple):
             yield member
 
 
-class _Malformed(Exception):
-    pass
-
-
 def view_at(address: int, where: str) -> View | None:
     """The `trimtab_array` at `address`, or None if it is absent."""
     if not address:
@@ -83,7 +79,7 @@ def view_at(address: int, where: str) -> View | None:
     data, fields = _STRUCT.unpack_from(_MEMORY, address - _ORIGIN)
     try:
         layout = _layout(fields)
-    except _Malformed as reason:
+    except ContractError as reason:
         name = _name(fields[-_MAX_NAME:])
         raise ContractError(f"{where}{f' {name!r}' if name else ''}: {reason}") from None
     if layout is None:
@@ -128,7 +124,7 @@ def _name(field: bytes) -> str:
 def _layout(fields: bytes) -> Layout | None:
     code, rank, *sizes, name = _FIELDS.unpack(fields)
     if (code, rank) == _EMPTY_OR_ABSENT:
-        raise _Malformed(
+        raise ContractError(
             "this is either not allocated, or an empty expression that went through a procedure "
             "of yours, and gfortran passes both alike. For no streams, pass an empty variable or "
             "section, such as ids(1:0). For all, leave the argument out."
@@ -136,21 +132,23 @@ def _layout(fields: bytes) -> Layout | None:
     if code == 0:
         return None
     if code // 256 in _OTHER_FORTRAN_TYPES:
-        raise _Malformed(
+        raise ContractError(
             "expected real or complex of kind real32 or real64, integer, or logical; got another "
             "type. To name part of each element, such as cells%p or z%im, go through a pointer "
             "or a copy."
         )
     if code not in _DTYPES:
-        raise _Malformed(f"{code} is not a dtype. Use TRIMTAB_FLOAT64, TRIMTAB_INT32 and the like.")
+        raise ContractError(
+            f"{code} is not a dtype. Use TRIMTAB_FLOAT64, TRIMTAB_INT32 and the like."
+        )
     if not 0 <= rank <= _MAX_RANK:
-        raise _Malformed(f"the rank must be from 0 to {_MAX_RANK}, got {rank}.")
+        raise ContractError(f"the rank must be from 0 to {_MAX_RANK}, got {rank}.")
     shape, strides = tuple(sizes[:rank]), tuple(sizes[_MAX_RANK : _MAX_RANK + rank])
     if min(shape, default=0) < 0:
         cure = " Give an assumed-size array its last bound, as in w(:, 1:n)." * FORTRAN.get()
-        raise _Malformed(f"the shape {shape_text(shape)} has a negative size.{cure}")
+        raise ContractError(f"the shape {shape_text(shape)} has a negative size.{cure}")
     kind, dtype = chr(code // 256), _DTYPES[code]
     steps = (abs(step) for size, step in zip(shape, strides, strict=True) if size > 1)
     if 0 not in shape and any(0 < step < dtype.itemsize for step in steps):
-        raise _Malformed(overlap_text(strides))
+        raise ContractError(overlap_text(strides))
     return Layout(_name(name), kind, dtype, shape, strides if any(strides) else None)
