@@ -28,12 +28,21 @@ def export_policy(
     name: str | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write the greedy policy, and return the files' paths. A failure changes no file.
+    """Write the greedy policy as C with a Fortran module, or as an ONNX model.
 
     Args:
+        policy: The policy, from `agent.policy()` or `Policy.load`.
         path: `NAME.c` or `NAME.onnx`. With `format` it may lack its suffix, or be a folder.
+        format: By default, the suffix of `path`.
         name: What the C and Fortran names start with. By default it follows from the file's.
         overwrite: Replace files that are not an earlier export's, too.
+
+    Returns:
+        The paths of the files that were written.
+
+    Raises:
+        ExportError: The policy cannot be written in this format or to this place. No file has
+            been changed.
     """
     if not isinstance(policy, Policy):
         raise ExportError(

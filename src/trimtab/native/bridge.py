@@ -64,13 +64,11 @@ def serve(name: str, *arguments: Any) -> Answer:
     except BaseException as error:  # Not even SystemExit may reach the host.
         status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), _OTHER_ERROR)
         return status, 0, _message(error)
-    if result is None:
-        return 0, 0, None
     if isinstance(result, Hosted):
         result.handle = next(_serial_numbers)
         _hosted[result.handle] = result
         return 0, result.handle, None
-    return (0, 0, result) if isinstance(result, str) else (0, result, None)
+    return (0, 0, result) if isinstance(result, str) else (0, result or 0, None)
 
 
 def _message(error: BaseException) -> str:
@@ -109,8 +107,7 @@ def _open(constructor: Callable[..., Hosted], *arguments: Any) -> Hosted:
 def _use(kind: type[Hosted], method: Callable[..., Any], handle: int, *arguments: Any) -> Any:
     hosted = _find(kind, handle)
     with hosted.lock:
-        if handle not in _hosted:  # Another thread destroyed it while this one waited.
-            _find(kind, handle)
+        _find(kind, handle)  # Another thread may have destroyed it while this one waited.
         return hosted.context.run(method, hosted, *arguments)
 
 

@@ -9,7 +9,7 @@
 /* As in memory.py. Types that Trimtab does not take get a dtype too, for it to refuse. */
 enum { DERIVED = 'd', UNKNOWN = '?', EMPTY_OR_ABSENT = -1 };
 
-/* gfortran before 14 passes the length of a character given as data, and `errmsg` gets it. */
+/* gfortran 12 passes the length of a character given as data, and `errmsg` gets it. */
 static _Thread_local bool errmsg_has_wrong_length;
 
 static trimtab_array without_axes(void *data, char kind, size_t size, int rank) {
