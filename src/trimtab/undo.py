@@ -60,7 +60,7 @@ class Calls:
 
     def __init__(self, objects: Iterable[object], *forget: Callable[[], None]) -> None:
         self._dicts, self._forget = [vars(each) for each in objects], forget
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.changes: list[Change] | None = None
         """Of the call that is under way."""
 
@@ -75,7 +75,7 @@ class Calls:
 
     def run(self, call: Callable[..., Result], *arguments: Any) -> Result:
         """`call(*arguments)`, undone if it raises. A call that finds divergence still counts."""
-        with self._lock:
+        with self.lock:
             if self.changes is not None and self._is_interrupted():
                 raise ContractError(
                     "this call was made inside another of the same agent, as from a signal "
@@ -83,7 +83,8 @@ class Calls:
                 )
             outer = _running.changes
             try:
-                _running.changes = self.changes = [(self, "_attributes", self._attributes)]
+                saved = list(map(dict.copy, self._dicts))
+                _running.changes = self.changes = [(self, "_attributes", saved)]
                 result = call(*arguments)
                 self.changes = None
                 return result
@@ -98,7 +99,7 @@ class Calls:
 
     def read(self, reader: Callable[..., Result], *arguments: Any) -> Result:
         """`reader(*arguments)`, on the state between calls, even from a signal handler."""
-        with self._lock:
+        with self.lock:
             if self.changes is None or not self._is_interrupted():
                 return reader(*arguments)
             redo = [(target, key, _get(target, key)) for target, key, _ in self.changes]

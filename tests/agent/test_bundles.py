@@ -64,7 +64,7 @@ def batches(monkeypatch):
 
     def run(_, batch, count, rng):
         kept = isinstance(batch, Rows)
-        seen.append((kept, batch.columns.split(batch.values) if kept else batch))
+        seen.append((kept, batch.columns.split(batch.table[batch.slots]) if kept else batch))
 
     monkeypatch.setattr(Optimization, "run", run)
     return seen

@@ -65,7 +65,7 @@ class PlainEngine(Engine):
 
     def update(self, batches, count, now, turn, rng, errors):
         if isinstance(batches, Rows):
-            batches = batches.columns.split(batches.values)
+            batches = batches.columns.split(batches.table[batches.slots])
         key, tallies, found = np.float32(draw_key(rng)), [], np.zeros_like(batches.weight)
         for i in range(count):
             flat, error = self._sums(jax.tree.map(lambda x, i=i: x[i], batches), now, turn, key, i)

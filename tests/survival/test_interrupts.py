@@ -202,6 +202,7 @@ def test_so_is_a_teams_step_in_all_of_its_policies(tmp_path):
     cut_everywhere(run, TeamRun.observe, next_steps, tmp_path / "team.tt")
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # A cut `__del__`.
 def test_a_save_leaves_the_old_file_or_the_new(tmp_path):
     run, path = Run("q_learning", False, 3), tmp_path / "agent.tt"
     run.agent.save(path)
@@ -238,9 +239,10 @@ def test_a_signal_handler_saves_the_state_before_the_call_which_then_goes_on(nam
 
 def test_a_signal_handler_may_not_step():
     run = Run("q_learning", False)
+    run.act()
     before = run.state()
     with pytest.raises(tt.ContractError, match="signal handler. Only save"):
-        at_line(30, run.act, run.agent.abandon)
+        at_line(30, run.observe, run.agent.abandon)
     assert run.state() == before
 
 

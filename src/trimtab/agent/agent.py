@@ -18,13 +18,9 @@ from trimtab.agent.weights import start_core
 from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import Config, open_config
 from trimtab.data.store import Store
-from trimtab.errors import warn
 from trimtab.files.archive import PathLike
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array
-
-# Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
-_CALLS_BEFORE_REMINDER = 1_000
 
 
 class Agent:
@@ -103,7 +99,6 @@ class Agent:
         self._core, self.metadata = core, metadata
         self._fast_path: FastPath | TableFastPath | None = None
         self._queries = Queries(core)
-        self._calls_since_update = 0
         return self
 
     @classmethod
@@ -144,22 +139,16 @@ class Agent:
 
     def act(self, obs: Any, *, ids: Any = None) -> Any:
         """Choose an action for each stream, exploring. Its outcome must go to `observe`."""
-        return self._core.calls.run(self._act, obs, ids)
-
-    def _act(self, obs: Any, ids: Any) -> Any:
-        fast = self._fast_path
+        core, fast = self._core, self._fast_path
         if fast is None or ids is not None or (action := fast.act(obs)) is None:
-            action = calls.act(self._core, obs, ids)
-            if fast is None or not fast.fits():
-                self._fast_path = open_fast_path(self._core)
-        elif fast.learns:
-            return action
-        self._after_choice()
+            return core.calls.run(self._act, obs, ids)
         return action
 
-    def _after_choice(self) -> None:
-        if self._core.trainer.waits_for_action and self._core.auto_update:
-            calls.update(self._core, False)
+    def _act(self, obs: Any, ids: Any) -> Any:
+        action = calls.act(self._core, obs, ids)
+        if self._fast_path is None or not self._fast_path.fits():
+            self._fast_path = open_fast_path(self._core)
+        return action
 
     def observe(
         self,
@@ -179,17 +168,9 @@ class Agent:
             truncated: The episode was cut off, so the value of `obs` still counts.
             action: What the actuator really did, if that is not what `act` returned.
         """
-        self._core.calls.run(self._observe, obs, reward, terminated, truncated, ids, action)
-
-    def _observe(
-        self, obs: Any, reward: Any, terminated: Any, truncated: Any, ids: Any, action: Any
-    ) -> None:
-        fast = self._fast_path if ids is None and action is None else None
-        if fast is None or not fast.observe(obs, reward, terminated, truncated):
-            calls.observe(self._core, obs, reward, terminated, truncated, ids, action)
-        elif fast.learns:
-            return
-        self._after_step()
+        core, fast = self._core, self._fast_path if ids is None and action is None else None
+        if fast is None or not core.calls.run(fast.observe, obs, reward, terminated, truncated):
+            core.calls.run(calls.observe, core, obs, reward, terminated, truncated, ids, action)
 
     def add(
         self,
@@ -208,48 +189,24 @@ class Agent:
         came before it, or the leading axes change, a new episode starts.
         """
         outcome = next_obs, reward, terminated, truncated
-        self._core.calls.run(self._add, obs, action, outcome, ids)
-
-    def _add(self, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], ids: Any) -> None:
-        calls.add(self._core, obs, action, outcome, ids)
-        self._after_step()
+        self._core.calls.run(calls.add, self._core, obs, action, outcome, ids)
 
     def add_store(self, store: Store) -> None:
         """Copy in recorded steps. They count towards `learning_starts`, and not as `steps`."""
         self._core.calls.run(calls.add_store, self._core, store)
-
-    def _after_step(self) -> None:
-        core = self._core
-        if core.auto_update:
-            calls.update(core, False)
-        elif core.ranks.comm is not None:
-            self._calls_since_update += 1
-            if self._calls_since_update == _CALLS_BEFORE_REMINDER:
-                warn(
-                    f"rank {core.ranks.rank} has observed {_CALLS_BEFORE_REMINDER:,} times and "
-                    "never called update(). With a `comm`, nothing is learned until all ranks do."
-                )
 
     def abandon(self, ids: Any = None) -> None:
         """The simulation was reset: drop pending actions, and end the episodes as truncated.
 
         With no `ids` that is every stream, and the next call may have new leading axes.
         """
-        self._core.calls.run(self._abandon, ids)
-
-    def _abandon(self, ids: Any) -> None:
-        self._core.acting.abandon(ids)
-        if ids is None:
-            self._core.adding.abandon()
-        self._after_choice()
+        self._core.calls.run(calls.abandon, self._core, ids)
 
     def update(self, *, force: bool = False) -> dict[str, float]:
         """Run the learning that is due; with `force`, at least one round on what there is.
 
         Returns the metrics of what ran, which are none if nothing did.
         """
-        # A caller who has updated once knows that it must.
-        self._calls_since_update = _CALLS_BEFORE_REMINDER
         return self._core.calls.run(calls.update, self._core, force)
 
     def predict(

@@ -6,12 +6,15 @@ from trimtab import undo
 from trimtab.agent.core import Core
 from trimtab.data.ring import Steps
 from trimtab.data.store import Store
-from trimtab.errors import ContractError
+from trimtab.errors import ContractError, warn
 from trimtab.spaces.spec import Array
 from trimtab.streams.add_store import add_store as copy_store
 from trimtab.streams.call_checker import check_leading
 from trimtab.streams.index import Call, check_ids
 from trimtab.streams.recorder import Recorder
+
+# Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
+_CALLS_BEFORE_REMINDER = 1_000
 
 
 def act(core: Core, obs: Any, ids: Any) -> Any:
@@ -28,7 +31,9 @@ def act(core: Core, obs: Any, ids: Any) -> Any:
     core.progress.adopt(plan)
     recorder.acted(call, *decision, stacks)
     core.trainer.acted(recorder.rows(call), decision.action)
-    return core.problem.action.present(decision.action, leading)
+    action = core.problem.action.present(decision.action, leading)
+    after_choice(core)
+    return action
 
 
 def observe(
@@ -42,6 +47,7 @@ def observe(
         seen = core.acting.streams.newest(call)
         steps = steps._replace(action=core.checker.action(action, call.leading, seen))
     core.acting.record(call, steps, reading.lost)
+    after_step(core)
 
 
 def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], ids: Any) -> None:
@@ -62,6 +68,14 @@ def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], i
         recorder.resume(call, frames)
         recorder.acted(call, actions, None, None)
     recorder.record(call, steps, reading.lost)
+    after_step(core)
+
+
+def abandon(core: Core, ids: Any) -> None:
+    core.acting.abandon(ids)
+    if ids is None:
+        core.adding.abandon()
+    after_choice(core)
 
 
 def record(core: Core, recorder: Recorder, call: Call, steps: Steps, lost: Array | None) -> None:
@@ -74,7 +88,25 @@ def add_store(core: Core, store: Store) -> None:
     copy_store(store, core.ring, core.problem, core.checker, core.adding.writer, core.progress)
 
 
+def after_choice(core: Core) -> None:
+    if core.trainer.waits_for_action and core.auto_update:
+        update(core, False)
+
+
+def after_step(core: Core) -> None:
+    if core.auto_update:
+        update(core, False)
+    elif core.ranks.comm is not None:
+        core.calls_without_update += 1
+        if core.calls_without_update == _CALLS_BEFORE_REMINDER:
+            warn(
+                f"rank {core.ranks.rank} has observed {_CALLS_BEFORE_REMINDER:,} times and "
+                "never called update(). With a `comm`, nothing is learned until all ranks do."
+            )
+
+
 def update(core: Core, force: bool) -> dict[str, float]:
+    core.calls_without_update = _CALLS_BEFORE_REMINDER  # A caller who has once knows that it must.
     if core.ranks.size == 1:  # Most steps end here, and even an empty `with` takes time.
         metrics = core.trainer.update(core.progress.share(), force)
     else:

@@ -62,6 +62,7 @@ class Core:
             Recorder(problem, self.ring, model, self.progress) for _ in range(2)
         )
         self.metrics: dict[str, float] = {}
+        self.calls_without_update = 0
         running = model.normalizers.named().values()
         self.changing = [self, self.progress, self.ring, *running, *self.trainer.changing]
         """The objects whose attributes a step may set."""

@@ -20,6 +20,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from trimtab import undo
+from trimtab.agent import calls
 from trimtab.agent.core import Core
 from trimtab.agent.table_fast_path import TableFastPath
 from trimtab.algorithms.base import Mode
@@ -63,9 +64,6 @@ def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
 
 class FastPath:
     """Works on the bytes of the streams' tables and of the ring, for as long as it `fits`."""
-
-    learns = False
-    """Whether its calls also run the learning that they make due."""
 
     def __init__(self, core: Core, leading: Shape) -> None:
         problem, streams, size = core.problem, core.acting.streams, math.prod(leading)
@@ -122,20 +120,31 @@ class FastPath:
 
     def act(self, obs: Any) -> Any:
         """The action, or None if the call is declined."""
-        phase, core = self._phase.tobytes(), self._core
-        if phase not in (self._open, self._closed) or not self.fits():
-            return None
-        if (leaves := self._read(obs)) is None:
-            return None
-        if phase == self._closed:
-            self._start(leaves)
-        elif leaves != list(map(bytes, self._newest)):
-            return None
+        core = self._core
+        with core.calls.lock:
+            phase = self._phase.tobytes()
+            if phase not in (self._open, self._closed) or core.calls.changes or not self.fits():
+                return None
+            if (leaves := self._read(obs)) is None:
+                return None
+            if phase == self._closed:
+                self._start(leaves)
+            elif leaves != list(map(bytes, self._newest)):
+                return None
+            if core.trainer.waits_for_action:
+                return core.calls.run(self._choose_and_learn, phase)
+            # Until this one statement nothing that counts has changed, so there is nothing to undo.
+            _, self._phase[:] = self._choose(core.progress.now(), core.rng), self._acted
+            return self._present()
+
+    def _choose_and_learn(self, phase: bytes) -> Any:
+        core = self._core
         undo.note(self._phase, _ALL, phase)
         undo.keep_generator(core.rng)
         self._choose(core.progress.now(), core.rng)
         self._phase[:] = self._acted
         core.trainer.acted(self._row_array, self._action)
+        calls.after_choice(core)
         return self._present()
 
     def _start(self, leaves: list[bytes]) -> None:
@@ -148,7 +157,7 @@ class FastPath:
         """Whether the step was stored. If not, the call is declined."""
         if self._phase.tobytes() != self._acted or not self.fits():
             return False
-        lockstep = self._lockstep
+        core, lockstep = self._core, self._lockstep
         starting = self._stepped.tobytes() == self._false
         if starting:
             first = needed = self._ring.head
@@ -163,13 +172,15 @@ class FastPath:
         if reward is None or terminated is None or (truncated := self._flag(truncated)) is None:
             return False
 
-        undo.note(self, "_live", self._live)
-        self._writer.account(self._seen, np.frombuffer(reward), self._call)
+        undo.note(self, "_live", list(map(bytes, self._changing)))
+        if core.model.normalizers.active:
+            self._writer.account(self._seen, np.frombuffer(reward), self._call)
+        else:
+            core.progress.count(self._size)
         if self._writer.pins:
             self._ring.pin(needed)
-        rows = lockstep.begin(self._newest) if starting else self._rows
-        successors = lockstep.begin(leaves, rows)
-        lockstep.complete(first, (*self._pending, reward, terminated, truncated, successors))
+        step = (*self._pending, reward, terminated, truncated)
+        successors = lockstep.write(first, self._newest if starting else None, step, leaves)
         if self._notes:
             lockstep.annotate(first, "notes", self._notes)
         if self._carry:
@@ -182,6 +193,7 @@ class FastPath:
         else:
             ended = map(or_, terminated, truncated)
             self._phase[:] = bytes(CLOSED if end else OPEN for end in ended)
+        calls.after_step(core)
         return True
 
     def _push(self, leaves: list[bytes]) -> None:

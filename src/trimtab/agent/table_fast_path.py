@@ -22,7 +22,7 @@ from trimtab.spaces.plain import FLAGS, WHOLE, bytes_of, plain_reward
 from trimtab.streams.streams import ACTED, CLOSED, OPEN
 
 _REWARD = Struct("d").pack
-_FALSE, _TRUE = b"\0", b"\1"
+_FLAG = b"\0", b"\1"
 
 
 def _cells(array: Any) -> Any:
@@ -32,8 +32,6 @@ def _cells(array: Any) -> Any:
 
 class TableFastPath:
     """For agents with `auto_update`, and for as long as the trainer has nothing else to do."""
-
-    learns = True
 
     def __init__(self, core: Core, model: TableModel, trainer: TableTrainer) -> None:
         ring, streams = core.ring, core.acting.streams
@@ -77,32 +75,47 @@ class TableFastPath:
 
     def act(self, obs: Any) -> Any:
         """The action, or None if the call is declined."""
-        if type(obs) not in WHOLE or not self.fits():
-            return None
-        obs, phase, ring, core = int(obs), self._phase[0], self._ring, self._core
-        state = obs - self._first_state
-        if phase == ACTED or not 0 <= state < self._states:
-            return None
-        if phase == OPEN and obs != self._frame[0]:
-            return None
-        if due := self._waits and phase == OPEN:
-            slot = self._row[0] % ring.capacity
-            before, backlog = self._previous[slot], self._backlog
-            if backlog.consumed != ring.head or backlog.waiting.tolist() != [before]:
+        core = self._core
+        with core.calls.lock:
+            if type(obs) not in WHOLE or core.calls.changes or not self.fits():
                 return None
+            obs, phase = int(obs), self._phase[0]
+            if phase == ACTED or not 0 <= (state := obs - self._first_state) < self._states:
+                return None
+            if phase == CLOSED:
+                self._frame[0], self._row[0], self._stepped[0] = obs, LOST, False
+                self._return[0] = 0.0
+            elif obs != self._frame[0]:
+                return None
+            elif self._waits:
+                return core.calls.run(self._act_and_learn, state)
+            before = core.rng.bit_generator.state
+            try:
+                self._choose(state)
+                return self._action[0]
+            except BaseException:
+                self._phase[0], core.rng.bit_generator.state = phase, before
+                raise
 
-        if phase == CLOSED:
-            self._frame[0], self._row[0], self._stepped[0], self._return[0] = obs, LOST, False, 0.0
-        undo.note(self._phase, 0, phase)
-        undo.keep_generator(rng := core.rng)
-        model, now = self._model, core.progress.scheduled()
-        choice = ONE.choose(model.algorithm.explore(model.tables, state, now, rng), None, rng)
-        self._phase[0], self._pending[0] = ACTED, choice + self._first_action
-        if due:
-            undo.note(self._chosen, slot, 0)
-            self._chosen[slot] = choice + 1
-            backlog.clear()
-            self._learn(before % ring.capacity, False, state, choice)
+    def _choose(self, state: int) -> int:
+        model, rng, now = self._model, self._core.rng, self._core.progress.scheduled()
+        choice: int = ONE.choose(model.algorithm.explore(model.tables, state, now, rng), None, rng)
+        self._pending[0], self._phase[0] = choice + self._first_action, ACTED
+        return choice
+
+    def _act_and_learn(self, state: int) -> Any:
+        """The step before this one has been waiting for the action."""
+        ring, backlog = self._ring, self._backlog
+        before = self._previous[slot := self._row[0] % ring.capacity]
+        if backlog.consumed != ring.head or backlog.waiting.tolist() != [before]:
+            return None
+        undo.note(self._phase, 0, OPEN)
+        undo.note(self._chosen, slot, 0)
+        undo.keep_generator(self._core.rng)
+        choice = self._choose(state)
+        self._chosen[slot] = choice + 1
+        backlog.clear()
+        self._learn(before % ring.capacity, False, state, choice)
         return self._action[0]
 
     def observe(self, obs: Any, reward: Any, terminated: Any, truncated: Any) -> bool:
@@ -120,18 +133,17 @@ class TableFastPath:
         if not (0 <= state < self._states and lockstep.has_room(row, row)):
             return False
 
-        undo.note(self, "_live", self._live)
-        rows = lockstep.begin(self._frame_bytes) if starting else self._row_bytes
-        self._frame[0] = obs
-        successors = lockstep.begin(self._frame_bytes, rows)
-        flags = _TRUE if terminated else _FALSE, _TRUE if truncated else _FALSE
-        lockstep.complete(row, (self._action_bytes, _REWARD(reward), *flags, successors))
-        self._row_bytes[:], self._stepped[0] = successors, True
+        undo.note(self, "_live", (ACTED, self._frame[0], self._row[0], not starting))
+        seen = [self._frame_bytes[0].tobytes()] if starting else None
+        self._frame[0], self._stepped[0] = obs, True
+        step = self._action_bytes, _REWARD(reward), _FLAG[bool(terminated)], _FLAG[bool(truncated)]
+        self._row_bytes[:] = lockstep.write(row, seen, step, self._frame_bytes)
         self._phase[0] = CLOSED if terminated or truncated else OPEN
         progress.steps += 1
-        backlog.clear()
+        backlog.consumed = ring.head
         if self._waits and not (terminated or truncated):
-            backlog.hold(np.array([row]))
+            backlog.waiting = np.array([row])
+            ring.pin(row)
         else:
             self._learn(row % ring.capacity, bool(terminated), state, NO_ACTION)
         return True

@@ -10,7 +10,7 @@ from trimtab.spaces.spec import Array
 
 
 class Lockstep:
-    """`Ring.begin` and `Ring.advance` for `size` streams, for as long as the ring's layout lasts.
+    """`Ring.advance` for `size` streams, for as long as the ring's layout lasts.
 
     Values are the bytes of all the streams, in their column's dtype.
     """
@@ -53,17 +53,26 @@ class Lockstep:
             return False  # Those rows are pinned.
         return size == 1 or max(first % capacity + size, head % capacity + written) <= capacity
 
-    def begin(self, obs: Sequence[Bytes], previous: Bytes | None = None) -> bytes:
-        """Write observations that have no step yet, and return their rows."""
-        rows = self.rows(first := self._ring.claim(self._size))
-        self._write(self._frame_columns, first, (*obs, previous or rows, rows, *self._blanks))
-        return rows
+    def write(
+        self, first: int, seen: Sequence[Bytes] | None, step: Sequence[Bytes], obs: Sequence[Bytes]
+    ) -> bytes:
+        """Store the steps of the rows from `first`, and return the rows of their successors.
 
-    def complete(self, first: int, step: Sequence[Bytes]) -> None:
-        """`step` is the action's leaves, the reward, both flags, and the successors' rows."""
-        start = 8 * (first % self._ring.capacity)
-        undo.note(self._next, slice(start, start + 8 * self._size), self.rows(first))
-        self._write(self._step_columns, first, step)
+        Args:
+            seen: What the steps were chosen on, if they start episodes and so have no rows yet.
+            step: The action's leaves, the reward and both flags.
+        """
+        ring, size = self._ring, self._size
+        rows = self._pack(*range(first, first + size))
+        if seen is not None:
+            self._write(self._frame_columns, ring.claim(size), (*seen, rows, rows, *self._blanks))
+        head = ring.claim(size)
+        successors = self._pack(*range(head, head + size))
+        self._write(self._frame_columns, head, (*obs, rows, successors, *self._blanks))
+        start = 8 * (first % ring.capacity)
+        undo.note(self._next, slice(start, start + 8 * size), rows)
+        self._write(self._step_columns, first, (*step, successors))
+        return successors
 
     def annotate(self, first: int, name: str, values: Bytes) -> None:
         if name in self._extras:

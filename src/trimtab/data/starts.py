@@ -80,4 +80,4 @@ class Starts:
 
     def draw(self, shape: int | Shape, rng: np.random.Generator) -> Array:
         """Uniformly, with replacement."""
-        return self._rows[(rng.random(shape) * self._count).astype(np.int64)]
+        return self._rows.take((rng.random(shape) * self._count).astype(np.int64))

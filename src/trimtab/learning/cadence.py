@@ -13,18 +13,18 @@ class ReplayCadence:
         self.emptied_at = 0
         """The count of steps at which the store was last empty, where the warm-up begins."""
 
-    def _first_and_period(self) -> tuple[int, int]:
-        settings: Any = self._progress.algorithm
-        first = self.emptied_at + settings.learning_starts - self._progress.seeded
-        return first, settings.train_every
-
     def rounds(self, fresh: int, force: bool) -> int:
-        (first, every), steps = self._first_and_period(), self._progress.steps
-        return max(steps // every - max(steps - fresh, first - 1) // every, int(force))
+        settings: Any = self._progress.algorithm
+        steps, every = self._progress.steps, settings.train_every
+        first = self.emptied_at + settings.learning_starts - self._progress.seeded
+        due: int = steps // every - max(steps - fresh, first - 1) // every
+        return due if due > 0 else int(force)
 
     def due_in(self) -> int:
         """The transitions until the next round."""
-        (first, every), steps = self._first_and_period(), self._progress.steps
+        settings: Any = self._progress.algorithm
+        steps, every = self._progress.steps, int(settings.train_every)
+        first: int = self.emptied_at + settings.learning_starts - self._progress.seeded
         return -(-max(first, steps + 1) // every) * every - steps
 
 

@@ -1,7 +1,7 @@
 """What runs an algorithm's `Programs`. tests/engines holds every engine to this contract."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -117,11 +117,6 @@ class Engine(ABC):
     ) -> Collector | None:
         """None if the environment must be stepped from Python."""
         return None
-
-    @property
-    def place(self) -> Callable[[Any], Any]:
-        """Moves the state of an environment of pure functions to where the engine computes."""
-        return lambda world: world
 
     @abstractmethod
     def weights(self) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Block(NamedTuple):
     """What the next step is chosen on: `next_obs`, or a new episode's first observation."""
 
 
-Chooser = Callable[[Mapping[str, float], np.random.Generator], None]
+Chooser = Callable[[Mapping[str, float], np.random.Generator], object]
 Completer = Callable[[Leaves], None]
 """Fills in, in place, what a team's frame stacks lack because nobody has acted on them yet."""
 
@@ -70,8 +70,6 @@ class Model(ABC):
     """Whether that state is memory, on which even greedy actions depend."""
     notes_size = 0
     normalizers: Normalizers
-    place: Callable[[Any], Any] = staticmethod(lambda world: world)
-    """Moves the state of an environment of pure functions to where the model computes."""
 
     @abstractmethod
     def act(
@@ -87,18 +85,23 @@ class Model(ABC):
         """`steady` promises that later batches have this size, so padding would be a waste."""
 
     def chooser(self, mode: Mode, buffers: ActBuffers) -> Chooser:
-        """`act` on whatever `buffers` holds when it is called. A refusal changes nothing."""
+        """`act` on whatever `buffers` holds when it is called. If it raises, `rng` is unmoved."""
 
         def choose(now: Mapping[str, float], rng: np.random.Generator) -> None:
-            action, carry, notes = self.act(
-                buffers.stacks, buffers.carry, mode, now, rng, steady=True
-            )
-            for position, leaf in enumerate(action):
-                buffers.action[position][...] = leaf
-            if carry is not None:
-                buffers.next_carry[...] = carry
-            if notes is not None:
-                buffers.notes[...] = notes
+            before = rng.bit_generator.state
+            try:
+                action, carry, notes = self.act(
+                    buffers.stacks, buffers.carry, mode, now, rng, steady=True
+                )
+                for position, leaf in enumerate(action):
+                    buffers.action[position][...] = leaf
+                if carry is not None:
+                    buffers.next_carry[...] = carry
+                if notes is not None:
+                    buffers.notes[...] = notes
+            except BaseException:
+                rng.bit_generator.state = before
+                raise
 
         return choose
 

@@ -19,7 +19,7 @@ class NeuralModel(Model):
         self.engine, self.problem, self.normalizers = engine, problem, normalizers
         programs = engine.programs
         self.carry_size, self.notes_size = programs.carry_size, programs.notes_size
-        self.remembers, self.place = programs.remembers, engine.place
+        self.remembers = programs.remembers
 
     def act(
         self,

@@ -148,6 +148,8 @@ class Normalizers:
                 self.leaves[position] = Running(_as_real(leaf, np.zeros(leaf.shape)).shape)
             elif not np.can_cast(leaf.dtype, np.complex64) and leaf.size:
                 self._watches[position] = _CastWatch(self._spec.where(leaf))
+        self.active = bool(self.leaves or self._watches or rewards)
+        """Whether they need to see the steps at all."""
 
     def inputs(self, obs: Leaves) -> tuple[Array, ...]:
         """Leaves with any leading axes, in the form that `trimtab.nets.inputs` describes."""
@@ -187,6 +189,7 @@ class Normalizers:
         for position in list(self._watches):
             if self._watches[position].see(self._samples(position, obs[position])[0]):
                 del self._watches[position]
+                self.active = bool(self.leaves or self._watches or self.returns)
 
     def _samples(self, position: int, batch: Any) -> tuple[Array, Array | None]:
         """Real values; and for a shared leaf, how many streams saw each."""

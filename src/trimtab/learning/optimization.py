@@ -42,7 +42,7 @@ class Optimization:
 
     def block_size(self, steps: int, observations: int) -> int:
         """How many of `steps` minibatches, each with so many `observations`, go into one call."""
-        if steps == 1 or self._engine.prefers_single_steps:
+        if self._engine.prefers_single_steps:
             return 1
         problem = self._engine.programs.problem
         size = observations * problem.frame_stack * max(problem.observation.nbytes, 1)
@@ -82,9 +82,12 @@ class Optimization:
 
     def take_means(self) -> dict[str, float]:
         """Of each metric, since the last call."""
-        sums, self._sums = self._sums or [], None
-        columns = zip(self._engine.metric_names, sums[::2], sums[1::2], strict=False)
-        return {name: total / weight for name, total, weight in columns if weight}
+        sums, self._sums, means = self._sums, None, {}
+        if sums is not None:
+            for i, name in enumerate(self._engine.metric_names):
+                if weight := sums[2 * i + 1]:
+                    means[name] = sums[2 * i] / weight
+        return means
 
     def take_metrics(self, reward_unit: float) -> dict[str, float]:
         """What an agent reports: the means, with values in the user's units, and the rates."""

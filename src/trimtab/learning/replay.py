@@ -61,7 +61,8 @@ class ReplaySource:
 
     def draw(self, block: int, turn: int, complete: Completer | None) -> tuple[Any, Array]:
         """`block` stacked minibatches, and the rows that they start from."""
-        settings, rng = self._settings, self._context.rng
+        settings: Any = self._context.progress.algorithm
+        rng = self._context.rng
         if self._cache is not None and self._cache.suits(settings.train_every):
             rows = self._starts.draw((block, settings.batch_size), rng)
             return self._cache.take(rows), rows

@@ -26,15 +26,17 @@ class ReplayTrainer(Trainer):
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         context, source, optimization = self._context, self.source, self.optimization
-        self._normalizers.settle(context.ranks)
+        if self._normalizers.active:
+            self._normalizers.settle(context.ranks)
         if not (rounds := self.cadence.rounds(fresh, force)):
             return {}
         undo.keep_generator(context.rng)
         if not source.refresh():
             return {}
         settings: Any = context.progress.algorithm
-        steps = settings.gradient_steps
-        block = optimization.block_size(steps, settings.batch_size * (2 + settings.lookahead))
+        steps = block = settings.gradient_steps
+        if steps > 1:
+            block = optimization.block_size(steps, settings.batch_size * (2 + settings.lookahead))
         for _ in range(rounds):
             for done in range(0, steps, block):
                 count = min(block, steps - done)

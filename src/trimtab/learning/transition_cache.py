@@ -51,9 +51,10 @@ class Columns:
 
 
 class Rows(NamedTuple):
-    """Stacked minibatches as one array, `[block, batch, width]`."""
+    """Stacked minibatches, still to be gathered: `table[slots]` is `[block, batch, width]`."""
 
-    values: Array
+    table: Array
+    slots: Array
     columns: Columns
 
 
@@ -92,7 +93,7 @@ class TransitionCache:
         slots = rows % len(self._table)
         if self._stamps.take(slots).tobytes() != rows.tobytes():
             self._catch_up()
-        return Rows(self._table.take(slots, axis=0), self._columns)
+        return Rows(self._table, slots, self._columns)
 
     def _catch_up(self) -> None:
         """Only once a new row is drawn, since building many takes hardly longer than one."""

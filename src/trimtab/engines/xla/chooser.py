@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from trimtab.engines.xla.devices import refuse_if_forked
-from trimtab.engines.xla.forward import ActCall, refuse_output
-from trimtab.engines.xla.scalars import KEY_SIZE, draw_key
-from trimtab.learning.model import ActBuffers
+from trimtab.engines.xla.forward import ActCall
+from trimtab.engines.xla.scalars import KEY_SIZE, key_of, put_back
+from trimtab.errors import ContractError
+from trimtab.learning.model import NON_FINITE_OUTPUT, ActBuffers
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.programs import Weights
 from trimtab.spaces.actions import ActionCode
@@ -57,11 +58,16 @@ class QuickChooser:
 
     def __call__(self, now: Mapping[str, float], rng: np.random.Generator) -> None:
         refuse_if_forked()
-        call, weights = self._call, self._weights()
-        result = call.program(self._packet.fill(now, rng), *map(weights.get, call.parts))
-        output = memoryview(result) if self._on_host else np.asarray(result)
-        if not self._output.hand_out(output.tobytes()):
-            refuse_output(rng, draws=1)
+        call, weights, bits = self._call, self._weights(), None
+        try:
+            bits = rng.bit_generator.random_raw()
+            result = call.program(self._packet.fill(now, bits), *map(weights.get, call.parts))
+            output = memoryview(result) if self._on_host else np.asarray(result)
+            if not self._output.hand_out(output.tobytes()):
+                raise ContractError(NON_FINITE_OUTPUT)
+        except BaseException:
+            put_back(rng, int(bits is not None))
+            raise
 
 
 class _Packet:
@@ -85,8 +91,8 @@ class _Packet:
             elif array.size:
                 self._copied.append((bytes_of(place), bytes_of(array)))
 
-    def fill(self, now: Mapping[str, float], rng: np.random.Generator) -> Array:
-        self._pack_head(self._head, 0, *draw_key(rng), *map(now.get, self._settings))
+    def fill(self, now: Mapping[str, float], bits: int) -> Array:
+        self._pack_head(self._head, 0, *key_of(bits), *map(now.get, self._settings))
         for place, source in self._copied:
             place[:] = source
         if self._converted:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trimtab.engines.xla.devices import refuse_if_forked
 from trimtab.engines.xla.program_cache import ProgramCache
-from trimtab.engines.xla.scalars import KEY_SIZE, WORD
+from trimtab.engines.xla.scalars import KEY_SIZE, key_of
 from trimtab.engines.xla.simulation import Bundle
 from trimtab.learning.engine import Collector
 from trimtab.learning.model import Block
@@ -71,7 +71,7 @@ class XlaCollector(Collector):
         scalars = np.zeros((room, KEY_SIZE + now.shape[1] + 1), np.float32)
         # The keys that so many calls of `act` would have drawn.
         bits = rng.bit_generator.random_raw(steps)
-        scalars[:steps, 0], scalars[:steps, 1] = bits % WORD, bits // WORD % WORD
+        scalars[:steps, 0], scalars[:steps, 1] = key_of(bits)
         scalars[:steps, KEY_SIZE:-1], scalars[0, -1] = now, steps
         scalings = {place: _scaling(each) for place, each in self._normalizers.leaves.items()}
         world, tables, self.reads = self._program(

@@ -1,6 +1,7 @@
 """The XLA engine: the state on a device, and which compiled program serves each call."""
 
 import copy
+from array import array
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -11,21 +12,26 @@ import numpy as np
 from trimtab.algorithms.base import Mode, Question
 from trimtab.engines.xla.chooser import QuickChooser, suits
 from trimtab.engines.xla.devices import find_device, place, refuse_if_forked
-from trimtab.engines.xla.forward import ActCall, ask_call, refuse_output
+from trimtab.engines.xla.forward import ActCall, ask_call
 from trimtab.engines.xla.program_cache import cache_for
+from trimtab.engines.xla.scalars import put_back
 from trimtab.engines.xla.shared_leaves import Chunks
-from trimtab.engines.xla.steps import METRICS, GradientSteps, Held
+from trimtab.engines.xla.steps import GradientSteps, Held, RowsPacket
+from trimtab.errors import ContractError
 from trimtab.learning.descent import state_from_names, state_to_names
 from trimtab.learning.engine import Collector, Engine, Now, Tally
-from trimtab.learning.model import ActBuffers, Chooser, Decision
+from trimtab.learning.model import NON_FINITE_OUTPUT, ActBuffers, Chooser, Decision
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.programs import Programs, Weights
+from trimtab.learning.transition_cache import Rows
 from trimtab.maths.shapes import bucket
 from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array
 
 if TYPE_CHECKING:
     from trimtab.learning.simulator import Simulator
+
+_floats = partial(np.array, dtype=np.float32)
 
 
 class XlaEngine(Engine):
@@ -43,12 +49,10 @@ class XlaEngine(Engine):
         self._steps: GradientSteps = self.cache.get(GradientSteps)
         self._hold(weights, None)
         self._act_calls: dict[tuple[Mode, int], ActCall] = {}
+        self._packet: RowsPacket | None = None
+        self._read: Any = memoryview if self.device.platform == "cpu" else np.asarray
         # On the CPU, convolutions take several times as long inside a compiled loop.
         self.prefers_single_steps = self.cache.convolves and self.device.platform == "cpu"
-
-    @property
-    def place(self) -> Callable[[Any], Any]:
-        return partial(place, device=self.device)
 
     # Answers
 
@@ -80,7 +84,8 @@ class XlaEngine(Engine):
         size, most = len(carry), self._chunks.rows_for(obs)
         output = choose(obs, carry) if steady and size <= most else self._run(choose, (obs, carry))
         if np.count_nonzero(np.isfinite(output)) != output.size:
-            refuse_output(rng, draws=max(1, -(-size // most)))
+            put_back(rng, max(1, -(-size // most)))
+            raise ContractError(NON_FINITE_OUTPUT)
         code = self.programs.problem.code
         end = code.size + self.programs.carry_size
         return Decision(
@@ -132,33 +137,38 @@ class XlaEngine(Engine):
     def update(
         self, batches: Any, count: int, now: Now, turn: int, rng: np.random.Generator, errors: bool
     ) -> Tally:
-        scalars = self._steps.pack(now, rng, turn, count)
-        return self._adopt(*self._steps.several(self._whole(), batches, scalars, errors))
+        held, scalars = self._whole(), self._steps.scalars(now, rng, turn, count)
+        if not isinstance(batches, Rows):
+            return self._adopt(*self._steps.several(held, batches, _floats(scalars), errors))
+        table, slots, columns = batches
+        if self._packet is None or self._packet.shape != slots.shape:
+            program = self._steps.on_rows(slots.shape, columns)
+            self._packet = RowsPacket(program, slots.shape, columns.width, len(scalars))
+        return self._adopt(*self._packet.run(held, table, slots, scalars))
 
     def gradients(
         self, batch: Any, now: Now, turn: int, rng: np.random.Generator
     ) -> tuple[Array, Array | None]:
-        scalars = self._steps.pack(now, rng, turn, 1)
+        scalars = _floats(self._steps.scalars(now, rng, turn, 1))
         sums, errors = self._steps.gradients(self._whole(), batch, scalars)
         return np.asarray(sums), None if errors is None else np.asarray(errors)
 
     def apply(self, summed: Array, now: Now, turn: int) -> Tally:
-        scalars = self._steps.pack(now, None, turn, 1)
+        scalars = _floats(self._steps.scalars(now, None, turn, 1))
         return self._adopt(*self._steps.apply(self._whole(), summed, scalars))
 
     def _adopt(self, held: Held, tally: Any, errors: Any = None) -> Tally:
-        numbers = np.asarray(tally).tolist()
+        taken, skipped, streak, *sums = array("f", self._read(tally).tobytes())
         self.held = held
-        taken, skipped, streak = map(int, numbers[:METRICS])
         errors = None if errors is None else np.asarray(errors)
-        return Tally(taken, skipped, streak, numbers[METRICS:], errors)
+        return Tally(int(taken), int(skipped), int(streak), sums, errors)
 
     @property
     def metric_names(self) -> tuple[str, ...]:
         return self._steps.metric_names
 
     def measure(self, batch: Any, now: Now, rng: np.random.Generator) -> Any:
-        scalars = self._steps.pack(now, rng, 0, 1)
+        scalars = _floats(self._steps.scalars(now, rng, 0, 1))
         return jax.device_get(self._steps.measure(self._whole(), batch, scalars))
 
     # State
@@ -168,7 +178,7 @@ class XlaEngine(Engine):
         if saved is not None:
             start = self.programs.descent.start(weights)
             held = self._steps.hold(state_from_names(start, saved, self.programs.packings))
-        self.held = self.place(held)
+        self.held = place(held, self.device)
 
     def weights(self) -> dict[str, Any]:
         packings = self.programs.packings
@@ -176,7 +186,7 @@ class XlaEngine(Engine):
 
     def state(self) -> dict[str, Any]:
         held = self._whole() if self.held.rest is None else self.held
-        rest = Held({}, [np.asarray(array) for array in held.rest])
+        rest = Held({}, list(map(np.asarray, held.rest)))
         return state_to_names(self._steps.state(rest), self.programs.packings)
 
     def restore(self, weights: Mapping[str, Any], state: Mapping[str, Any] | None = None) -> None:
@@ -196,11 +206,11 @@ def _padded_size(rows: int) -> int:
     return min(bucket(rows), -(-rows // 2048) * 2048)
 
 
-def _padded(array: Any, start: int, size: int) -> Any:
-    if isinstance(array, Shared):
-        values = array.values if len(array.values) else _padded(array.values, 0, 1)
-        return Shared(values, _padded(array.index, start, size))
-    part = array[start : start + size]
+def _padded(batch: Any, start: int, size: int) -> Any:
+    if isinstance(batch, Shared):
+        values = batch.values if len(batch.values) else _padded(batch.values, 0, 1)
+        return Shared(values, _padded(batch.index, start, size))
+    part = batch[start : start + size]
     if len(part) == size:
         return part
     return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])

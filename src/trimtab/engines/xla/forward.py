@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +12,6 @@ from trimtab.algorithms.base import Mode, Question
 from trimtab.engines.xla.program_cache import ProgramCache
 from trimtab.engines.xla.scalars import KEY_SIZE, WORD, draw_key
 from trimtab.engines.xla.tiling import in_tiles
-from trimtab.errors import ContractError
-from trimtab.learning.model import NON_FINITE_OUTPUT
 from trimtab.maths.random import Random
 from trimtab.nets.packing import Packed
 from trimtab.spaces.shared import Shared
@@ -57,15 +55,6 @@ class ActCall:
             packet.frombytes(arrays[i].astype(np.float32, copy=False).tobytes())
         rest = [weights[name] for name in self.parts] + [arrays[i] for i in self.apart]
         return np.asarray(self.program(np.frombuffer(packet, np.float32), *rest))
-
-
-def refuse_output(rng: np.random.Generator, draws: int) -> NoReturn:
-    """Put back the keys that were drawn, so that the refused call changes nothing."""
-    bits: Any = rng.bit_generator
-    state = bits.state
-    # Moving the generator also drops the half of a word that it may be holding.
-    bits.state = state | {"state": bits.advance(-draws).state["state"]}
-    raise ContractError(NON_FINITE_OUTPUT)
 
 
 def _fits_packet(cache: ProgramCache, values: Array | Shared) -> bool:

@@ -1,7 +1,9 @@
 """Gradient steps as compiled programs: many in one call, or one in two halves for MPI."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from struct import Struct
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +15,10 @@ from trimtab.engines.xla.bundles import Bundling
 from trimtab.engines.xla.program_cache import ProgramCache
 from trimtab.engines.xla.scalars import KEY_SIZE, draw_key
 from trimtab.learning.descent import Gradients, State
-from trimtab.learning.transition_cache import Columns, Rows
+from trimtab.learning.transition_cache import Columns
 from trimtab.maths.random import Random
 from trimtab.nets.packing import Packed
+from trimtab.spaces.plain import bytes_of
 from trimtab.spaces.spec import Array, Shape
 
 # A call's tally is one array: these three counts, then the sum and the weight of each metric.
@@ -28,6 +31,21 @@ class Held(NamedTuple):
     weights: dict[str, Packed]
     rest: Any
     """A list of arrays, or None in an engine that has only acted."""
+
+
+class RowsPacket:
+    """One agent's minibatches and scalars in one array, which is filled again for each call."""
+
+    def __init__(self, program: Callable[..., Any], shape: Shape, width: int, scalars: int) -> None:
+        self._program, self.shape, size = program, shape, math.prod(shape) * width
+        self._array = np.zeros(size + scalars, np.float32)
+        self._rows = self._array[:size].reshape(*shape, width)
+        self._pack = partial(Struct(f"{scalars}f").pack_into, bytes_of(self._array[size:]), 0)
+
+    def run(self, held: Held, table: Array, slots: Array, scalars: tuple[float, ...]) -> Any:
+        table.take(slots, 0, self._rows, "clip")  # The default mode would go by way of a copy.
+        self._pack(*scalars)
+        return self._program(held, self._array)
 
 
 class GradientSteps:
@@ -48,12 +66,12 @@ class GradientSteps:
         self.apply = self._compile(self._apply, rows=1)
         self.measure = cache.compile(self._measure)
 
-    def pack(
+    def scalars(
         self, now: Mapping[str, float], rng: np.random.Generator | None, turn: int, count: int
-    ) -> Array:
-        """A call's single numbers, as one array."""
+    ) -> tuple[float, ...]:
+        """A call's single numbers, which cross as one array."""
         key, values = draw_key(rng) if rng else (0, 0), map(now.__getitem__, self._scheduled)
-        return np.array((*key, *values, turn % self._period, count), np.float32)
+        return *key, *values, turn % self._period, count
 
     def _unpack(self, scalars: Any) -> tuple[Any, dict[str, Any], Any, Any]:
         now = {name: scalars[KEY_SIZE + i] for i, name in enumerate(self._scheduled)}
@@ -62,23 +80,28 @@ class GradientSteps:
 
     def hold(self, state: State) -> Held:
         """Of host arrays."""
-        self._rest = Bundling(state[1:])
-        return Held(state.weights, self._rest.join(state[1:]))
+        self._dtypes = jax.tree.map(lambda x: x.dtype, state[1:])
+        self._rest = Bundling(rest := _as_floats(state[1:]))
+        return Held(state.weights, self._rest.join(rest))
 
     def _hold(self, state: State) -> Held:
-        return Held(state.weights, self._rest.join_traced(state[1:]))
+        return Held(state.weights, self._rest.join_traced(_as_floats(state[1:])))
 
     def state(self, held: Held) -> State:
-        return State(held.weights, *self._rest.split(held.rest))
+        rest = jax.tree.map(
+            lambda x, dtype: x.astype(dtype), self._rest.split(held.rest), self._dtypes
+        )
+        return State(held.weights, *rest)
+
+    def on_rows(self, shape: Shape, columns: Columns) -> Callable[..., Any]:
+        """`several`, of the state and one array: gathered `Rows` of this shape, then scalars."""
+        if shape not in self._for_rows:
+            traced = partial(self._from_rows, shape, columns)
+            self._for_rows[shape] = self._compile(traced, rows=shape[1])
+        return self._for_rows[shape]
 
     def several(self, held: Held, batches: Any, scalars: Any, errors: bool) -> Any:
         """Step on stacked minibatches. Returns the new state, the tally and the TD errors."""
-        if isinstance(batches, Rows):
-            values, columns = batches
-            if (program := self._for_rows.get(values.shape)) is None:
-                program = self._compile(partial(self._from_rows, columns), rows=values.shape[1])
-                self._for_rows[values.shape] = program
-            return program(held, values, scalars)
         key, given = (batches.weight.shape, errors), (batches, scalars)
         if key not in self._by_shape:
             # A block's arrays cross once for many steps, so bundling would only add kernels.
@@ -98,8 +121,9 @@ class GradientSteps:
     def _from_bundles(self, bundling: Bundling, errors: bool, held: Held, *arrays: Any) -> Any:
         return self._several(errors, held, *bundling.split(arrays))
 
-    def _from_rows(self, columns: Columns, held: Held, values: Any, scalars: Any) -> Any:
-        return self._several(False, held, columns.split(values), scalars)
+    def _from_rows(self, shape: Shape, columns: Columns, held: Held, packet: Any) -> Any:
+        values, scalars = jnp.split(packet, [math.prod(shape) * columns.width])
+        return self._several(False, held, columns.split(values.reshape(*shape, -1)), scalars)
 
     def _several(self, with_errors: bool, held: Held, batches: Any, scalars: Any) -> Any:
         key, now, first_turn, count = self._unpack(scalars)
@@ -152,3 +176,8 @@ class GradientSteps:
         change = jnp.stack([taken, ~finite, jnp.where(finite, -counts[STREAK], 1)])
         joined = jnp.concatenate([jnp.zeros(0, jnp.float32), *metrics])
         return state, counts + change, jnp.where(finite, joined, 0.0)
+
+
+def _as_floats(tree: Any) -> Any:
+    """So that counts need no array of their own. Adam's stops at 2²⁴, long after it matters."""
+    return jax.tree.map(lambda x: x.astype(np.float32), tree)
