@@ -1,6 +1,8 @@
+import graphlib
 import subprocess
 import sys
 
+import grimp
 import pytest
 
 import trimtab as tt
@@ -31,3 +33,10 @@ def test_every_public_name_is_there_and_no_other():
     assert dir(tt) == sorted(tt.__all__)
     with pytest.raises(AttributeError, match="attribute '?Agnet"):
         _ = tt.Agnet
+
+
+def test_no_module_is_in_a_circle_of_imports_even_by_a_late_or_a_type_only_one():
+    graph = grimp.build_graph("trimtab", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(imports) > 200
+    graphlib.TopologicalSorter(imports).prepare()

@@ -10,6 +10,9 @@ import psutil
 
 _BLAS_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
+local_rank = 0
+"""Which of its node's ranks this process is, once an agent has been given a communicator."""
+
 
 def total_memory(root: Path = Path("/")) -> int:
     """The machine's, or the far smaller amount that a container or a batch job may have of it."""

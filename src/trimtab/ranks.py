@@ -52,6 +52,7 @@ class Ranks:
         self._meet("node")
         node, cores = self.comm.Split_type(_mpi().COMM_TYPE_SHARED), machine.usable_cores()
         neighbours = node.allgather(cores)
+        machine.local_rank = node.Get_rank()
         node.Free()
         machine.limit_threads(machine.fair_threads(cores, neighbours))
         self.memory = min(self.each(self.memory // len(neighbours)))

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import trimtab as tt
 from trimtab.algorithms import registry
+from trimtab.engines.xla import program_cache
 from trimtab.engines.xla.bundles import Bundling
 from trimtab.extend import Loss, OffPolicy, Part, Scheduled
 from trimtab.learning.optimization import Optimization
@@ -107,3 +108,23 @@ def test_kept_transitions_equal_fresh_ones_over_many_laps_of_the_store(batches):
 def test_transitions_that_change_or_are_many_are_not_kept(batches, settings, options):
     feed(tt.Agent(tt.DQN(learning_starts=1, **settings), NEST, Discrete(3), **options), 3)
     assert [ready for ready, _ in batches] == [False] * 3
+
+
+@pytest.mark.parametrize("kind", [tt.DQN, tt.A2C])
+def test_many_leaves_cross_as_a_few_arrays_and_each_is_still_read(kind, monkeypatch):
+    space = Dict({f"k{i:02}": Box(-9, 9, (2,)) if i % 2 else Discrete(3) for i in range(40)})
+    crossing, compile = [], program_cache.compiled
+
+    def counting(function, **options):
+        program = compile(function, **options)
+        return lambda *given: crossing.append(len(jax.tree.leaves(given))) or program(*given)
+
+    monkeypatch.setattr(program_cache, "compiled", counting)
+    agent = tt.Agent(kind(hidden=()), space, Discrete(2), seed=0)
+    obs = {name: np.zeros(leaf.shape, leaf.dtype) for name, leaf in space.items()}
+    agent.act(obs)
+    agent.observe(obs, 1.0)
+    assert agent.update(force=True)
+    values = [agent.value(obs | {name: zero + 1}).item() for name, zero in obs.items()]
+    assert len({*values, agent.value(obs).item()}) == 41
+    assert max(crossing) < 12

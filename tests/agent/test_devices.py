@@ -10,6 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
+from trimtab import machine
 from trimtab.engines.xla import devices as compiled
 
 no_gpu = pytest.mark.skipif("jax.default_backend() == 'gpu'", reason="this machine has a GPU")
@@ -54,6 +55,21 @@ def test_a_gpu_is_used_as_jax_gives_it_with_no_cpu_options(monkeypatch):
     assert compiled.options(gpus[0], "small") == {}
     with pytest.raises(tt.ConfigError, match=r"JAX has gpu:0, gpu:1\.$"):
         compiled.find_device("gpu:2")
+
+
+def test_the_ranks_of_a_node_take_its_cards_in_turn(monkeypatch):
+    gpus = [SimpleNamespace(platform="gpu") for _ in range(2)]
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: gpus)
+    for rank, card in [(1, 1), (2, 0), (5, 1)]:
+        monkeypatch.setattr(machine, "local_rank", rank)
+        assert compiled.find_device("gpu") is compiled.find_device(None) is gpus[card]
+        assert compiled.find_device("gpu:0") is gpus[0]
+
+
+def test_jax_is_told_to_take_a_cards_memory_only_as_it_needs_it():
+    from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
+
+    assert generate_pjrt_gpu_plugin_options()["preallocate"] is False
 
 
 _ON_THE_SECOND = """

@@ -206,7 +206,7 @@ class Twins:
     oddity=st.sampled_from([0.2, 0.05, 0]),
     seed=st.integers(0, 2**32),
 )
-def test_the_lane_and_the_general_path_agree(name, leading, size, oddity, seed):
+def test_the_fast_path_and_the_general_path_agree(name, leading, size, oddity, seed):
     twins = Twins(lambda: AGENTS[name](size))
     twins.play(leading, 25, oddity, np.random.default_rng(seed))
 
@@ -272,7 +272,7 @@ def test_they_agree_on_a_network_that_overflows():
 
 @pytest.mark.parametrize("name", ["sarsa", "textbook", "textbook sarsa", "memory", "nested"])
 @pytest.mark.parametrize("leading", [(), (4,)])
-def test_ordinary_calls_take_the_lane(name, leading):
+def test_ordinary_calls_take_the_fast_path(name, leading):
     agent, rng, calls = AGENTS[name](200), np.random.default_rng(0), Counter()
 
     def counted(owner, method):
@@ -285,12 +285,12 @@ def test_ordinary_calls_take_the_lane(name, leading):
             agent.act(obs)
             obs = draw(agent._core.problem.observation, leading, rng)
             agent.observe(obs, rng.random(leading or None), truncated=step % 10 == 9)
-    # The very first call opens the lane.
+    # The very first call opens the fast path.
     assert (calls["acted"], calls["record"]) == (1, 0)
     assert leading or not calls["_read"]
 
 
-def test_the_lane_opens_again_after_a_warning_about_bounds():
+def test_the_fast_path_opens_again_after_a_warning_about_bounds():
     agent, far = spy_agent(VECTOR), np.full(3, 5, np.float32)
     with pytest.warns(tt.TrimtabWarning, match="outside its bounds"):
         agent.act(far)
@@ -318,7 +318,7 @@ def test_the_caller_may_reuse_what_it_gives_and_gets():
 @pytest.mark.parametrize("name", ["q_learning", "thompson", "vector", "nested"])
 def test_a_policy_agrees_with_its_general_path(name):
     agent, rng = AGENTS[name](100), np.random.default_rng(0)
-    quick, general = agent.policy(), agent.policy()
+    quick, general = agent.policy(), AGENTS[name](100).policy()  # Each warns once.
     general._fast_path._open = False
     for seed in range(150):
         obs = draw(agent._core.problem.observation, (), rng)

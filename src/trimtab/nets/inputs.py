@@ -20,7 +20,7 @@ from trimtab.spaces.spec import Leaf, Shape
 
 Observation = tuple[Array, ...]
 
-_FEW_LEAVES = 16
+FEW_LEAVES = 16
 
 
 def input_shape(leaf: Leaf) -> Shape:
@@ -69,7 +69,7 @@ def joined_features(leaves: Sequence[Leaf], arrays: Sequence[Array]) -> Array:
     A join of hundreds of arrays along their last axis takes a minute to compile. So many leaves
     are laid end to end, as they usually arrive, and each feature is gathered from there.
     """
-    if len(leaves) <= _FEW_LEAVES:
+    if len(leaves) <= FEW_LEAVES:
         return jnp.concatenate(list(map(flat_features, leaves, arrays)), axis=-1)
     leading = leading_shape(leaves[0], arrays[0])
     rows, frames = math.prod(leading), arrays[0].shape[len(leading)]

@@ -1,11 +1,13 @@
 """Many small arrays as one. A compiled call pays for each array that crosses, whatever its size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+
+Function = Callable[..., Any]
 
 # Beyond this size, copying an array into a bundle costs more than its own crossing.
 _MOST_VALUES = 2**14
@@ -51,3 +53,22 @@ class Bundling:
                 leaves[i], start = joined[start:end].reshape(self._shapes[i]), end
             assert start == len(joined), "this tree is not shaped like the example"
         return jax.tree.unflatten(self._tree, [leaves[i] for i in range(len(leaves))])
+
+
+def with_bundles(function: Function, compile: Callable[[Function], Function]) -> Function:
+    """`compile(function)`, whose small arguments cross joined.
+
+    XLA takes time to compile that grows with the square of the arrays that a network joins, unless
+    they lie next to each other in one array already.
+    """
+    programs: dict[Any, tuple[Bundling, Function]] = {}
+
+    def call(*given: Any) -> Any:
+        leaves, tree = jax.tree.flatten(given)
+        if (key := (tree, *[(type(x), x.shape) for x in leaves])) not in programs:
+            new = Bundling(given)
+            programs[key] = new, compile(lambda *arrays: function(*new.split(arrays)))
+        bundling, program = programs[key]
+        return program(*bundling.join(given))
+
+    return call

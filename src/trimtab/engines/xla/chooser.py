@@ -114,7 +114,7 @@ class _Output:
         self._action = bytes_of(action)
         self._pack_action = Struct(f"{action.size}{action.dtype.char}").pack_into
         self._number: Callable[[float], Any] = int if leaf.discrete else float
-        terms = np.array([code.centre, code.radius, leaf.low.ravel(), leaf.high.ravel()], float)
+        terms = np.array([code.centre, code.radius, code.low, code.high], float)
         self._entries = [
             (stream * width + column, *entry)
             for stream in range(streams)

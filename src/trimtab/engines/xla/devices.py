@@ -8,8 +8,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from trimtab import machine
 from trimtab.errors import ConfigError
 from trimtab.learning.model import ForkedError
+
+# JAX would take most of a card's memory as it starts, which starves a solver on the same card.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 Kind = Literal["small", "large", "large update"]
 """A program is small if each of its matrix products is over in microseconds."""
@@ -137,16 +141,16 @@ def refuse_if_forked() -> None:
 
 
 def find_device(name: str | None) -> Any:
-    """`"cpu"`, `"gpu"` or `"gpu:1"`. None is JAX's default."""
+    """`"cpu"`, `"gpu"` or `"gpu:1"`. None is JAX's default. With no number, ranks take turns."""
     global _started
     refuse_if_forked()
     _started = True
     platform, colon, number = (name or "").partition(":")
     if name is not None and not (platform and (number.isdecimal() or not colon)):
         raise ConfigError(f"expected cpu, gpu or gpu:1, got {name!r}.", ("device",))
-    index = int(number or 0)
     try:
-        device = jax.local_devices(backend=platform or None)[index]
+        devices = jax.local_devices(backend=platform or None)
+        device = devices[index := int(number or machine.local_rank % len(devices))]
     except (RuntimeError, IndexError):
         raise ConfigError(_why_absent(name, platform), ("device",)) from None
     return _own_cpus()[index] if device.platform == "cpu" else device

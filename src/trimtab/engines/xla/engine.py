@@ -51,8 +51,9 @@ class XlaEngine(Engine):
         self._act_calls: dict[tuple[Mode, int], ActCall] = {}
         self._packet: RowsPacket | None = None
         self._read: Any = memoryview if self.device.platform == "cpu" else np.asarray
-        # On the CPU, convolutions take several times as long inside a compiled loop.
-        self.prefers_single_steps = self.cache.convolves and self.device.platform == "cpu"
+        # Inside a loop, a CPU's convolutions run several times slower, and many leaves compile so.
+        slow_convolutions = self.cache.convolves and self.device.platform == "cpu"
+        self.prefers_single_steps = slow_convolutions or self.cache.has_many_leaves
 
     # Answers
 

@@ -58,7 +58,7 @@ class ActCall:
 
 
 def _fits_packet(cache: ProgramCache, values: Array | Shared) -> bool:
-    if isinstance(values, Shared):
+    if isinstance(values, Shared) or cache.has_many_leaves:
         return False
     leaves = cache.programs.problem.observation.leaves
     exact = values.dtype != np.int32 or all(

@@ -1,17 +1,19 @@
 """Compiled programs, which equal agents trace and compile once between them."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 import jax
 
+from trimtab.engines.xla.bundles import Function, with_bundles
 from trimtab.engines.xla.devices import Kind, compiled, options
 from trimtab.engines.xla.shared_leaves import with_shared_leaves
 from trimtab.learning.programs import Programs
 from trimtab.nets.custom import UserModule
 from trimtab.nets.encoders import Grid
+from trimtab.nets.inputs import FEW_LEAVES
 
 _MOST_AGENTS = 16
 _MOST_PROGRAMS = 32
@@ -23,6 +25,7 @@ class ProgramCache:
 
     def __init__(self, programs: Programs, device: Any) -> None:
         self.programs, self.device = programs, device
+        self.has_many_leaves = len(programs.problem.observation.leaves) > FEW_LEAVES
         self._kept = lru_cache(_MOST_PROGRAMS)(lambda _, build, *key: build(self, *key))
 
     def survey(self, modules: Sequence[Any]) -> None:
@@ -34,29 +37,29 @@ class ProgramCache:
         unknown = any(isinstance(node, Grid | UserModule) for node in nodes)
         self._largest = math.inf if unknown else max(getattr(x, "size", 0) for x in arrays)
 
-    def get(self, build: Callable[..., Any], *key: Hashable) -> Any:
+    def get(self, build: Function, *key: Hashable) -> Any:
         """`build(self, *key)`, the first time that it is asked for under these options."""
         return self._kept(tuple(options(self.device, "small").items()), build, *key)
 
     def compiled(
         self,
-        function: Callable[..., Any],
+        function: Function,
         *fixed: Hashable,
         rows: int | None = None,
         own_code: bool = True,
-    ) -> Callable[..., Any]:
+    ) -> Function:
         """`function(self, *fixed, ...)`, compiled once. It must depend on its arguments alone."""
-        program: Callable[..., Any] = self.get(_bound, function, fixed, rows, own_code)
+        program: Function = self.get(_bound, function, fixed, rows, own_code)
         return program
 
     def compile(
         self,
-        function: Callable[..., Any],
+        function: Function,
         *,
         rows: int | None = None,
         large: Kind = "large",
         own_code: bool = True,
-    ) -> Callable[..., Any]:
+    ) -> Function:
         """A new program, whose arguments may hold observations.
 
         `rows` is how many samples go through the networks at once, if that never varies.
@@ -65,14 +68,16 @@ class ProgramCache:
         small = rows is not None and rows * self._largest <= _SMALL_PRODUCT
         barriers = own_code and self.programs.built_in
         kind = "small" if small else large
-        jit = partial(compiled, device=self.device, kind=kind, barriers=barriers)
+        jit: Function = partial(compiled, device=self.device, kind=kind, barriers=barriers)
+        if self.has_many_leaves:
+            jit = partial(with_bundles, compile=jit)
         shares_leaves = self.programs.problem.encoded_once
         return with_shared_leaves(function, jit) if shares_leaves else jit(function)
 
 
 def _bound(
     cache: ProgramCache, function: Any, fixed: Any, rows: int | None, own_code: bool
-) -> Callable[..., Any]:
+) -> Function:
     return cache.compile(partial(function, cache, *fixed), rows=rows, own_code=own_code)
 
 

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from trimtab.engines.xla.bundles import Function
 from trimtab.maths.shapes import bucket
-from trimtab.nets.network import Network
+from trimtab.nets.network import Network, networks_in
 from trimtab.nets.shared import Indexed, Table
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array
-
-Function = Callable[..., Any]
 
 # A large batch goes through in chunks, which bounds both memory and the shapes compiled.
 _CHUNK_ROWS = 2**14
@@ -68,7 +67,7 @@ class Chunks:
         """When each has every leaf's values to itself."""
         self._once = once = problem.encoded_once
         self._most = self.rows
-        if once and not any(_spreads(network, once) for network in _networks(modules)):
+        if once and not any(_spreads(network, once) for network in networks_in(modules)):
             self._most = _rows_of(sum(size for i, size in enumerate(sizes) if i not in once))
 
     def rows_for(self, obs: Sequence[Array]) -> int:
@@ -80,11 +79,6 @@ class Chunks:
 
 def _rows_of(values: int) -> int:
     return min(_CHUNK_ROWS, bucket(_CHUNK_VALUES // max(values, 1)))
-
-
-def _networks(modules: Any) -> list[Network]:
-    nodes = jax.tree.leaves(modules, is_leaf=lambda node: isinstance(node, Network))
-    return [node for node in nodes if isinstance(node, Network)]
 
 
 def _spreads(network: Network, once: frozenset[int]) -> bool:
