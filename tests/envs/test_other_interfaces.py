@@ -81,6 +81,19 @@ def test_returns_are_those_recorded_before_rewards_were_scaled(mode):
         assert result.returns.tolist() == result.lengths.tolist()
 
 
+@pytest.mark.parametrize("episode", [7, {"r": None}, {"r": np.nan}, {"r": [1, 2]}, {"id": "a"}])
+def test_an_environments_own_episode_key_is_passed_over(episode):
+    env = Counter(3)
+    env.info = lambda: {"episode": episode}
+    assert tt.evaluate(idle(), env, 1).returns.tolist() == [3]
+
+
+def test_rewards_that_make_no_array_are_refused():
+    env = wrappers.TransformReward(Counter(3), lambda reward: (reward, [0, 1]))
+    with pytest.raises(tt.ContractError, match="reward: this tuple does not make a regular array"):
+        tt.evaluate(idle(), env, 1)
+
+
 class Gears(Counter):
     def __init__(self, length=3, mask=([0, 1], [0, 1, 0])):
         super().__init__(length)
@@ -103,6 +116,24 @@ def test_a_mask_for_each_choice(mode, mask):
     acted = Gears(mask=mask).action_space
     agent = tt.Agent(tt.PPO(hidden=[4]), COUNT, acted, mask="action_mask", seed=0)
     assert tt.train(agent, env, 12)[-1].steps == 12
+
+
+@pytest.mark.parametrize(
+    ("acted", "mask"),
+    [
+        (Tuple([Discrete(2), Box(0, 1), Discrete(3)]), (None, None, [0, 1, 0])),
+        (Dict(a=Discrete(2), b=Discrete(3)), {"a": None, "b": [0, 1, 0]}),
+    ],
+)
+def test_a_part_that_is_none_allows_everything(acted, mask):
+    env = Gears(mask=mask)
+    env.action_space = acted
+    assert tt.with_action_mask(env).reset()[0]["action_mask"].tolist() == [1, 1, 0, 1, 0]
+
+
+def test_a_mask_with_other_keys_than_the_action_is_refused():
+    with pytest.raises(tt.ContractError, match=r"action_mask: has the unknown keys \['c'\]"):
+        tt.with_action_mask(Gears(mask={"c": [0, 1], "b": [0, 1, 0]})).reset()
 
 
 def test_masks_in_the_wrong_order_are_refused():
@@ -285,3 +316,8 @@ def test_only_a_call_that_can_end_an_episode_is_advised_to():
     agent.act([0.0])
     with pytest.raises(tt.ContractError, match="terminated=True"):
         agent.observe([np.nan], 0.0)
+
+
+def test_an_agent_is_told_that_an_id_is_for_a_team():
+    with pytest.raises(tt.ConfigError, match=r"many agents, which needs a tt\.Team"):
+        tt.train(idle(), "classic/rps-v2", 1)

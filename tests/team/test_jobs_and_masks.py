@@ -61,6 +61,14 @@ def test_many_policies_that_all_run_each_other_are_told_the_quicker_ways(monkeyp
         tt.Team(tt.DDPG(hidden=[2]), dict.fromkeys(JETS, FLOW), dict.fromkeys(JETS, PUSH))
 
 
+def test_agents_may_be_numbered_by_numpy():
+    spaces = dict.fromkeys(np.arange(2), Discrete(2))
+    team = tt.Team(tt.QLearning(), spaces, spaces, critic="independent")
+    assert team.act(dict.fromkeys(spaces, 0)).keys() == {0, 1}
+    with pytest.raises(tt.ContractError, match=r"there is no agent \[0, 1\]"):
+        team.policy([0, 1])
+
+
 def test_weights_are_shared_as_in_the_team_that_they_come_from():
     old = tt.Team.load(path := FILES / "team-ppo.tt")
     spaces = old.observation_spaces, old.action_spaces

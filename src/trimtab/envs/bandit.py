@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from pydantic import Field, model_validator
 
-from trimtab.envs.actions import read_choice
-from trimtab.envs.base import Environment, Options
+from trimtab.envs.base import Environment, Options, read_choice
 from trimtab.errors import ConfigError
 from trimtab.settings import Count, Natural, NonNegative, Real
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from trimtab.envs.actions import read_choice
-from trimtab.envs.base import Environment, Options
+from trimtab.envs.base import Environment, Options, read_choice
 from trimtab.envs.canvas import AMBER, BLUE, GREY, INK, Canvas, Image
 from trimtab.envs.dynamics import Array, Dynamics, Floats, action_for, check_size, components
 

@@ -24,7 +24,7 @@ _RULES = {
 # A wrapper takes a result apart before it can be checked here. This is how that fails.
 _WRAPPER_FAILURES = re.compile(
     r"unpack|keyword argument '(seed|options)'|positional argument|no attribute 'items'|"
-    r"element with a sequence|step result|`Env\.step`|`env\.reset\(\)`"
+    r"element with a sequence|a real number, not|step result|`Env\.step`|`env\.reset\(\)`"
 )
 
 

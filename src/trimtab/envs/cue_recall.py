@@ -7,8 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trimtab.envs.actions import read_choice
-from trimtab.envs.base import Environment, Options
+from trimtab.envs.base import Environment, Options, read_choice
 from trimtab.settings import Integer
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pydantic import BeforeValidator, model_validator
 
-from trimtab.envs.actions import read_choice
-from trimtab.envs.base import Environment, Options
+from trimtab.envs.base import Environment, Options, read_choice
 from trimtab.envs.canvas import AMBER, BLUE, GREEN, GREY, INK, PAPER, RED, Canvas, Image
 from trimtab.envs.grid import FLOOR, GOAL, PIT, START, WALL, Grid, grid_from_cells, grid_from_map
 from trimtab.errors import ConfigError, warn

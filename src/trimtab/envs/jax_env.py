@@ -111,6 +111,7 @@ class JaxEnv(Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode in one copy. It takes no `options`."""
         if options:
             raise ConfigError(f"JaxEnv.reset takes no options, got {options!r}.")
         super().reset(seed=read_seed(seed))
@@ -119,6 +120,7 @@ class JaxEnv(Env[Any, Any]):
         return self._present(obs), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Step that copy. After an episode's end, call `reset`."""
         if self._world is None:
             raise ContractError("step: no episode is running. Call reset() to start one.")
         chosen = self._actions.read(action)
@@ -183,10 +185,10 @@ def as_jax_env(env: Any, num_envs: int | None = None) -> JaxEnv | None:
     A wrapper is Python code that must see every step, except those that `gymnasium.make` adds.
     """
     members = env.envs if type(env) is SyncVectorEnv and _is_unchanged(env) else [env]
-    found = {_essence(member) for member in members}
-    if len(found) > 1 or (essence := found.pop()) is None:
+    found = {_source_and_limit(member) for member in members}
+    if len(found) > 1 or (only := found.pop()) is None:
         return None
-    source, limit = essence
+    source, limit = only
     simulator = _built_in(source) if isinstance(source, type) else source
     if num_envs is None:
         inner = env.unwrapped
@@ -196,7 +198,7 @@ def as_jax_env(env: Any, num_envs: int | None = None) -> JaxEnv | None:
 
 def in_python(env: Any) -> Any:
     """One copy of a built-in `JaxEnv` as the plain environment, whose single steps cost less."""
-    if not isinstance(env, JaxEnv) or env.num_envs > 1 or not _essence(env):
+    if not isinstance(env, JaxEnv) or env.num_envs > 1 or not _source_and_limit(env):
         return env
     for kind, simulator in _simulators.items():
         if simulator is env._simulator:
@@ -208,7 +210,7 @@ def _is_unchanged(env: Any) -> bool:
     return "reset" not in vars(env) and "step" not in vars(env)
 
 
-def _essence(env: Any) -> tuple[Any, int | None] | None:
+def _source_and_limit(env: Any) -> tuple[Any, int | None] | None:
     """An environment's simulator or built-in class, and its step limit."""
     limits = []
     while type(env) in _DEFAULT_WRAPPERS and _is_unchanged(env):

@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from trimtab.envs.actions import read_parameterized
-from trimtab.envs.base import Environment, Options
+from trimtab.envs.base import Environment, Options, read_parameterized
 from trimtab.envs.canvas import BLUE, GREEN, INK, Canvas, Image
 from trimtab.spaces import Parameterized
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from trimtab.envs.actions import read_number
-from trimtab.envs.base import Environment, Options
+from trimtab.envs.base import Environment, Options, read_number
 from trimtab.envs.canvas import AMBER, INK, Canvas, Image
 from trimtab.envs.dynamics import Array, Dynamics, Floats, action_for, components
 

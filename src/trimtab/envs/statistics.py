@@ -1,5 +1,6 @@
 """What Gymnasium's wrappers count: an episode's return, and running means for normalising."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,18 +19,21 @@ def recorded_return(info: Any, own: float, length: int, stream: int | None = Non
     """The return in `info["episode"]`, from before any wrapper scaled rewards, or else `own`."""
     if not isinstance(info, Mapping):
         return own
-    own = _return_in(info.get("episode"), own, length, stream)
+    if isinstance(episode := info.get("episode"), Mapping):
+        own = _return_in(episode, own, length, stream)
     return recorded_return(info.get("final_info"), own, length, stream)
 
 
-def _return_in(episode: Any, own: float, length: int, stream: int | None) -> float:
-    if not isinstance(episode, Mapping) or "r" not in episode:
+def _return_in(episode: Mapping[str, Any], own: float, length: int, stream: int | None) -> float:
+    def number(key: str) -> float:
+        return float(np.asarray(episode[key] if stream is None else episode[key][stream]).item())
+
+    try:
+        total, steps = number("r"), number("l") if "l" in episode else length
+    except (LookupError, TypeError, ValueError):  # The key is the environment's own.
         return own
-    total, steps = (np.ravel(value) for value in (episode["r"], episode.get("l", length)))
     # A stream with no record has a length of 0, and one that was restarted too soon has too little.
-    if steps[(stream or 0) % len(steps)] < length or (stream or 0) >= len(total):
-        return own
-    return float(total[stream or 0])
+    return total if steps >= length and math.isfinite(total) else own
 
 
 def open_return(env: Any, own: float, stream: int) -> float:

@@ -38,6 +38,7 @@ class Complex(Space[NDArray[Any]]):
 
     @property
     def is_np_flattenable(self) -> bool:
+        """False: Gymnasium flattens only into real arrays."""
         return False
 
     def sample(self, mask: None = None, probability: None = None) -> NDArray[Any]:
@@ -46,6 +47,7 @@ class Complex(Space[NDArray[Any]]):
         return np.asarray(real + 1j * imaginary, dtype=self.dtype)
 
     def contains(self, x: Any) -> bool:
+        """Whether `x` has this shape, and a dtype that converts to this one without loss."""
         array = np.asarray(x)
         return array.shape == self.shape and bool(np.can_cast(array.dtype, np.dtype(self.dtype)))
 

@@ -1,4 +1,4 @@
-"""One leaf at the door: its shape, dtype and values, and what to say when they are wrong."""
+"""Checks on one leaf's shape, dtype and values, and what to say when they are wrong."""
 
 import math
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""The door: check a caller's value against a spec, and copy it into flat batches."""
+"""Check a caller's value against a spec, and copy it into flat batches."""
 
 import math
 from collections.abc import Collection, Mapping

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from gymnasium import Space
 from pydantic import BeforeValidator, PlainValidator
 
@@ -21,6 +22,8 @@ _RULES = ("roles", "shared", "each")
 
 
 def _as_name(value: Any) -> Name:
+    if isinstance(value, np.integer):
+        return int(value)
     if not isinstance(value, str | int):
         raise ConfigError(f"an agent's name is text or an integer, got {value!r}.")
     return value

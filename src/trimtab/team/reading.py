@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -52,10 +52,12 @@ class TeamCallChecker:
             limits = dict.fromkeys(leaves, limit) if isinstance(limit, float) else None
             self._state = Reader(spec, as_float32=() if normalized else leaves, limits=limits)
 
-    def place(self, agent: Any) -> tuple[str, int]:
+    def place(self, agent: Any, where: str = "") -> tuple[str, int]:
         """An agent's role, and its seat there."""
-        if agent not in self._places:
-            raise ContractError(f"there is no agent {agent!r}. {suggest(agent, self._places)}")
+        if not isinstance(agent, Hashable) or agent not in self._places:
+            raise ContractError(
+                f"{where}there is no agent {agent!r}. {suggest(agent, self._places)}"
+            )
         return self._places[agent]
 
     def keyed(self, value: Any, name: str) -> Mapping[Any, Any]:
@@ -65,10 +67,7 @@ class TeamCallChecker:
                 f"{name}: expected a dict keyed by agent, got a {type(value).__name__}.{cure}"
             )
         for agent in value:
-            if agent not in self._places:
-                raise ContractError(
-                    f"{name}: there is no agent {agent!r}. {suggest(agent, self._places)}"
-                )
+            self.place(agent, f"{name}: ")
         return value
 
     def observations(self, obs: Any, live: Any) -> tuple[Shape, dict[str, Seats]]:

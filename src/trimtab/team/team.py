@@ -219,26 +219,26 @@ class Team:
         self._turns.expect_act(leading, flags)
         shown = self._checker.state(state, leading, any_agent(flags)) if obs else []
         moves = {
-            policy: group.choose(everyone[group.role])
-            for policy, group in self._groups.items()
+            group: group.choose(everyone[group.role])
+            for group in self._groups.values()
             if (flags[group.role] & group.seats).any()
         }
-        actions = {}
-        for role, group in self._roles.items():
-            tables = spread(group.blank_action, flags[role].shape)
-            for policy, move in moves.items():
-                if self._groups[policy].role == role:
-                    for table, leaf in zip(tables, move.decision.action, strict=True):
-                        table[move.live] = leaf
-            everyone[role] = everyone[role]._replace(action=tables)
-            for seat, agent in enumerate(group.agents):
-                actions[agent] = group.problem.action.present([t[:, seat] for t in tables], leading)
-        for policy, move in moves.items():
-            self._groups[policy].commit(move, everyone, shown)
+        tables = {role: spread(self._roles[role].blank_action, flags[role].shape) for role in flags}
+        for group, move in moves.items():
+            for table, leaf in zip(tables[group.role], move.decision.action, strict=True):
+                table[move.live] = leaf
+        everyone = {role: seats._replace(action=tables[role]) for role, seats in everyone.items()}
+        for group, move in moves.items():
+            group.commit(move, everyone, shown)
         if moves:
             self._turns.act(leading, flags)
             self._learn_from_actions()
-        return {agent: actions[agent] for agent in obs}
+        actions = {}
+        for agent in obs:
+            role, seat = self._checker.place(agent)
+            own = [table[:, seat] for table in tables[role]]
+            actions[agent] = self._roles[role].problem.action.present(own, leading)
+        return actions
 
     def observe(
         self,

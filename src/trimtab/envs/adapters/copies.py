@@ -13,10 +13,9 @@ from trimtab.envs.adapters.making import check_spaces
 from trimtab.envs.adapters.masks import (
     MASK_KEY,
     OBSERVATION_KEY,
-    choices,
+    MaskReader,
     masked_space,
     needs_mask,
-    read_mask,
 )
 from trimtab.envs.adapters.parallel import mask_in, reset_game, state_space_of, step_game
 from trimtab.errors import ConfigError, ContractError, warn
@@ -78,7 +77,7 @@ class Copies:
         self._agents = list(observation_spaces)
         self.width = self.live = len(envs)
         self.finished: list[tuple[int, float, int]] = []
-        self._choices: dict[Any, tuple[int, ...]] = {}
+        self._masks: dict[Any, MaskReader] = {}
         self._unmasked: list[Any] = []
         for env in envs:
             if unknown := [agent for agent in env.possible_agents if agent not in action_spaces]:
@@ -92,7 +91,7 @@ class Copies:
                 if path is None:
                     self._unmasked.append(agent)
                 if needs_mask(observed, ours[0], path):
-                    observed, self._choices[agent] = masked_space(observed, acted), choices(acted)
+                    observed, self._masks[agent] = masked_space(observed, acted), MaskReader(acted)
                 if reason := check_spaces(*ours, observed, acted):
                     raise ConfigError(f"the environment does not fit agent {agent!r}. {reason}.")
             if state_space is not None:
@@ -130,10 +129,10 @@ class Copies:
                 f"the info of agent {agent!r} has an action mask, and the team was built without "
                 f'one. To use it, build the team with mask="{MASK_KEY}".'
             )
-        if value is None or agent not in self._choices:
+        if value is None or agent not in self._masks:
             return value
         with about(agent):
-            return {OBSERVATION_KEY: value, MASK_KEY: read_mask(mask, self._choices[agent])}
+            return {OBSERVATION_KEY: value, MASK_KEY: self._masks[agent].read(mask)}
 
     def batch(self, count: int) -> Batch:
         """What the agents of the first `count` copies are to act on."""

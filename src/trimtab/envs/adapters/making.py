@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from trimtab.envs.adapters.base import Adapter, AnyEnv, spaces_of
 from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.adapters.masks import needs_mask, with_action_mask
+from trimtab.envs.adapters.parallel import is_parallel_id
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.envs.adapters.single import SingleAdapter
 from trimtab.envs.adapters.vector import VectorAdapter
@@ -55,6 +56,8 @@ def make_vector_env(
 @contextmanager
 def open_env(env: str | AnyEnv) -> Iterator[AnyEnv]:
     """The caller's environment, left open, or one made from an id and closed afterwards."""
+    if is_parallel_id(env):
+        raise ConfigError(f"{env} names an environment with many agents, which needs a tt.Team.")
     if isinstance(env, str):
         with closing(make_env(env)) as made:
             yield made

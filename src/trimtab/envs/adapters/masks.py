@@ -18,6 +18,7 @@ from trimtab.envs.contract import check_env, checked_reset, checked_step, layers
 from trimtab.errors import ConfigError, ContractError
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Array, Spec
+from trimtab.spaces.structure import Structure
 
 MASK_KEY = "action_mask"
 MASK_METHOD = "action_masks"
@@ -58,10 +59,8 @@ def offers_mask(env: Env[Any, Any]) -> bool:
 
 def some_action(space: Space[Any], mask: Any = None) -> Any:
     """An action to probe with: each choice's first legal value, and the reals nearest to zero."""
-    spec = Spec(space, "action")
-    counts = choices(space)
-    legal = read_mask(mask, counts)
-    firsts = (part.argmax() for part in np.split(legal, np.cumsum(counts, dtype=int)))
+    spec, reader = Spec(space, "action"), MaskReader(space)
+    firsts = (part.argmax() for part in np.split(reader.read(mask), reader.ends))
     arrays = [
         leaf.low + np.fromiter(firsts, int, leaf.size).reshape(leaf.shape)
         if leaf.discrete
@@ -81,13 +80,9 @@ def _is_masked_space(space: Space[Any]) -> bool:
     return isinstance(space, Dict) and space.keys() == {OBSERVATION_KEY, MASK_KEY}
 
 
-def choices(action_space: Space[Any]) -> tuple[int, ...]:
-    """How many values each discrete action has. A mask has a flag for each value."""
-    return ActionCode(Spec(action_space, "action")).counts
-
-
 def mask_size(action_space: Space[Any]) -> int:
-    return sum(choices(action_space))
+    """A mask has a flag for each value of each discrete action."""
+    return sum(ActionCode(Spec(action_space, "action")).counts)
 
 
 def masked_space(observation_space: Space[Any], action_space: Space[Any]) -> Dict:
@@ -96,27 +91,42 @@ def masked_space(observation_space: Space[Any], action_space: Space[Any]) -> Dic
     return Dict({OBSERVATION_KEY: observation_space, MASK_KEY: MultiBinary(size)})
 
 
-def read_mask(mask: Any, counts: tuple[int, ...]) -> Array:
-    """One stream's mask as a row of flags. None allows everything."""
-    if mask is None:
-        return np.ones(sum(counts), np.int8)
-    if len(parts := list(_parts(mask))) == 1:
-        return _checked(parts[0], (sum(counts),))
-    sizes = [len(part) for part in parts]
-    if sum(sizes) != sum(counts) or not set(np.cumsum(sizes)) <= set(np.cumsum(counts)):
-        raise ContractError(
-            f"the environment's action mask: expected parts of the sizes {list(counts)}, one for "
-            f"each discrete action, got {sizes}."
-        )
-    return _checked(np.concatenate(parts), (sum(counts),))
+class MaskReader:
+    """Reads one array, or a nest of them as the space's `sample` takes. None allows everything."""
+
+    def __init__(self, action_space: Space[Any]) -> None:
+        spec = Spec(action_space, "action")
+        self._counts = ActionCode(spec).counts
+        self.size, self.ends = sum(self._counts), np.cumsum(self._counts, dtype=int)
+        self._all = [np.ones(x.counts.sum() if x.discrete else 0, np.int8) for x in spec.leaves]
+        paths = frozenset(leaf.path for leaf in spec.leaves)
+        self._structure = Structure(action_space, f"the environment's {MASK_KEY}", paths)
+
+    def read(self, mask: Any) -> Array:
+        """One stream's mask as a row of flags."""
+        if mask is None or isinstance(mask, Mapping) or (type(mask) is tuple and _has_parts(mask)):
+            leaves = zip(self._structure.split(mask), self._all, strict=True)
+            mask = [everything if given is None else given for given, everything in leaves]
+        parts = list(_parts(mask))
+        sizes = [len(part) for part in parts if len(part)]
+        if len(sizes) > 1 and not (
+            sum(sizes) == self.size and np.isin(np.cumsum(sizes), self.ends).all()
+        ):
+            raise ContractError(
+                f"the environment's action mask: expected parts of the sizes {list(self._counts)}, "
+                f"one for each discrete action, got {sizes}."
+            )
+        return _checked(parts[0] if len(parts) == 1 else np.concatenate(parts), (self.size,))
+
+
+def _has_parts(mask: Any) -> bool:
+    return isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
 
 
 def _parts(mask: Any) -> Iterator[Array]:
-    if isinstance(mask, Mapping):
-        mask = [mask[key] for key in sorted(mask, key=str)]
-    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+    if _has_parts(mask):
         for member in mask:
-            yield from () if member is None else _parts(member)
+            yield from _parts(() if member is None else member)
     else:
         yield np.ravel(on_host(mask))
 
@@ -139,7 +149,7 @@ class _MaskedEnv(Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env[Any, Any]) -> None:
         super().__init__(env)
         self.observation_space = masked_space(env.observation_space, env.action_space)
-        self._choices = choices(env.action_space)
+        self._reader = MaskReader(env.action_space)
         has_method = env.has_wrapper_attr(MASK_METHOD)
         self._ask = env.get_wrapper_attr(MASK_METHOD) if has_method else None
 
@@ -159,7 +169,7 @@ class _MaskedEnv(Wrapper[Any, Any, Any, Any]):
             if self._ask is None:
                 raise ContractError(_NO_MASK)
             mask = self._ask()
-        return {OBSERVATION_KEY: observation, MASK_KEY: read_mask(mask, self._choices)}
+        return {OBSERVATION_KEY: observation, MASK_KEY: self._reader.read(mask)}
 
 
 class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
@@ -168,8 +178,8 @@ class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
         space = masked_space(env.single_observation_space, env.single_action_space)
         self.single_observation_space = space
         self.observation_space = batch_space(space, env.num_envs)
-        self._choices = choices(env.single_action_space)
-        self._masks = np.ones((env.num_envs, sum(self._choices)), np.int8)
+        self._reader = MaskReader(env.single_action_space)
+        self._masks = np.ones((env.num_envs, self._reader.size), np.int8)
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -228,7 +238,7 @@ class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
         if isinstance(masks, np.ndarray) and masks.dtype != object:
             return _checked(masks.reshape(len(masks), -1), self._masks.shape)[wanted]
         row = rows_of if isinstance(masks, dict | tuple) else getitem
-        rows = [read_mask(row(masks, i), self._choices) for i in np.flatnonzero(wanted)]
+        rows = [self._reader.read(row(masks, i)) for i in np.flatnonzero(wanted)]
         return np.array(rows, np.int8).reshape(-1, self._masks.shape[1])
 
     @cached_property

@@ -9,6 +9,9 @@ from trimtab.envs.adapters.base import Adapter, Outcome, take_over
 from trimtab.envs.adapters.batches import InNumPy
 from trimtab.envs.statistics import open_return, recorded_return
 from trimtab.errors import ContractError
+from trimtab.spaces.arguments import as_array
+
+_NUMBER = float, int, np.generic
 
 
 class SingleAdapter(Adapter):
@@ -29,7 +32,7 @@ class SingleAdapter(Adapter):
 
     def step(self, action: Any, count: int) -> Outcome:
         self._last = observation, reward, terminated, truncated, _ = self._calls.step(action)
-        if not isinstance(reward, (float, int)) and np.size(reward) != 1:
+        if not isinstance(reward, _NUMBER) and as_array(reward, "reward").size != 1:
             raise ContractError(
                 f"reward: expected one number, got shape {np.shape(reward)}. Combine several "
                 "objectives into one. An environment of many copies needs `num_envs`, and spaces "
