@@ -86,7 +86,7 @@ class Neural(Algorithm):
         source = {} if _built_in(type(self)) else {"source": source_of(type(self))}
         data = {"name": self.name} | source | super().to_data()
         # A file without it is read as false. So a config of today can resume such a file.
-        if self.actions != "any" or not self.centre_actions:
+        if type(self).actions != "any" or not self.centre_actions:
             del data["centre_actions"]
         return data
 
@@ -179,7 +179,7 @@ def _built_in(kind: type) -> bool:
         return False
     theirs = kind.__mro__[: kind.__mro__.index(ours)]
     return not any(
-        name == "name" or _overrides(member, getattr(ours, name, None))
+        (name == "name" and member != ours.name) or _overrides(member, getattr(ours, name, None))
         for base in theirs
         for name, member in vars(base).items()
     )

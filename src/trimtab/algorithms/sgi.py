@@ -12,7 +12,6 @@ from typing import Annotated, Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from pydantic import Field, model_validator
 
@@ -21,6 +20,7 @@ from trimtab.algorithms.neural import HostOnly
 from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
+from trimtab.maths.distributions import Entries
 from trimtab.maths.latents import rescale, self_predictive
 from trimtab.nets.augmentation import augment, check_shift, grids_of
 from trimtab.nets.encoders import Convolutional, Encoder
@@ -243,12 +243,14 @@ def _at(obs: Observation, times: Any) -> Observation:
 
 def _inverse_loss(code: ActionCode, guess: Array, batch: Windows) -> tuple[Array, dict[str, Array]]:
     """The mean cross-entropy of the discrete entries, plus the others' mean squared error."""
-    *logits, reals = jnp.split(guess, np.cumsum(code.counts, dtype=int), axis=-1)
+    logits, reals = jnp.split(guess, [sum(code.counts)], axis=-1)
     loss, judged = jnp.zeros(batch.valid.shape), {}
     if code.discrete:
-        pairs = [(scores, batch.action[..., i]) for i, scores in enumerate(logits)]
-        loss -= sum(choices.pick(jax.nn.log_softmax(x), a) for x, a in pairs) / code.discrete
-        judged["right"] = jnp.stack([x[:, 0].argmax(-1) == a[:, 0] for x, a in pairs], axis=-1)
+        entries, taken = Entries(code.counts), batch.action[..., : code.discrete]
+        groups = entries.split(logits, None)
+        for scores, choice in zip(groups, entries.of_groups(taken), strict=True):
+            loss -= choices.pick(jax.nn.log_softmax(scores), choice).sum(axis=-1) / code.discrete
+        judged["right"] = (entries.best(groups) == taken)[:, 0]
     if code.continuous:
         error = jnp.square(reals - batch.action[..., code.discrete :]) * batch.used
         loss += error.sum(axis=-1) / jnp.maximum(batch.used.sum(axis=-1), 1)

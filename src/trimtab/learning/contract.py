@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import equinox as eqx
@@ -85,7 +86,7 @@ def _checked_part(algorithm: Any, name: str, part: Part) -> Part:
 
 
 def _is_count(value: Any, least: int = 1) -> bool:
-    return isinstance(value, int) and value >= least
+    return isinstance(value, Integral) and int(value) >= least
 
 
 def _form(function: Any, weights: Any) -> Any:

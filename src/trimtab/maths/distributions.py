@@ -79,7 +79,7 @@ class ActionDistribution:
         self._code = code
         self._mean = mean
         self._log_sigma = jnp.broadcast_to(log_sigma, mean.shape)
-        self._entries = _Entries(code.counts)
+        self._entries = Entries(code.counts)
         self._log_probs = list(map(jax.nn.log_softmax, self._entries.split(logits, legal)))
 
     def sample(self, random: Random) -> Array:
@@ -122,19 +122,19 @@ class ActionDistribution:
 
 def any_action(legal: Array, counts: tuple[int, ...]) -> Array:
     """Whether a whole action can be made, which takes a legal value for each entry."""
-    groups = _Entries(counts).split(legal.astype(jnp.float32), None)
+    groups = Entries(counts).split(legal.astype(jnp.float32), None)
     return reduce(jnp.logical_and, [(flags > 0).any(axis=-1).all(axis=-1) for flags in groups])
 
 
 def random_action(code: ActionCode, rows: int, legal: Array | None, random: Random) -> Array:
     """The codes of uniformly random legal actions."""
-    entries = _Entries(code.counts)
+    entries = Entries(code.counts)
     choices = entries.best(entries.split(random.uniform((rows, sum(code.counts))), legal))
     reals = 2 * random.uniform((rows, code.continuous)) - 1
     return jnp.concatenate([choices, reals + code.inward if code.inward.any() else reals], axis=-1)
 
 
-class _Entries:
+class Entries:
     """The discrete entries of an action in groups, each of which is one array.
 
     Entries with fewer values than their group's widest are padded with illegal ones. There is one

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,11 +21,10 @@ from trimtab.spaces.spec import Shape
 
 def action_features(action: Array, counts: tuple[int, ...]) -> Array:
     """From an action's code: each discrete entry one-hot, then the continuous entries."""
-    choices = [
-        jax.nn.one_hot(action[..., i].astype(jnp.int32), count, dtype=jnp.float32)
-        for i, count in enumerate(counts)
-    ]
-    return jnp.concatenate([*choices, action[..., len(counts) :]], axis=-1)
+    entries = np.repeat(np.arange(len(counts)), counts)
+    values = np.array([value for count in counts for value in range(count)], np.float32)
+    flags = (action[..., entries] == values).astype(jnp.float32)
+    return jnp.concatenate([flags, action[..., len(counts) :]], axis=-1)
 
 
 class TransitionModel(eqx.Module):
