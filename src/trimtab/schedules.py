@@ -1,6 +1,5 @@
 """Settings that change as training goes on. All count transitions, over all streams and ranks."""
 
-import bisect
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -25,6 +24,8 @@ __all__ = ["Constant", "Cosine", "Linear", "MultiStep", "Polynomial", "Step"]
 
 
 class Schedule(Settings):
+    """A value for each number of transitions."""
+
     @abstractmethod
     def __call__(self, step: int) -> float:
         """The value after `step` transitions."""
@@ -100,7 +101,7 @@ class MultiStep(Schedule):
     factor: Fraction = 0.1
 
     def __call__(self, step: int) -> float:
-        passed = bisect.bisect_right(sorted(self.milestones), step)
+        passed = sum(milestone <= step for milestone in self.milestones)
         return self.start * math.pow(self.factor, passed)
 
 
@@ -125,13 +126,9 @@ def value_at(setting: float | Schedule, step: int) -> float:
     return setting if isinstance(setting, float | int) else setting(step)
 
 
-def _extremes(setting: float | Schedule) -> tuple[float, float]:
-    # Every schedule is monotonic.
-    return value_at(setting, 0), value_at(setting, 2**62)
-
-
 def _check_probability(setting: float | Schedule) -> float | Schedule:
-    if (largest := max(_extremes(setting))) > 1:
+    # Every schedule is monotonic.
+    if (largest := max(value_at(setting, 0), value_at(setting, 2**62))) > 1:
         raise ConfigError(f"expected a probability, from 0 to 1; got {largest}.")
     return setting
 

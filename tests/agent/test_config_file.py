@@ -63,6 +63,11 @@ def test_quoted_text_is_kept_as_it_is(read):
     assert read(text).data == expected
 
 
+def test_a_block_of_text_is_kept_as_it_is(read):
+    text = "a:\n  b: |\n    x:\t1,\t2\t\n\n     -\t3\n  c:\t4\n"
+    assert read(text).data == {"a": {"b": "x:\t1,\t2\t\n\n -\t3\n", "c": 4}}
+
+
 def test_commas_need_no_spaces(read):
     data = read("a: [256,256]\nb: [1,0,0.5,0]\nc: {0: 1,1: 2}\nd: [64,128, 3]\n").data
     assert data == {"a": [256, 256], "b": [1, 0, 0.5, 0], "c": {0: 1, 1: 2}, "d": [64, 128, 3]}

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -135,6 +137,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         (CLEAN.replace("0,0.001,1500.5,1,-0.25,0", ",,NA,1,1,False"), "line 2: .* blank or nan"),
         (CLEAN[:-2], "line 5: seems to be cut short"),
         (CLEAN.replace("0.001", "(0.001)"), "line 2: '\\(0.001\\)' .* is not a number"),
+        (b"\x1f\x8b\x08\x00", "is compressed. Unpack it"),
         (b"\x93NUMPY\x01\x00v\x00", "not a table of text"),
     ],
 )
@@ -353,6 +356,35 @@ def test_a_fault_far_into_a_long_file_has_its_line(load):
         text = "\n".join([CLEAN.splitlines()[0], "", *rows[:3000], row, *rows[3000:]])
         with pytest.raises(tt.ContractError, match=f"line 3003: {message}"):
             load(text)
+
+
+@pytest.mark.parametrize("first", ["12:00", "run"])
+def test_totals_and_blank_rows_below_text_are_not_data(load, any_length, first):
+    rows = [f"{first},{t}.5,{t},0,1,F" for t in range(12)]
+    rows[1] = f"{first},1.5D0,1,0,1D0,"
+    rows[3:3], rows[6:6] = ["Mean,9,9,0,1,F"], [",,,,,"]
+    with pytest.warns(tt.TrimtabWarning, match="1 row is left out, on line 5: .*'Mean'"):
+        store = load("\n".join([CLEAN.splitlines()[0], *rows]))
+    assert store.episodes()[0].observations.tolist() == [[t + 0.5, t] for t in range(12)]
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_blanks_leave_few_blocks_to_be_read_cell_by_cell(load, monkeypatch, separator):
+    monkeypatch.setattr(body, "_BLOCK_CHARACTERS", 200)
+    rows = [f"{t // 5},{t}.5,{'' if t % 5 == 0 else t % 2},0.5,0,a{t // 5}" for t in range(500)]
+    text = "\n".join(["episode,obs,action,reward,terminated,trial", *rows])
+    text = text if separator == "," else text.replace(",", ";").replace(".", ",")
+    with mock.patch.object(body.Body, "rows", autospec=True, side_effect=body.Body.rows) as slow:
+        store = load(text, columns=None, convention="action_precedes")
+    assert rows_of(store) == (np.arange(500) + 0.5).reshape(100, 5).tolist()
+    assert slow.call_count <= 3
+
+
+@pytest.mark.parametrize("labels", ["111222333", "aaabbbccc"])
+def test_an_unused_column_of_labels_is_pointed_out(load, any_length, labels):
+    rows = [f"{label},{t},{t},0,1,0" for t, label in enumerate(labels)]
+    with pytest.warns(tt.TrimtabWarning, match="'trial' seems to mark episodes"):
+        load("\n".join([CLEAN.splitlines()[0].replace("time", "trial"), *rows]))
 
 
 def test_a_clock_that_starts_again_is_pointed_out(load, any_length):

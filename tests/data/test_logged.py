@@ -103,8 +103,9 @@ def test_an_unfinished_episode_takes_a_final_observation_only_by_episode(finals,
 
 
 @pytest.mark.parametrize("convention", [FOLLOWS, PRECEDES])
-def test_an_episode_cut_off_on_its_only_row_is_ignored(convention):
-    store = log([NAN, 1, 2, None, 11, 12, 99], [0] * 7, "C.CC.C.", convention)
+def test_an_episode_cut_off_on_its_only_row_is_left_out_and_counted(convention):
+    with pytest.warns(tt.TrimtabWarning, match="3 of the log's 7 rows are left out"):
+        store = log([NAN, 1, 2, None, 11, 12, 99], [0] * 7, "C.CC.C.", convention)
     assert [(episode[0], episode[3]) for episode in summary(store)] == [
         ([1, 2], "C"),
         ([11, 12], "C"),
@@ -151,11 +152,14 @@ def test_a_target_uses_the_final_observation_and_not_the_reset():
 def test_flags_that_other_tools_mean_otherwise_are_pointed_out():
     with pytest.warns(tt.TrimtabWarning, match="dones & ~timeouts"):
         log(range(6), [0] * 6, "..B..B")
-    with pytest.warns(tt.TrimtabWarning, match="2 terminated rows come right after.*AntMaze"):
+    with (
+        pytest.warns(tt.TrimtabWarning, match="1 of the log's 6 rows is left out, from row 5"),
+        pytest.warns(tt.TrimtabWarning, match="2 terminated rows come right after.*AntMaze"),
+    ):
         log(range(6), [0] * 6, "..TTT.")
     for chance in (0.3, 0.7, 1):  # As in a card game, or a bandit.
         ends = np.where(np.random.default_rng(0).random(500) < chance, "T", ".")
-        assert len(log(range(500), [0] * 500, ends)) >= 499
+        assert len(log(range(501), [0] * 501, [*ends, "T"])) == 501
 
 
 def test_the_log_is_copied():

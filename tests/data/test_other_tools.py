@@ -70,6 +70,7 @@ def test_marks_of_episodes(load, flags, columns, expected):
         ("infos/Episode Index", [0, 0, 0, 1, 1, 1]),
         ("is_first", [1, 0, 0, 1, 0, 0]),
         ("reset", THIRD),
+        ("dones_float", THIRD),
         ("episode_lengths", [3, 3]),
         ("step", [0, 1, 2, 0, 1, 2]),
     ],
@@ -80,6 +81,15 @@ def test_an_unused_mark_is_named_unless_it_adds_nothing(load, name, values):
         load(arrays)
     assert len(load(arrays, columns={"episode": None}).episodes()) == 1
     assert len(load(arrays | {"terminated": THIRD}).episodes()) == 2
+
+
+@pytest.mark.parametrize("name", ["infos/TimeLimit.truncated", "is_truncated", "time_limit"])
+def test_an_unused_flag_of_time_limits_is_named(load, name):
+    arrays = SIX | {"terminal": THIRD, name: [0, 0, 1, 0, 0, 0]}
+    with pytest.warns(tt.TrimtabWarning, match=f"'{name}' seems to mark time limits"):
+        load(arrays)
+    store = load(arrays, columns={"done": "terminal", "truncated": name})
+    assert episodes(store) == [CUT[0], ([7, 8, 9, 9], "T")]
 
 
 def test_a_temperature_is_not_taken_for_a_clock_that_restarts(load):
@@ -225,6 +235,21 @@ def test_a_replay_buffer_that_has_wrapped(load):
     assert all((np.diff(e.observations) == 1).all() for e in store.episodes())
 
 
+def test_a_replay_buffer_that_saves_memory(load):
+    """Each next observation is written to the next row, and no time limit is recorded."""
+    arrays, cursor = replay_buffer(8, 7), {"pos": 1, "full": True}
+    arrays["observations"][1] = arrays.pop("next_observations")[0]
+    arrays["timeouts"][:] = 0
+    with pytest.raises(tt.ContractError, match="may have wrapped.* `pos` and `full`"):
+        load(arrays)
+    with pytest.warns(tt.TrimtabWarning, match="all `dones` are read as terminations"):
+        load(arrays | cursor)
+    expected = [([3, 3], "T"), ([11, 12, 13, 13], "T"), ([21, 22], "C")]
+    found = episodes(load(arrays | cursor, columns={"truncated": None}))
+    assert found[:2] == expected[:2]
+    assert [obs for obs, _ in found] == [obs for obs, _ in in_each_environment(expected)]
+
+
 def test_a_replay_buffers_scaled_actions_are_pointed_out(load):
     arrays = replay_buffer(6, 6) | {"actions": np.full((6, 2, 1), 0.5)}
     with pytest.warns(tt.TrimtabWarning, match="unscale_action"):
@@ -232,14 +257,16 @@ def test_a_replay_buffers_scaled_actions_are_pointed_out(load):
 
 
 @pytest.mark.parametrize("trained_on", [False, True])
-def test_a_rollout_buffer(load, trained_on):
-    arrays = replay_buffer(6, 6)
+@pytest.mark.parametrize("envs", [1, 2])
+def test_a_rollout_buffer(load, envs, trained_on):
+    arrays = replay_buffer(6, 6, envs)
     rollout = {name: arrays[name] for name in ("observations", "actions")}
     if trained_on:
-        rollout = {name: x.swapaxes(0, 1).reshape(12, 1) for name, x in rollout.items()}
+        rollout = {name: x.swapaxes(0, 1).reshape(-1, 1) for name, x in rollout.items()}
     rollout |= {"rewards": arrays["rewards"], "episode_starts": np.roll(arrays["dones"], 1, 0)}
-    found = episodes(load(rollout, None, columns={"terminated": None}))
-    assert [obs for obs, _ in found] == [[1, 2, 3], [11, 12, 13], [101, 102, 103], [111, 112, 113]]
+    store = load(rollout, None, columns={"terminated": None})
+    expected = [[1, 2, 3], [11, 12, 13], [101, 102, 103], [111, 112, 113]][: 2 * envs]
+    assert ([obs for obs, _ in episodes(store)], type(store.action_space)) == (expected, Discrete)
 
 
 def test_arrays_with_an_episode_in_each_row_are_not_taken_for_a_buffer(load):

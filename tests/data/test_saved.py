@@ -29,6 +29,7 @@ def is_mapped(array):
 
 
 def peak_of(function):
+    tracemalloc.stop()  # A test that failed may have left it running, with a peak of its own.
     tracemalloc.start()
     try:
         return function(), tracemalloc.get_traced_memory()[1]

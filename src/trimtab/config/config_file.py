@@ -25,10 +25,11 @@ _TAG = "tag:yaml.org,2002:"
 _TYPED_SCALARS = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
 _UNDECODED = "\ufffd"
 # YAML allows a tab between tokens, and ruamel does not. Text that is pasted from a web page often
-# has no-break spaces for its layout. Quoted text and comments are matched so that they are kept.
+# has no-break spaces for its layout. Quoted text, comments and blocks are matched to be kept.
 _LAYOUT = re.compile(
     r"""
-      (?P<kept> (?<![^\s:,\[{]) (?: "(?:[^"\\]|\\.)*+" | '(?:[^']|'')*+' ) | (?<!\S) \#[^\n]* )
+      (?P<kept> (?<![^\s:,\[{]) (?: "(?:[^"\\]|\\.)*+" | '(?:[^']|'')*+' ) | (?<!\S) \#[^\n]*
+        | (?<!\S) [|>][-+]? \n++ (?P<indent>[ ]++) [^\n]*+ (?: \n++ (?P=indent) [^\n]*+ )*+ )
     | (?<![ \t]) [ \t]++ (?=\#|$)
     | (?<=[:,-]) [ \t\xa0]++
     | ^ [ \xa0]++

@@ -15,7 +15,7 @@ from trimtab.files.large import FileColumn
 from trimtab.spaces.arguments import as_array
 from trimtab.spaces.kinds import Complex
 from trimtab.spaces.notation import path_text
-from trimtab.spaces.spec import Array, KeyPath, Leaves, Spec, children
+from trimtab.spaces.spec import Array, Leaves, Spec, children
 
 
 def tidy(value: Any, space: Space[Any] | None, lengths: Collection[int], where: str) -> Any:
@@ -67,21 +67,14 @@ def _members(nest: Any) -> Iterator[tuple[Any, Any]]:
     return iter(nest.items()) if isinstance(nest, dict) else enumerate(nest)
 
 
-def row_counts(nest: Any, where: str) -> dict[str, int]:
-    """The length of each sequence of rows, by its name in messages."""
+def columns_in(nest: Any, where: str = "") -> dict[str, Any]:
+    """Each sequence of rows, by its name in messages."""
     if not isinstance(nest, dict | tuple):
-        return {where: len(nest)}
-    counts: dict[str, int] = {}
+        return {where: nest}
+    columns: dict[str, Any] = {}
     for key, item in _members(nest):
-        counts |= row_counts(item, path_text(where, [key]))
-    return counts
-
-
-def columns_in(nest: Any) -> list[Any]:
-    """Each sequence of rows."""
-    if not isinstance(nest, dict | tuple):
-        return [nest]
-    return [column for _, item in _members(nest) for column in columns_in(item)]
+        columns |= columns_in(item, path_text(where, [key]))
+    return columns
 
 
 def map_columns(function: Callable[[Any], Any], nest: Any) -> Any:
@@ -141,9 +134,9 @@ def _transposed(rows: list[Any], where: str) -> Any:
 
 def narrowed_space(spec: Spec, columns: Leaves, rows: Any, *, arrays_too: bool) -> Space[Any]:
     """A widest space, with its single integers made discrete over the values in those rows."""
-    leaves = {}
+    leaves = []
     for leaf, column in zip(spec.leaves, columns, strict=True):
-        leaves[leaf.path] = leaf.space
+        leaves.append(leaf.space)
         if leaf.kind == "box" and leaf.dtype.kind in "iu" and (arrays_too or not leaf.shape):
             values = column[rows]
             low, high = values.min(axis=0, initial=0), values.max(axis=0)
@@ -151,12 +144,12 @@ def narrowed_space(spec: Spec, columns: Leaves, rows: Any, *, arrays_too: bool) 
                 start = low.astype(np.int64)
                 counts = high.astype(np.int64) - start + 1
                 kind: Any = MultiDiscrete if leaf.shape else Discrete
-                leaves[leaf.path] = kind(counts, start=start)
-    return _rebuilt(spec.space, leaves, ())
+                leaves[-1] = kind(counts, start=start)
+    return _rebuilt(spec.space, iter(leaves))
 
 
-def _rebuilt(space: Space[Any], leaves: Mapping[KeyPath, Space[Any]], path: KeyPath) -> Space[Any]:
+def _rebuilt(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
     if (members := children(space)) is None:
-        return leaves[path]
-    rebuilt = {key: _rebuilt(member, leaves, (*path, key)) for key, member in members}
+        return next(leaves)
+    rebuilt = {key: _rebuilt(member, leaves) for key, member in members}
     return Dict(rebuilt) if isinstance(space, Dict) else Tuple(rebuilt.values())

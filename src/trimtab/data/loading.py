@@ -43,26 +43,25 @@ def load(path: Path, options: LogOptions) -> tuple[Ring, tuple[str, ...]]:
 
 
 def kind_of(path: Path) -> str:
+    """The format of what is at `path`, in words."""
     try:
         if data_folder(path):
             return _MINARI
+        if path.exists() and shards_at(path)[1]:
+            return _DQN_REPLAY
         if path.is_dir():
-            if shards_at(path)[1]:
-                return _DQN_REPLAY
             raise ContractError(
                 f"{path} is a folder with no Minari data or DQN Replay shards in it."
             )
         if path.exists() and not path.is_file():
             raise ContractError(f"{path} is a device or a pipe. Copy its data to a file.")
         start = first_bytes(path)
-    except ContractError:
-        raise
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise CheckpointError(f"cannot read {path}: {reason_of(error)}.") from None
-    if shards_at(path)[1]:
-        return _DQN_REPLAY
     if start.startswith(b"PK\x03\x04") or path.suffix == ".tt":
         return _kind_of_zip(path)
+    if start.startswith(b"\x1f\x8b"):
+        raise ContractError(f"{path} is compressed. Unpack it first, as with `gunzip`.")
     if start.startswith(b"MATLAB 5"):
         raise ContractError(f"{path} is in MATLAB's older format. Save it again with '-v7.3'.")
     return _HDF5 if is_hdf5(path) or path.suffix.lower() in (".h5", ".hdf5") else _TEXT

@@ -9,14 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from trimtab.data.columns import (
-    columns_in,
-    narrowed_space,
-    row_counts,
-    take_rows,
-    tidy,
-    widest_space,
-)
+from trimtab.data.columns import columns_in, narrowed_space, take_rows, tidy, widest_space
 from trimtab.data.recording import GivenRing
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
@@ -27,7 +20,6 @@ from trimtab.spaces.reader import Reader, Reading
 from trimtab.spaces.spec import Array, Leaves, Spec
 
 Convention = Literal["action_follows", "action_precedes"]
-_NO_ROWS = np.zeros(0, np.int64)
 # Beside its values, a row that is being read takes about this much in indices and masks.
 _BYTES_PER_ROW_READ = 256
 
@@ -75,7 +67,7 @@ def ring_from_log(
     flags = _Flags(terminated, truncated, size)
     _check_lengths(observations, actions, flags)
     if finals is None:
-        supplied = _NO_ROWS
+        supplied = np.zeros(0, np.int64)
     elif supplied is None:
         finals, supplied = _match_finals(finals, observation_space, flags)
     layout = _lay_out_following(flags, supplied) if follows else _lay_out_preceding(flags)
@@ -151,9 +143,9 @@ def _log_length(rewards: Any) -> int:
 
 
 def _check_lengths(observations: Any, actions: Any, flags: _Flags) -> None:
-    frames = row_counts(observations, "observations")
-    for where, count in (frames | row_counts(actions, "actions")).items():
-        if count != flags.size:
+    frames = columns_in(observations, "observations")
+    for where, column in (frames | columns_in(actions, "actions")).items():
+        if (count := len(column)) != flags.size:
             extra = count - flags.size if where in frames else 0
             with_finals = extra in (1, np.count_nonzero(flags.last))
             cure = " Move each episode's last to final_observations=." if with_finals else ""
@@ -168,7 +160,7 @@ def _match_finals(finals: Any, space: Space[Any] | None, flags: _Flags) -> tuple
     ended, episodes = np.flatnonzero(flags.flagged), np.flatnonzero(flags.last)
     lengths = {flags.size, len(ended), len(episodes)}
     finals = tidy(finals, space, lengths, "final_observations")
-    counts = row_counts(finals, "final_observations")
+    counts = {key: len(x) for key, x in columns_in(finals, "final_observations").items()}
     if len(found := set(counts.values())) != 1:
         raise ContractError(f"final_observations: its arrays need one length, got {counts}.")
     if (count := found.pop()) == flags.size:
@@ -203,7 +195,7 @@ def _lay_out_preceding(flags: _Flags) -> _Layout:
 
 
 def _check_used(used: Array, follows: bool) -> None:
-    """An episode of one row and no final observation has no step. Many are a sign of a mistake."""
+    """An episode of one row and no final observation has no step."""
     cure = "If the rows of several streams alternate, sort them by stream."
     if follows:
         cure += " If each row is a transition of its own, give its final observation."
@@ -212,10 +204,10 @@ def _check_used(used: Array, follows: bool) -> None:
             "the log holds no whole step, since each episode has one row and no final "
             f"observation. {cure}"
         )
-    if (unused := np.count_nonzero(~used)) > len(used) / 2:
+    if unused := np.count_nonzero(~used):
         warn(
-            f"{unused:,} of the log's {len(used):,} rows are left out, since each is an episode "
-            f"with no whole step. {cure}"
+            f"{unused:,} of the log's {len(used):,} rows {'are' if unused > 1 else 'is'} left "
+            f"out, from row {used.argmin():,} on: an episode of one row has no whole step. {cure}"
         )
 
 
@@ -270,7 +262,7 @@ def _spec_of(nest: Any, space: Space[Any] | None, used: Array, label: str) -> Sp
 
 
 def _is_listed(nest: Any) -> bool:
-    return any(isinstance(column, list) for column in columns_in(nest))
+    return any(isinstance(column, list) for column in columns_in(nest).values())
 
 
 def _runs(nest: Any, spec: Spec, used: Array) -> Iterator[tuple[slice, Array]]:
@@ -288,7 +280,7 @@ def _read_frames(
     reader, frames, head = Reader(spec), allocate(spec, int(widths.sum())), 0
     for run, rows in _runs(nest, spec, used):
         with _only(nest, rows) as part:
-            reading = _read(part, spec, None if excused is None else excused[run], reader)
+            reading = _read(part, spec, reader, None if excused is None else excused[run])
         source = np.repeat(np.arange(len(rows)), widths[run])
         for column, values in zip(frames, reading.arrays, strict=True):
             values.take(source, axis=0, out=column[head : head + len(source)], mode="clip")
@@ -308,7 +300,7 @@ def _read_steps(
     head = 0
     for run, rows in _runs((actions, rewards), spec, used):
         with _only((actions, rewards), rows) as (action, reward):
-            arrays = [*_read(action, spec, None, reader).arrays, read_reward(reward, rows.shape)]
+            arrays = [*_read(action, spec, reader).arrays, read_reward(reward, rows.shape)]
         # At most one final observation lies between two steps.
         count = np.count_nonzero(used[run])
         places = head + np.flatnonzero(is_step[head : head + 2 * count])[:count]
@@ -318,11 +310,9 @@ def _read_steps(
     return spec, columns
 
 
-def _read(
-    nest: Any, spec: Spec, excused: Array | None = None, reader: Reader | None = None
-) -> Reading:
+def _read(nest: Any, spec: Spec, reader: Reader, excused: Array | None = None) -> Reading:
     try:
-        reading = (reader or Reader(spec)).read(nest, excused)
+        reading = reader.read(nest, excused)
     except ContractError as error:
         # That advice is for a live loop.
         raise ContractError(str(error).partition(" If the simulation blew up")[0]) from None
@@ -337,7 +327,8 @@ def _read(
 def _read_finals(finals: Any, spec: Spec, supplied: Array, flags: _Flags) -> Reading:
     if not len(supplied):
         return Reading((0,), spec.zeros(0))
-    ends = _read(finals, Spec(spec.space, "final_observations"), np.array(True))
+    spec = Spec(spec.space, "final_observations")
+    ends = _read(finals, spec, Reader(spec), np.array(True))
     if ends.lost is not None and (broken := ends.lost & ~flags.terminated[supplied]).any():
         episode = int(broken.argmax())
         steps = supplied[episode] - np.flatnonzero(flags.first)[episode] + 1

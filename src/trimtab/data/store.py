@@ -136,10 +136,12 @@ class Store:
 
     @property
     def observation_space(self) -> Space[Any]:
+        """The space of the observations, as it was declared or inferred."""
         return self._ring.observation.space
 
     @property
     def action_space(self) -> Space[Any]:
+        """The space of the actions, as it was declared or inferred."""
         return self._ring.action.space
 
     def __len__(self) -> int:

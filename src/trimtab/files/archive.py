@@ -23,7 +23,7 @@ from urllib.parse import quote
 import numpy as np
 
 from trimtab.errors import CheckpointError, ContractError, TrimtabError, reason_of
-from trimtab.files.large import npy_header, read_to_end
+from trimtab.files.large import read_to_end
 from trimtab.files.limits import check_npy, check_zip
 from trimtab.files.replacing import Replacement, check_writable
 from trimtab.settings import MOST_DEPTH, too_deep
@@ -219,6 +219,7 @@ class Archive:
             return {key: self.get(item) for key, item in tree.items()}
         with _reading(self._path), self._zip.open(entry := self._entry(tree)) as member:
             check_npy(member, entry.file_size, entry.filename)
+            member.seek(0)
             array = np.lib.format.read_array(member, allow_pickle=False)
             member.read(1)  # The checksum is compared only at a member's end.
             return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
@@ -230,7 +231,6 @@ class Archive:
             return self.get(reference)
         with self._zip.open(entry) as member:
             shape, by_column, dtype = check_npy(member, entry.file_size, entry.filename)
-            npy_header(member)
             offset = member.tell()
             if by_column or not dtype.isnative:
                 return self.get(reference)

@@ -100,10 +100,3 @@ class Streams(ExitStack):
         self.enter_context(stream)
         self.push(lambda failure, *_: None if failure else read_to_end(stream))
         return stream
-
-
-def npy_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the dtype. The data follows."""
-    if np.lib.format.read_magic(file) == (1, 0):
-        return np.lib.format.read_array_header_1_0(file)
-    return np.lib.format.read_array_header_2_0(file)

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from trimtab import machine
-from trimtab.files.large import Column, FileColumn, npy_header
+from trimtab.files.large import Column, FileColumn
 from trimtab.spaces.spec import Array, Shape
 
 MOST_DEFLATION = 1032
@@ -41,13 +41,19 @@ def check_zip(source: zipfile.ZipFile, file_size: int) -> int:
 def check_npy(
     file: IO[bytes], size: int, name: str, *, exact: bool = True
 ) -> tuple[Shape, bool, np.dtype[Any]]:
-    """Hold a .npy stream's header to the stream's `size`, or to a bound on it; then rewind."""
+    """Hold a .npy stream's header to the stream's `size`, or to a bound on it.
+
+    Gives the shape, whether the order is Fortran's, and the dtype. The data is next in the stream.
+    """
     start = file.read(12)
     if start[6:7] != b"\x01" and int.from_bytes(start[8:], "little") > _MOST_HEADER_BYTES:
         raise ValueError(f"{name} is not a .npy array")
     file.seek(0)
     try:
-        shape, by_column, dtype = npy_header(file)
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, by_column, dtype = np.lib.format.read_array_header_2_0(file)
     except (SyntaxError, tokenize.TokenError, TypeError, RecursionError):
         raise ValueError(f"{name} has a broken header") from None
     if dtype.hasobject:
@@ -56,7 +62,6 @@ def check_npy(
     if min(shape, default=0) < 0 or claimed > held or (exact and claimed < held):
         bound = "" if exact else "at most "
         raise ValueError(f"{name} claims to be {dtype} {shape}, and has {bound}{held:,} bytes")
-    file.seek(0)
     return shape, by_column, dtype
 
 
@@ -67,9 +72,9 @@ def column_in(file: IO[bytes], size: int, name: str, *, exact: bool = True) -> C
     """
     shape, by_column, dtype = check_npy(file, size, name, exact=exact)
     if by_column or not shape:
-        check_room(shape, dtype)
+        _check_room(shape, dtype)
+        file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
-    npy_header(file)
     start = file.tell()
 
     def read(rows: slice) -> Array:
@@ -84,11 +89,11 @@ def column_in(file: IO[bytes], size: int, name: str, *, exact: bool = True) -> C
 def whole(column: Column) -> Array:
     if not isinstance(column, FileColumn):
         return column
-    check_room(column.shape, column.dtype)
+    _check_room(column.shape, column.dtype)
     return column[np.arange(len(column))]
 
 
-def check_room(shape: Shape, dtype: np.dtype[Any]) -> None:
+def _check_room(shape: Shape, dtype: np.dtype[Any]) -> None:
     """For an array that must be read whole. Allocating it would succeed, and filling it kill."""
     # Each row also gets an index, even one that takes no bytes.
     size = math.prod(shape) * dtype.itemsize + 8 * (shape[0] if shape else 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimtab.data.formats.cells import (
+    TOTAL,
     has_data,
     is_missing,
     is_numeric,
@@ -28,6 +29,7 @@ from trimtab.errors import ContractError
 from trimtab.files.text import decoded
 
 _BLOCK_CHARACTERS, _LAST_LINES = 2**17, 20
+_BLANK_OR_TOTAL = re.compile(rf'\n[ \t",;|]*+(?:\n|{TOTAL}\b)')
 
 
 class Block(NamedTuple):
@@ -54,10 +56,13 @@ class Body:
         self._path, self._header, self._separator = path, header, header.separator
         self._numeric, self._needed = numeric, 1 + max(used)
         self._width = max(place for place, name in enumerate(header.names, 1) if name)
-        self.starts_with_label = starts_with_label
-        self.left_out: dict[int, str] = {}
-        """Why, for each line that looks like data and is not read."""
+        self._starts_with_label = starts_with_label
         self._may_lack_first = 0 in used and not starts_with_label
+        self._left_out = {
+            line: "it is above the header"
+            for line, cells in header.above
+            if len(cells) == len(header.names) and all(map(is_numeric, cells))
+        }
         self.first_row = [""]
         rows = [row for row in header.below if not self._is_comment(*row)]
         units = _units_rows([cells for _, cells in rows], observed)
@@ -66,6 +71,14 @@ class Body:
 
     def error(self, line: int, reason: str) -> ContractError:
         return ContractError(f"{self._path}, line {line}: {reason}")
+
+    def left_out(self) -> str:
+        """A sentence on the lines so far that look like data and were not read, if any."""
+        if not self._left_out:
+            return ""
+        first, count = min(self._left_out), len(self._left_out)
+        rows = f"{count:,} rows are left out, the first" if count > 1 else "1 row is left out,"
+        return f"{rows} on line {first}: {self._left_out[first]}."
 
     def blocks(self) -> Iterator[Block]:
         """None ends within quotes. The last few lines are a block of their own."""
@@ -84,10 +97,18 @@ class Body:
                 start, size, held = start + len(lines), _BLOCK_CHARACTERS, held[-_LAST_LINES:]
         yield Block(range(start, start + len(held)), held, "".join(held), True)
 
+    def has_only_rows(self, block: Block) -> bool:
+        """A quick test that no line is a comment, a total or a row of blanks."""
+        text = f"\n{block.text}"
+        if is_commented(self.first_row[0]):
+            return text.count("\n#") == len(block.lines) and self._separator != " "
+        return "#" not in text and not _BLANK_OR_TOTAL.search(text)
+
     def rows(self, block: Block) -> list[Row]:
         rows = self._without_totals(list(self._split(block)), block.is_last)
         for line, cells in rows:
             self._check_width(line, cells)
+            self._check_label(line, cells[0])
         if block.is_last and len(rows) > 1 and rows[-1][0] == block.numbers[-1]:
             self._check_whole(rows, ended=block.text.endswith("\n"))
         return rows
@@ -113,7 +134,7 @@ class Body:
     def _is_comment(self, line: int, cells: list[str]) -> bool:
         if "#" not in cells[0] or not is_commented(cells[0]):
             return False
-        if self.starts_with_label and _form(cells[0]) == _form(self.first_row[0]):
+        if self._starts_with_label and _form(cells[0]) == _form(self.first_row[0]):
             return False
         values = [cells[place] for place in self._numeric if 0 < place < len(cells)]
         numbers = [is_numeric(cell) for cell in values if not is_missing(cell)]
@@ -121,9 +142,9 @@ class Body:
         if self._separator == " ":  # A sentence has cells too, and a restart repeats the header.
             is_header = cells[0][1:] in ("Probe", self._header.names[0])
             is_full &= len(cells) == self._width and not is_header
-        if is_full and not self.starts_with_label:
-            self.left_out[line] = "it starts with '#'. If that is a label, name it as `episode`"
-        return not (is_full and self.starts_with_label)
+        if is_full and not self._starts_with_label:
+            self._left_out[line] = "it starts with '#'. If that is a label, name it as `episode`"
+        return not (is_full and self._starts_with_label)
 
     def _without_totals(self, rows: list[Row], is_last: bool) -> list[Row]:
         """A total has a word of its own in its first cell. The last may have any, or none."""
@@ -141,7 +162,7 @@ class Body:
             is_alone = firsts[max(0, index - 1) : index + 2].count(first) == 1
             if index >= end or (is_alone and not are_labels and is_total(first)):
                 start = f"{first!r:.40}" if row[1][0].strip() or is_total(first) else "a blank"
-                self.left_out[row[0]] = f"it starts with {start}, as totals and footers do"
+                self._left_out[row[0]] = f"it starts with {start}, as totals and footers do"
             else:
                 kept.append(row)
         return kept
@@ -154,6 +175,16 @@ class Body:
             cure = " A decimal comma needs quotes, or another separator." if comma else ""
             cure = cure if too_many else " If it was cut short, remove it."
             raise self.error(line, f"has {len(cells)} cells, and the header {width}.{cure}")
+
+    def _check_label(self, line: int, label: str) -> None:
+        """Either all labels start with "#", or a row that does has been commented out."""
+        first = self.first_row[0]
+        if self._starts_with_label and label.strip() and is_commented(label) != is_commented(first):
+            raise self.error(
+                line,
+                f"the labels {first!r} and {label!r} leave in doubt whether '#' starts a comment. "
+                "Remove the rows that are commented out.",
+            )
 
     def _check_whole(self, rows: list[Row], *, ended: bool) -> None:
         """A writer that is stopped may leave a part of a number, which looks like another."""

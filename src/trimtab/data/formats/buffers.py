@@ -27,13 +27,14 @@ def unstacked(
     None for any other log, and for a buffer's arrays that are in that order already.
     """
     names = set(names_in(roles))
-    replay = {"dones", "timeouts"} <= names
+    replay = "dones" in names and "timeouts" in present
     if not (replay or "episode_starts" in names) or not isinstance(roles["rewards"], str):
         return None
     if len(shape := array(roles["rewards"]).shape) not in (1, 2) or not all(shape):
         return None
     steps, width = (*shape, 1)[:2]
     stacked = width > 1 or len(shape) == 2 < len(array(next(names_in(roles["actions"]))).shape)
+    by_environment = stacked or (len(shape) == 2 and not replay)
     flag = whole(array("dones" if replay else "episode_starts"))
     # A whole episode in each row shows in a flag at the same end of every row.
     if flag.shape != shape or (min(steps, width) > 1 and flag[:, -1 if replay else 0].all()):
@@ -49,20 +50,32 @@ def unstacked(
 
     found = {key: whole(array(key)) for key in (set(present) - names) & {"pos", "full"}}
     cursor = {key: value for key, value in found.items() if value.size == 1}
-    if not (stacked or cursor) and any(_ends_written(array(name)) for name in names):
+    if not (by_environment or cursor) and any(_ends_written(array(name)) for name in names):
         return None
     arrays = {name: by_step(name) for name in names}
     if "pos" not in cursor and replay and "next_observations" in roles:
         cursor |= _cursor_by_seam(roles, arrays)
     order = _oldest_first(arrays.values(), steps, cursor)
-    if replay and "next_observations" not in roles and "pos" in cursor and cursor.get("full"):
-        order = order[1:]  # To save memory, the newest next observation has replaced this one's.
+    if replay and "next_observations" not in roles:  # As with `optimize_memory_usage`.
+        if len(order) == steps and "pos" not in cursor:
+            raise ContractError(
+                "this replay buffer may have wrapped, and has no `next_observations` to show "
+                "where. Save its `pos` and `full` too."
+            )
+        if len(order) == steps:
+            order = order[1:]  # The newest next observation has replaced this row's own.
+        if flag.any() and "timeouts" in arrays and not arrays["timeouts"].any():
+            warn(
+                "all `dones` are read as terminations, since `optimize_memory_usage` records no "
+                '`timeouts`. In `columns`, set "terminated" to null if they are time limits, or '
+                '"truncated" if none is.'
+            )
     if replay and stacked:
         _warn_if_scaled([arrays[name] for name in names_in(roles["actions"])], options.action_space)
 
     def flat(name: str) -> Array:
         values = arrays[name].swapaxes(0, 1)[:, order]
-        is_discrete = stacked and values.dtype.kind == "i" and values.shape[2:] == (1,)
+        is_discrete = by_environment and values.dtype.kind == "i" and values.shape[2:] == (1,)
         return values.reshape(width * len(order), *(() if is_discrete else values.shape[2:]))
 
     return flat, [len(order)] * width

@@ -25,9 +25,7 @@ _GROUPED = {
 _BRACKETS = str.maketrans("()[]{}", " " * 6)
 # What the `repr` of an array, a tensor or a NumPy scalar adds to its numbers.
 _CALLS = re.compile(r"(?i)\b[a-z][\w.]{0,40}(?=\()|\b(?:dtype|device|grad_fn)=[^,)]*")
-_TOTAL = re.compile(r"(?i)(\S+ )?(sub)?totals?:?|(sum|mean|average|avg|median|std|min|max):?")
-BLANK_FLAG = -0.0
-"""False, and yet can be told from a 0."""
+TOTAL = r"(?i:(?:[^\s,;|]++ )?(?:sub)?totals?|sum|mean|average|avg|median|std|min|max)"
 
 
 def number(cell: str, mark: str) -> float | None:
@@ -70,6 +68,11 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in _MISSING
 
 
+def is_plain(cell: str, mark: str) -> bool:
+    """Whether a cell holds a number in the form that NumPy parses."""
+    return _PLAIN[mark].fullmatch(cell.strip().lower()) is not None
+
+
 def is_numeric(cell: str) -> bool:
     """Whether a cell holds a number or a vector, as a name, a unit or a flag's word does not."""
     if is_missing(cell) or cell.strip().lower() in _TRUTH:
@@ -95,10 +98,15 @@ def is_spoilt(cell: str) -> bool:
 
 
 def is_total(cell: str) -> bool:
-    return _TOTAL.fullmatch(cell.strip()) is not None
+    return re.fullmatch(f"{TOTAL}:?", cell.strip()) is not None
 
 
-def read_number(cell: str, mark: str) -> float:
+def read_number(mark: str, cell: str) -> float:
+    try:
+        if mark == "." and "_" not in cell:  # Several times quicker, for the usual cell.
+            return float(cell)
+    except ValueError:
+        pass
     if (value := number(cell, mark)) is not None:
         return value
     if any(number(cell, other) is not None for other in ".,"):
@@ -110,18 +118,23 @@ def read_number(cell: str, mark: str) -> float:
     raise ValueError("is not a number")
 
 
-def read_vector(cell: str, size: int) -> list[float]:
+def read_vector(size: int, cell: str) -> list[float]:
     values = [math.nan] * size if is_missing(cell) else vector(cell)
     if values is None or len(values) != size:
         raise ValueError(f"is not a vector of {size} numbers, as the column's first is")
     return values
 
 
-def read_flag(cell: str, mark: str) -> float:
-    value = number(cell, mark) if cell.strip() else BLANK_FLAG
+def read_flag(mark: str, cell: str) -> float:
+    value = number(cell, mark) if cell.strip() else -0.0  # False, and yet not a written 0.
     if value is None or value not in (0, 1):
         raise ValueError("is neither true nor false")
     return value
+
+
+def read_any(mark: str, cell: str) -> float:
+    """The cell's number, or else one that stands for its text."""
+    return hash(cell.strip()) if (value := number(cell, mark)) is None else value
 
 
 class Labels:
@@ -144,7 +157,7 @@ class Labels:
     @staticmethod
     def _value_of(text: str) -> float:
         """A number is itself, unless a float would lose some of its digits."""
-        if _PLAIN["."].fullmatch(text.lower()) and len(text) < 40:
+        if is_plain(text, ".") and len(text) < 40:
             if abs(value := float(text)) < 2**53:
                 return value
             text = str(Decimal(text).normalize()) if math.isfinite(value) else text

@@ -18,8 +18,9 @@ _EPISODE = "ep|eps|episode|traj|trajectory|trial|run|rollout|case|game|seq|seque
 _EVENT = r"first|last|start|end|done|reset|restart|finished|termina\w+|trunc\w*|timeout"
 _MARK = re.compile(
     rf"(is_?|new_?|n_?|num_?)?({_EPISODE})s?[_.-]?(id|idx|index|no\.?|nr|num|number|#|len|length"
-    rf"|over|{_EVENT})?s?|(is_?|not_?)?({_EVENT})s?(_flag|_step)?|time_?limit.*|end_of_episode"
+    rf"|over|{_EVENT})?s?|(is_?|not_?)?({_EVENT})s?(_flag|_float|_step)?|end_of_episode"
 )
+_TIME_LIMIT = re.compile(r"(is_?|was_?)?(trunc|time_?out|timed_?out|time_?limit).*")
 _COUNTER = re.compile(rf"(({_EPISODE})_?)?(t|time|step|time_?step|frame)s?(_?(id|idx|index))?")
 _TYPICAL_OF = 101
 
@@ -70,27 +71,53 @@ def _typical(values: Array) -> Array:
     return np.asarray(ordered[(len(ordered) - 1) // 2])
 
 
+def is_mark(name: str) -> bool:
+    """Whether a column of this name may label or flag episodes."""
+    return _is_named(_MARK, name) or _is_named(_TIME_LIMIT, name)
+
+
+def is_counter(name: str) -> bool:
+    """Whether a column of this name may count each episode's steps."""
+    return _is_named(_COUNTER, name)
+
+
+def _is_named(pattern: re.Pattern[str], name: str) -> bool:
+    return pattern.fullmatch(plain(name).rpartition("/")[2]) is not None
+
+
 def warn_of_unused_marks(
-    unused: Iterable[str], fetch: Callable[[str, str], Column], last: Array, *, counters: bool
+    unused: Iterable[str],
+    fetch: Callable[[str, str], Column],
+    terminated: Array,
+    last: Array,
+    *,
+    counters: bool,
 ) -> None:
-    """Name each column that, by its name and values, shows ends other than the `last` rows."""
+    """Name each column that, by its name and values, shows ends other than those given."""
     # A flag changes on both sides of its row, whether that is an episode's first or its last.
     near = last | np.roll(last, 1) | np.roll(last, -1)
     for name in unused:
-        words, unseen = plain(name).rpartition("/")[2], False
+        unseen = mistaken = False
         with suppress(ContractError, KeyError, TypeError, ValueError):  # It need not be readable.
-            if _MARK.fullmatch(words):
+            if is_mark(name):
                 values = whole(fetch("episode", name)).ravel()
                 if len(values) == len(last):
                     unseen = bool(((values[1:] != values[:-1]) & ~near[:-1]).any())
+                    mistaken = _is_named(_TIME_LIMIT, name) and (values[terminated] == 1).any()
                 else:  # One entry for each episode, such as its length.
                     unseen = int(last.sum()) < len(values) < len(last)
-            elif counters and _COUNTER.fullmatch(words):
+            elif counters and is_counter(name):
                 values = whole(fetch("rewards", name)).reshape(len(last))
                 drops = values[1:] < values[:-1]
                 restarts = len(np.unique(values[1:][drops])) == 1  # Unlike a temperature, T.
                 unseen = restarts and bool((drops & ~last[:-1]).any())
-        if unseen:
+        if mistaken:
+            warn(
+                f"{name!r} seems to mark time limits and is not used, so they count as "
+                'terminations. In `columns`, name it as "truncated", and the flag of all ends as '
+                '"done". If it marks none, set "episode" to null there.'
+            )
+        elif unseen:
             warn(
                 f"{name!r} seems to mark episodes and is not used, so they run on into each other. "
                 'In `columns`, name a label for each row as "episode", or a flag as "done" or '

@@ -68,7 +68,7 @@ def ring_from_table(
     if "episode" not in (options.columns or {}):
         unused = sorted(set(present) - set(names_in(roles)))
         marked = runs or roles.keys() & {"truncated", "done", "episode", "episode_starts"}
-        warn_of_unused_marks(unused, fetch, last, counters=not marked)
+        warn_of_unused_marks(unused, fetch, terminated & ~truncated, last, counters=not marked)
     steps = log["actions"], log["rewards"], terminated, truncated
     spaces = options.observation_space, options.action_space
     convention = options.convention or "action_follows"
@@ -77,10 +77,10 @@ def ring_from_table(
 
 def _check_rows(log: Mapping[str, Any], roles: Collection[str], size: int) -> None:
     for role in sorted(roles):
-        for column in columns_in(log[role]):
+        for where, column in columns_in(log[role], role).items():
             if (count := len(column) if column.shape else 0) != size:
                 cure = "" if role in REQUIRED else " To leave it out, set it to null in `columns`."
-                raise ContractError(f"{role}: has {count:,} rows, and rewards has {size:,}.{cure}")
+                raise ContractError(f"{where}: has {count:,} rows, and rewards has {size:,}.{cure}")
 
 
 def _flags(
@@ -106,7 +106,7 @@ def _flags(
 def _split_off_finals(log: Mapping[str, Any], last: Array) -> tuple[Any, Any, Array | None]:
     """The observations, the final ones and their rows, where the log or each episode has T + 1."""
     observations, size, ends = log["observations"], len(last), np.flatnonzero(last)
-    counts = {column.shape[:1] for column in columns_in(observations)}
+    counts = {column.shape[:1] for column in columns_in(observations).values()}
     if counts not in ({(size + 1,)}, {(size + len(ends),)}):
         _check_rows(log, ["observations"], size)
         return observations, log.get("final_observations"), None

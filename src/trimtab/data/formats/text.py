@@ -1,12 +1,13 @@
 """A log in CSV, or in another table of text with a header row, such as OpenFOAM writes.
 
-NumPy parses each block of lines that holds only plain rows. Any other is read cell by cell.
+NumPy parses each block of lines. One that it cannot is read cell by cell, which also shows the
+columns that NumPy needs a converter for in the blocks that follow.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,16 @@ import numpy as np
 
 from trimtab.data.formats import cells
 from trimtab.data.formats.body import Block, Body
+from trimtab.data.formats.ends import is_counter, is_mark
 from trimtab.data.formats.flat import ring_from_table
-from trimtab.data.formats.header import Header, Row, columns_of, find_header, is_commented, is_data
+from trimtab.data.formats.header import Header, Row, columns_of, find_header, is_data
 from trimtab.data.formats.options import FLAGS, NESTED, LogOptions, names_in, plain
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
 from trimtab.files.text import decoded
 from trimtab.spaces.spec import Array
 
-# `ring_from_table` may ask for such a column to check the episodes, so it is read with the rest.
-_CLOCK = re.compile(r"t|(\w+_)?(time|step|time_?step|frame)s?")
 _NO_PROBE = -1e300
-Group = tuple[str, ...]
-"""Names whose values are fetched side by side."""
 Parser = Callable[[str], Any]
 
 
@@ -45,10 +43,11 @@ class _Table:
         self._path, self._header, self._separator = path, header, header.separator
         columns = columns_of(header, options.wanted())
         self._cells = columns[: len(header.names)]
+        self._width = sum(cell.entries.size for cell in self._cells)
         self._columns = {column.name: column for column in columns}
         self.roles = self._roles([column.name for column in columns if column.name], options)
         numeric = [self.roles.get(role) for role in (*NESTED, "rewards")]
-        self._body = body = Body(
+        self._body = Body(
             path,
             header,
             self._places(self.roles["observations"]),
@@ -57,16 +56,17 @@ class _Table:
             starts_with_label=self._places(self.roles.get("episode")) == {0},
         )
         self._mark = options.decimal or self._find_mark(self._places(numeric))
+        groups = [(role, group) for role, names in self.roles.items() for group in _groups(names)]
+        groups += self._possible_marks()
+        # A column with several roles is parsed for the first.
+        self._role_at = {
+            place: role for role, group in reversed(groups) for place in self._places(group)
+        }
         self._lines: list[Sequence[int]] = []
-        groups = [(role, group) for role in self.roles for group in _groups(self.roles[role])]
-        clocks = [name for name in header.names if _CLOCK.fullmatch(plain(name))]
-        self._values = self._read([*(("clock", (name,)) for name in clocks), *groups])
-        for line, row in header.above:
-            if len(row) == len(header.names) and all(map(cells.is_numeric, row)):
-                body.left_out[line] = "it is above the header"
-        left_out = _counted(body.left_out)
+        self._values = self._read({group for _, group in groups})
+        left_out = self._body.left_out()
         if not any(self._lines):
-            raise body.error(header.line, f"no rows follow the header. {left_out}".strip())
+            raise self._body.error(header.line, f"no rows follow the header. {left_out}".strip())
         if left_out:
             warn(f"{path}: {left_out}")
 
@@ -86,12 +86,20 @@ class _Table:
     def _places(self, names: Any) -> set[int]:
         return {self._columns[name].place for name in names_in(names)}
 
+    def _possible_marks(self) -> Iterator[tuple[str, tuple[str]]]:
+        """The columns that `ring_from_table` may fetch to check where the episodes end."""
+        for (name, _, entries), first in zip(self._cells, self._body.first_row, strict=False):
+            if is_mark(name) and not entries.ndim:
+                yield "mark", (name,)
+            elif is_counter(name) and cells.is_numeric(first) and not entries.ndim:
+                yield "counter", (name,)
+
     def _find_mark(self, places: set[int]) -> str:
         """The decimal mark that the first number to allow only one of them shows."""
         doubt = None
-        sign = {",": '"', ";": ""}.get(self._separator, ",")
+        signs = {",": '"', ";": ".,"}.get(self._separator, ",")
         for index, block in enumerate(self._body.blocks()):
-            if index and sign not in block.text:
+            if index and not any(sign in block.text for sign in signs):
                 continue
             for line, row in self._body.rows(block):
                 for place in (place for place in places if re.search("[.,]", row[place])):
@@ -109,54 +117,57 @@ class _Table:
             raise doubt
         return "."
 
-    def _read(self, groups: Iterable[tuple[str, Group]]) -> dict[Group, Array]:
-        """One pass over the file. Each group is given with its role."""
-        roles: dict[int, str] = {}
-        entries = {}
-        for role, group in groups:
-            entries[group] = np.hstack([self._columns[name].entries for name in group])
-            for place in self._places(group):
-                if roles.get(place, "clock") == "clock":
-                    roles[place] = role
-        parsers = {place: self._parser(role, place) for place, role in roles.items()}
+    def _read(self, groups: set[tuple[str, ...]]) -> dict[tuple[str, ...], Array]:
+        """The values of each group of names, side by side, in one pass over the file."""
+        entries = {
+            group: np.hstack([self._columns[name].entries for name in group]) for group in groups
+        }
+        parsers = {place: self._parser(place, self._mark) for place in sorted(self._role_at)}
+        converters = self._converters([self._body.first_row])
         # These grow in place, where joining the blocks would take the memory twice.
-        buffers = {group: bytearray() for group in entries}
-        numbers = []
+        buffers = {group: bytearray() for group in groups}
         for block in self._body.blocks():
             lines: Sequence[int] = block.numbers
-            if (table := self._parse_plain(block, roles, parsers)) is None:
+            if (table := self._parse_block(block, converters)) is None:
                 rows = self._body.rows(block)
                 table, lines = self._parse_cells(rows, parsers), [line for line, _ in rows]
-            numbers.append(lines)
+                converters = self._converters(row for _, row in rows)
+            self._lines.append(lines)
             for group, buffer in buffers.items():
                 buffer += table.take(entries[group], axis=1).data.cast("B") if lines else b""
-        self._lines = numbers
         return {
             group: np.frombuffer(buffer).reshape(-1, len(entries[group]))
             for group, buffer in buffers.items()
         }
 
-    def _parser(self, role: str, place: int) -> Parser:
-        mark, entries = self._mark, self._cells[place].entries
-        if entries.ndim:
-            return partial(cells.read_vector, size=entries.size)
-        if role in FLAGS:
-            return lru_cache(64)(partial(cells.read_flag, mark=mark))
+    def _parser(self, place: int, mark: str) -> Parser:
+        if (entries := self._cells[place].entries).ndim:
+            return partial(cells.read_vector, entries.size)
+        if (role := self._role_at.get(place)) is None:
+            return len  # Any number will do for a column that is never fetched.
         if role == "episode":
-            return cells.Labels(mark).read
-        return partial(cells.number if role == "clock" else cells.read_number, mark=mark)
+            return lru_cache(1)(cells.Labels(mark).read)
+        if role in FLAGS:
+            return lru_cache(64)(partial(cells.read_flag, mark))
+        if role == "mark":
+            return lru_cache(64)(partial(cells.read_any, mark))
+        if role == "counter":
+            return partial(cells.number, mark=mark)
+        return partial(cells.read_number, mark)
 
-    def _parse_plain(
-        self, block: Block, roles: Mapping[int, str], parsers: Mapping[int, Parser]
-    ) -> Array | None:
+    def _converters(self, rows: Iterable[list[str]]) -> dict[Any, Parser]:
+        """A parser for each column in which these rows have a cell that NumPy cannot parse."""
+        columns = zip(self._cells, zip_longest(*rows, fillvalue=""), strict=False)
+        return {
+            int(entries): self._parser(place, ".")
+            for (_, place, entries), texts in columns
+            if not entries.ndim and not all(cells.is_plain(text, self._mark) for text in texts)
+        }
+
+    def _parse_block(self, block: Block, converters: dict[Any, Parser]) -> Array | None:
         """The numbers of each line, or None if there is anything unusual about one of them."""
         text, lines, separator = block.text, block.lines, self._separator
-        if block.is_last or text.isspace() or "otal" in text or "OTAL" in text:
-            return None
-        if is_commented(self._body.first_row[0]):
-            if f"\n{text}".count("\n#") != len(lines) or separator == " ":
-                return None
-        elif "#" in text:
+        if block.is_last or text.isspace() or (converters and not self._body.has_only_rows(block)):
             return None
         if self._body.first_row[len(self._cells) :] == [""]:
             text = text.replace(f"{separator}\n", "\n")
@@ -164,39 +175,28 @@ class _Table:
             if "." in text or separator == ",":
                 return None
             text = text.replace(",", ".")
-        width = sum(cell.entries.size for cell in self._cells)
         if any(cell.entries.ndim for cell in self._cells):
             text = cells.without_brackets(text).replace('"', " ").replace(",", " ")
             text, separator = text.replace(separator, " "), " "
         if text is not block.text:
             lines = text[:-1].split("\n")
-        converters: dict[int | str, Parser] = {
-            int(self._cells[place].entries): parsers[place] if role != "clock" else _no_number
-            for place, first in enumerate(self._body.first_row[: len(self._cells)])
-            if (role := roles.get(place, "clock")) in (*FLAGS, "episode", "clock")
-            and not cells.is_numeric(first)
-            and not self._cells[place].entries.ndim
-        }
         delimiter = None if separator == " " else separator
         try:
             table = np.loadtxt(lines, float, None, delimiter, converters, ndmin=2, quotechar='"')
         except ValueError:
             return None
-        if table.shape != (len(lines), width):
+        if table.shape != (len(lines), self._width):
             return None
-        for place, role in roles.items():
-            if role in (*FLAGS, "episode") and not self._cells[place].entries.ndim:
-                values = table[:, (entry := int(self._cells[place].entries))]
-                whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
-                valid = whole if role == "episode" else (values == 0) | (values == 1)
+        for place, role in self._role_at.items():
+            if role in (*FLAGS, "episode"):
+                values = table[:, (entry := self._cells[place].entries.flat[0])]
+                valid = _is_whole(values) if role == "episode" else (values == 0) | (values == 1)
                 if entry not in converters and not valid.all():
                     return None
         return table
 
     def _parse_cells(self, rows: list[Row], parsers: Mapping[int, Parser]) -> Array:
-        table = np.empty((len(rows), sum(cell.entries.size for cell in self._cells)))
-        if self._body.starts_with_label:
-            self._check_hashes(rows)
+        table = np.empty((len(rows), self._width))
         for place, parse in parsers.items():
             values = []
             for row in rows:
@@ -208,16 +208,6 @@ class _Table:
             table[:, entries] = np.array(values, float).reshape(len(rows), *entries.shape)
         return table
 
-    def _check_hashes(self, rows: list[Row]) -> None:
-        """Either all labels start with "#", or a row that does has been commented out."""
-        for line, row in rows:
-            if row[0].strip() and is_commented(row[0]) != is_commented(self._body.first_row[0]):
-                raise self._body.error(
-                    line,
-                    f"the labels {self._body.first_row[0]!r} and {row[0]!r} leave in doubt whether "
-                    "'#' starts a comment. Remove the rows that are commented out.",
-                )
-
     def _cell_error(self, row: Row, place: int, fault: str) -> ContractError:
         cell, name = row[1][place], self._header.names[place]
         if plain(cell) == plain(name):
@@ -225,10 +215,7 @@ class _Table:
         return self._body.error(row[0], f"{cell!r:.200} in column {name!r} {fault}.")
 
     def fetch(self, role: str, names: str | list[str]) -> Array:
-        (group,) = _groups(names)
-        values = (
-            self._values[group] if group in self._values else self._read([(role, group)])[group]
-        )
+        values = self._values[tuple(names_in(names))]
         if (np.isfinite(values[0]) & (values[0] <= _NO_PROBE)).any():
             reason = f"{role} hold the value that OpenFOAM gives a probe outside the mesh."
             raise self._body.error(self._line_of(0), reason)
@@ -265,7 +252,7 @@ class _Table:
         return next(islice(chain.from_iterable(self._lines), row, None))
 
 
-def _groups(names: Any) -> Iterator[Group]:
+def _groups(names: Any) -> Iterator[tuple[str, ...]]:
     if isinstance(names, Mapping):
         for item in names.values():
             yield from _groups(item)
@@ -273,16 +260,9 @@ def _groups(names: Any) -> Iterator[Group]:
         yield tuple(names_in(names))
 
 
-def _no_number(cell: str) -> float:
-    return np.nan
-
-
-def _counted(left_out: Mapping[int, str]) -> str:
-    if not left_out:
-        return ""
-    first = min(left_out)
-    count = f"{len(left_out):,} rows are left out, the first" if left_out.keys() - {first} else ""
-    return f"{count or '1 row is left out,'} on line {first}: {left_out[first]}."
+def _is_whole(values: Array) -> Array:
+    """Whether each is an integer that a float holds exactly."""
+    return np.asarray((values == np.floor(values)) & (np.abs(values) < 2**53))
 
 
 def _filled_down(labels: Array) -> Array:
@@ -295,7 +275,7 @@ def _filled_down(labels: Array) -> Array:
 def _discrete_if_whole(values: Array) -> Array:
     """Integers, with None for a row that lacks one, which is an error only if it is used."""
     for sample in (values[:100], values):
-        if ((sample > np.floor(sample)) | (np.abs(sample) >= 2**53)).any():
+        if not (_is_whole(sample) | np.isnan(sample)).all():
             return values
     missing = np.isnan(values).reshape(len(values), -1).any(axis=1)
     if not missing.any():
