@@ -1,11 +1,9 @@
 """Text from users' files, and users' text on the way out."""
 
 import io
-import math
-import re
 from typing import BinaryIO, TextIO
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _SAMPLE_BYTES = 2**16
 
 
@@ -14,21 +12,11 @@ def decoded(file: BinaryIO) -> TextIO:
 
     Closing the text closes the file.
     """
-    from charset_normalizer import from_bytes
+    import chardet
 
-    sample = file.read(_SAMPLE_BYTES)
-    if file.read(1):  # An even offset beside a line break splits no character.
-        sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]
+    found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)
     file.seek(0)
-    # The library's own ranking is for prose, and takes a header such as "ΔT" for a wrong decoding.
-    readings = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
-    best = max(readings, key=lambda reading: _ascii_share(str(reading)), default=None)
-    encoding = best.encoding if best and best.encoding not in ("ascii", "utf_8") else "utf_8_sig"
-    return io.TextIOWrapper(file, encoding, "replace")
-
-
-def _ascii_share(text: str) -> float:
-    return sum(map(len, re.findall("[ -~]+", text))) / (len(text) + 1)
+    return io.TextIOWrapper(file, found["encoding"] or "utf-8", "replace")
 
 
 def printable(text: object) -> str:
