@@ -19,6 +19,7 @@ from support.exported import (
 import trimtab as tt
 from trimtab.algorithms.registry import NAMES
 from trimtab.encoders import MLP, Conv, SiteMLP
+from trimtab.export import ExportError, export_policy
 from trimtab.spaces import Complex, Parameterized
 
 
@@ -245,15 +246,31 @@ def test_an_extreme_action_stays_within_its_bounds_and_its_type(exported, space)
     assert space.high[1].item() >= high == pytest.approx(space.high[1].item())
 
 
+def test_an_action_with_one_bound_is_counted_from_it(exported):
+    space = Box(np.float32([20, -np.inf]), np.float32([np.inf, -5]))
+    agent = extreme(space, bias=(2, -1))
+    assert exported(agent, np.zeros((1, 1), np.float32)).tolist() == [[22, -6]]
+    assert agent.predict(np.zeros(1, np.float32)).tolist() == [22, -6]
+
+
+@pytest.mark.parametrize(
+    "space", [Box(2**60 + 1, 2**60 + 2, (2,), np.int64), Discrete(2, start=2**53)]
+)
+def test_actions_that_float64_would_merge_are_refused(space, tmp_path):
+    policy = extreme(space).policy()
+    with pytest.raises(ExportError, match="float64 cannot tell apart"):
+        export_policy(policy, tmp_path / "policy.c")
+
+
 def test_an_unbounded_float16_action_is_finite(tmp_path):
     session = onnx_session(extreme(reals(2, dtype=np.float16)), tmp_path)
     assert run_onnx(session, [np.ones((1, 1), np.float32)])[0].tolist() == [[-65504, 65504]]
 
 
-def extreme(space):
+def extreme(space, bias=(-1e30, 1e30)):
     agent = tt.Agent(tt.A2C(hidden=[]), reals(1), space)
     state = agent._core.model.state()
-    state["actor"]["network.output.bias"][:] = -1e30, 1e30
+    state["actor"]["network.output.bias"][:] = bias
     agent._core.model.restore(state)
     return agent
 

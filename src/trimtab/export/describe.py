@@ -11,9 +11,8 @@ from trimtab.export.errors import ExportError
 from trimtab.export.graph import Digits, Graph, Input, Lookup, Node, Output, Reals, cut
 from trimtab.export.greedy import GREEDY, Task
 from trimtab.spaces.actions import ActionCode
-from trimtab.spaces.narrowing import bounds_within
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import Array, Leaf
+from trimtab.spaces.spec import Leaf
 
 
 def describe(policy: Policy) -> Graph:
@@ -87,25 +86,16 @@ def _lookup(model: TableModel, ports: dict[int, Input]) -> Node:
 
 def _outputs(action: ActionCode, code: Node) -> Iterator[Output]:
     start = {True: 0, False: action.discrete}  # The code holds the discrete leaves first.
+    largest = np.finfo(np.float64).max  # -ffast-math allows no infinity.
     for leaf in action.spec.leaves:
+        first, where = start[leaf.discrete], action.spec.where(leaf)
+        start[leaf.discrete] = stop = first + leaf.size * (2 if leaf.kind == "complex" else 1)
+        low, high = np.clip([action.low[first:stop], action.high[first:stop]], -largest, largest)
+        if (low > high).any() or (leaf.discrete and (np.abs([low, high]) >= 2**53).any()):
+            raise ExportError(
+                f"{where} has values that float64 cannot tell apart, and actions are worked out "
+                "in float64. Count from a smaller number."
+            )
         if leaf.size:
-            low, high = _bounds(leaf, action.spec.where(leaf))
-            columns = slice(start[leaf.discrete], start[leaf.discrete] + len(low))
-            start[leaf.discrete] = columns.stop
-            own = cut(code, columns.start, columns.stop)
-            scaling = action.centre[columns], action.radius[columns]
-            yield Output(leaf, action.spec.where(leaf), 1, own, *scaling, low, high)
-
-
-def _bounds(leaf: Leaf, where: str) -> Array:
-    """Lower and upper bounds, within what both float64 and the leaf's dtype can hold."""
-    bounds, dtype = np.array([leaf.low.ravel(), leaf.high.ravel()]), np.dtype(np.float64)
-    if leaf.dtype.kind in "fc":
-        dtype = min(dtype, np.finfo(leaf.dtype).dtype)
-    bounds = bounds_within(bounds, dtype).astype(np.float64)
-    if (bounds[0] > bounds[1]).any():
-        raise ExportError(
-            f"{where} has no float64 between its bounds, and actions are worked out in float64. "
-            "Count from a smaller number."
-        )
-    return np.repeat(bounds, 2 if leaf.kind == "complex" else 1, axis=1)
+            scaling = action.centre[first:stop], action.radius[first:stop]
+            yield Output(leaf, where, 1, cut(code, first, stop), *scaling, low, high)
