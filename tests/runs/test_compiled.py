@@ -263,7 +263,7 @@ def start_with_fault(loop, fault):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (1, r"observation: got nan at \[2, 0\], which is not finite.* return terminated=True"),
+        (1, r"observation: got nan at \[2, 0\], which is not finite.* with terminated=True"),
         (2, r"reward: got inf at \[2\]"),
         (3, "terminated: expected true or false"),
     ],

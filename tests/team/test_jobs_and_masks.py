@@ -61,6 +61,15 @@ def test_many_policies_that_all_run_each_other_are_told_the_quicker_ways(monkeyp
         tt.Team(tt.DDPG(hidden=[2]), dict.fromkeys(JETS, FLOW), dict.fromkeys(JETS, PUSH))
 
 
+def test_a_central_critic_takes_the_deepest_space_that_can_be_saved(tmp_path):
+    space = Discrete(2)
+    for _ in range(97):
+        space = Dict(a=space)
+    team = tt.Team(SMALL_PPO, dict.fromkeys(JETS, space), dict.fromkeys(JETS, PUSH))
+    team.save(tmp_path / "team.tt")
+    assert tt.Team.load(tmp_path / "team.tt").observation_spaces["jet_0"] == space
+
+
 def test_agents_may_be_numbered_by_numpy():
     spaces = dict.fromkeys(np.arange(2), Discrete(2))
     team = tt.Team(tt.QLearning(), spaces, spaces, critic="independent")

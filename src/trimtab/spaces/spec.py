@@ -57,6 +57,10 @@ class Leaf:
         return np.ravel(self.high).astype(np.int64) - np.ravel(self.low).astype(np.int64) + 1
 
 
+class Composed(Dict):
+    """A space that is put together from checked ones, and is never written to a checkpoint."""
+
+
 def children(space: Space[Any]) -> list[tuple[Any, Space[Any]]] | None:
     """A nest's members, or None for a leaf. Keys are sorted, so their order never matters."""
     if isinstance(space, Dict):
@@ -71,7 +75,8 @@ class Spec:
         self.space = space
         self.label = label
         self.leaves = tuple(self._compile(space, ()))
-        if any(len(leaf.path) > _SHALLOW for leaf in self.leaves):
+        depth = max((len(leaf.path) for leaf in self.leaves), default=0)
+        if depth > _SHALLOW and not isinstance(space, Composed):
             check_depth({"config": {label: describe_space(space)}}, f"the {label} space")
         if not self.leaves:
             raise ConfigError(f"the {label} space is empty: {space}.")

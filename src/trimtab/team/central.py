@@ -19,7 +19,7 @@ from trimtab.errors import ConfigError
 from trimtab.spaces.kinds import Complex
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.reader import Reader
-from trimtab.spaces.spec import Array, Leaves, Spec
+from trimtab.spaces.spec import Array, Composed, Leaves, Spec
 
 OWN = "own"
 
@@ -79,7 +79,9 @@ class View:
                 seen[role] = Dict(parts)
         spaces = {OWN: self._own.observation.space, "others": Dict(seen) if seen else None}
         spaces["state"] = state
-        self.spec = Spec(Dict({k: v for k, v in spaces.items() if v is not None}), "observation")
+        self.spec = Spec(
+            Composed({k: v for k, v in spaces.items() if v is not None}), "observation"
+        )
         self.own, self._state = self._under(OWN), self._under("state")
         self.others = {
             role: Others(
