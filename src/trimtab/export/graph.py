@@ -1,16 +1,23 @@
-"""The operations that a greedy policy is made of.
-
-A node stands for one sample's value. All but `Input` are float32, and are vectors unless they lie
-between a `Grid` and its `Pool`. Nodes compare by identity, so one that is used twice runs once.
-"""
+"""The operations that a greedy policy is made of."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
 
 from trimtab.spaces.spec import Array, Leaf, Shape
+
+
+@dataclass_transform(eq_default=False)
+class Node:
+    """One sample's value, in float32. It is a vector unless it lies between a `Grid` and a `Pool`.
+
+    Nodes are dataclasses that compare by identity, so one that is used twice runs once.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False)(cls)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +61,7 @@ class Input(Port):
 class Output(Port):
     """`centre + radius * code` in float64, clipped, and rounded if the leaf holds integers."""
 
-    code: "Node"
+    code: Node
     centre: Array
     radius: Array
     low: Array
@@ -67,16 +74,14 @@ class Scaling(NamedTuple):
     limit: float
 
 
-@dataclass(frozen=True, eq=False)
-class Reals:
+class Reals(Node):
     """An input's values. `scaling` is `(x - mean) * scale` in float64, clipped to ±`limit`."""
 
     source: Input
     scaling: Scaling | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class OneHot:
+class OneHot(Node):
     """Each value of a discrete input in turn, on `counts` columns that start at `low`."""
 
     source: Input
@@ -90,37 +95,32 @@ class Digits(NamedTuple):
     strides: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Lookup:
+class Lookup(Node):
     """The table's row whose number is the sum of `(x - low) * strides` over discrete inputs."""
 
     digits: tuple[Digits, ...]
     table: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Join:
-    parts: tuple["Node", ...]
+class Join(Node):
+    parts: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Slice:
-    x: "Node"
+class Slice(Node):
+    x: Node
     start: int
     stop: int
 
 
-@dataclass(frozen=True, eq=False)
-class Multiply:
-    x: "Node"
+class Multiply(Node):
+    x: Node
     factors: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Squash:
+class Squash(Node):
     """Brings the entries that `where` flags into [-1, 1], by "tanh" or by "clip"."""
 
-    x: "Node"
+    x: Node
     function: str
     where: Array
 
@@ -131,45 +131,40 @@ class Layer(NamedTuple):
     activation: str | None
 
 
-@dataclass(frozen=True, eq=False)
-class Layers:
+class Layers(Node):
     """Dense layers, on the last axis."""
 
-    x: "Node"
+    x: Node
     layers: tuple[Layer, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Expectation:
+class Expectation(Node):
     """The mean of `atoms` under the softmax of each run of that many logits."""
 
-    logits: "Node"
+    logits: Node
     atoms: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Best:
+class Best(Node):
     """The position of the best legal score in each run of `counts`. The lowest wins a tie."""
 
-    scores: "Node"
-    legal: "Node | None"
+    scores: Node
+    legal: Node | None
     counts: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Pick:
+class Pick(Node):
     """The run of `width` entries whose number is `choice`, which a `Best` gives."""
 
-    x: "Node"
-    choice: "Node"
+    x: Node
+    choice: Node
     width: int
 
 
-@dataclass(frozen=True, eq=False)
-class Grid:
+class Grid(Node):
     """A vector seen as `unfolded`, with its axes put in `order`, as `[*sites, channels]`."""
 
-    x: "Node"
+    x: Node
     unfolded: Shape
     order: tuple[int, ...]
     shape: Shape
@@ -177,11 +172,10 @@ class Grid:
     """The encoder and its leaf, for a format that refuses grids."""
 
 
-@dataclass(frozen=True, eq=False)
-class Convolve:
+class Convolve(Node):
     """`wrap` and `zeros` are the periodic and the zero padding on both sides of each axis."""
 
-    x: "Node"
+    x: Node
     layer: Layer
     stride: int
     wrap: tuple[tuple[int, int], ...]
@@ -189,17 +183,11 @@ class Convolve:
     sites: Shape
 
 
-@dataclass(frozen=True, eq=False)
-class Pool:
+class Pool(Node):
     """From a grid back to a vector: the mean over its sites, or else all of its values."""
 
-    x: "Node"
+    x: Node
     mean: bool
-
-
-OnGrid = Grid | Convolve | Pool
-Choosing = Expectation | Best | Pick
-Node = Reals | OneHot | Lookup | Join | Slice | Multiply | Squash | Layers | Choosing | OnGrid
 
 
 class Graph(NamedTuple):
@@ -236,6 +224,7 @@ def shape_of(node: Node) -> Shape:
             return (*node.sites, len(node.layer.bias))
         case Pool():
             return (width_of(node.x) if node.mean else math.prod(shape_of(node.x)),)
+    raise AssertionError(node)
 
 
 def width_of(node: Node) -> int:
