@@ -18,6 +18,8 @@ from trimtab.settings import (
     ANY_CASE,
     ONE_OR_MORE,
     Count,
+    Deliberate,
+    FixedByRun,
     Integer,
     Settings,
     Widths,
@@ -151,7 +153,7 @@ class Custom(Settings):
     """
 
     type: Literal["custom"] = "custom"
-    source: Any
+    source: Annotated[Any, Deliberate]
     arguments: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -197,9 +199,9 @@ class Pretrained(Settings):
     """
 
     type: Literal["pretrained"] = "pretrained"
-    path: Annotated[str, BeforeValidator(_as_file), Field(min_length=1)]
-    frozen: bool = False
-    learning_rate: Scheduled | None = None
+    path: Annotated[str, BeforeValidator(_as_file), Field(min_length=1), FixedByRun]
+    frozen: Annotated[bool, Deliberate] = False
+    learning_rate: Annotated[Scheduled | None, Deliberate] = None
     layers: Annotated[Any, PlainValidator(_parse_layers)] = None
 
     @model_validator(mode="after")

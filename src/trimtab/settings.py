@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 import numpy as np
@@ -78,6 +79,24 @@ Natural = Annotated[Integer, Field(ge=0)]
 Widths = Annotated[tuple[Count, ...], ONE_OR_MORE]
 
 
+class Mark(IntEnum):
+    """When a setting may differ from a checkpoint's, as in `Annotated[Count, Free]`.
+
+    A field with no mark has that of the section which holds it, or else `FixedByRun`.
+
+    Attributes:
+        Free: Whenever a run is resumed.
+        Deliberate: When a run is resumed by a caller who is known to mean that very run.
+        FixedByRun: In another run, which may start from the checkpoint.
+        FixedByWeights: Never, since the weights would mean something else.
+    """
+
+    Free, Deliberate, FixedByRun, FixedByWeights = range(4)
+
+
+Free, Deliberate, FixedByRun, FixedByWeights = Mark
+
+
 @contextmanager
 def within_memory() -> Iterator[None]:
     """For code that builds what settings ask for, however large."""
@@ -136,15 +155,16 @@ class Settings(BaseModel):
 
     def to_data(self) -> dict[str, Any]:
         """Plain data that `parse` reads back."""
-        return {name: _plain(value) for name, value in self}
+        return {name: plain(value) for name, value in self}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """A setting's value as a config file holds it."""
     if isinstance(value, Settings):
         return value.to_data()
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
 
 
 def _explain(error: ValidationError) -> ConfigError:

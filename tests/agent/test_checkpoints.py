@@ -127,6 +127,7 @@ def test_overrides_that_cannot_work(path, overrides, message):
         ("algorithm.squash", True),
         ("encoder.path.activation", "tanh"),
         ("order", "fortran"),
+        ("normalize_observations", True),
     ],
 )
 def test_overrides_that_fit_the_weights_and_change_their_meaning(tmp_path, key, value):
@@ -147,11 +148,10 @@ def test_a_policy_keeps_the_reward_scale_of_its_time(tmp_path):
     assert read_checkpoint(path)["state"]["normalizers"]["return"]["mean"] == 3
 
 
-@pytest.mark.parametrize("overrides", [{"hidden": 5}, {"normalize_observations": True}])
-def test_overrides_that_the_weights_do_not_fit(tmp_path, overrides):
+def test_overrides_that_the_weights_do_not_fit(tmp_path):
     tt.Agent(tt.DQN(hidden=4), REAL, Discrete(2)).save(path := tmp_path / "agent.tt")
     for load in (tt.Agent.load, tt.Policy.load):
-        message = refusal(tt.CheckpointError, load, path, overrides=overrides)
+        message = refusal(tt.CheckpointError, load, path, overrides={"hidden": 5})
         assert message.startswith(f"{path} does not fit the settings: ")
 
 

@@ -11,9 +11,10 @@ from support.nests import assert_same, read_checkpoint, refusal
 from support.stored import FILES, play, seen
 
 import trimtab as tt
-from trimtab.agent.stand_in import without_gone_files
 from trimtab.cli import main
 from trimtab.config.config import Config
+from trimtab.jobs.resuming import resume
+from trimtab.ranks import Ranks
 
 SAC = FILES / "agent-sac.tt"
 
@@ -162,11 +163,13 @@ def test_a_resuming_job_needs_no_file_that_its_checkpoint_holds(tmp_path):
     agent = tt.Agent.from_config(data)
     agent.save(path := tmp_path / "run.tt")
 
-    def overrides(**changes):
-        return without_gone_files(Config.parse(data | changes), path)
+    def resumed(**changes):
+        return resume(path, Config.parse(data | changes).resolve(), Ranks(), str)
 
-    assert overrides() == {}
+    assert resumed()[1] == []
     source.unlink(), encoder.unlink()
-    stand_in = tt.Agent.from_config(data, overrides=overrides())
-    assert stand_in.config == agent.config | {"weights": None}
-    assert overrides(weights="other.tt", encoder="other.tt") == {}
+    for moved in ({}, {"encoder": "elsewhere/encoder.tt"}):
+        again, changes = resumed(**moved)
+        assert (again.config, changes) == (agent.config, [])
+    for key in ("weights", "encoder"):
+        assert refusal(tt.ConfigError, resumed, **{key: "other.tt"}).startswith(key)

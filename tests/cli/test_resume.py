@@ -12,6 +12,7 @@ from support.commands import contents, learning, line_of
 from support.stored import FILES
 
 import trimtab as tt
+from trimtab.agent import core
 from trimtab.jobs import due
 from trimtab.jobs.experiment import Experiment
 from trimtab.jobs.metrics_log import read_metrics
@@ -186,6 +187,43 @@ def test_a_run_resumes_without_the_file_of_its_first_weights(trimtab):
         status, _, errors = trimtab(f"{line} {afresh}")
         assert (status, "old/agent.tt" in errors) == (1, True)
     assert contents("run") == before
+
+
+def test_several_seeds_resume_without_the_file_of_their_first_weights(trimtab):
+    trimtab(f"{WALK} --steps 20 --out old")
+    trimtab(f"{WALK} --steps 20 --weights old --seeds 2 --out runs")
+    shutil.rmtree("old")
+    assert trimtab("train runs --resume --steps 40")[0] == 0
+    assert column("runs/seed-1", "steps") == [20, 40]
+
+
+def test_a_resume_builds_its_agent_once(trimtab, monkeypatch):
+    trimtab(f"{WALK} --steps 20 --out run")
+    built, build = [], core.build_model
+    monkeypatch.setattr(core, "build_model", lambda *given: built.append(1) or build(*given))
+    assert trimtab(f"{WALK} --steps 40 --out run --resume")[0] == 0
+    assert built == [1]
+
+
+def test_a_size_that_the_first_call_decided_changes_only_on_purpose(trimtab):
+    line = "train CartPole-v1 --algo dqn --no-preset --set algorithm.hidden=[4] --steps 2 "
+    trimtab(line := f"{line} --set run.eval_episodes=0 --resume --out run")
+    size, change = tt.Agent.load("run").algorithm.batch_size, "--set algorithm.batch_size=7"
+    said = f"algorithm.batch_size from {size} to 7"
+    assert f"would change {said}" in trimtab(f"{line} {change}")[2]
+    output = trimtab(f"train run --resume --steps 4 {change}")[1]
+    assert (said in output, output.count("changed")) == (True, 2)
+    assert tt.Agent.load("run").algorithm.batch_size == 7
+
+
+def test_a_team_that_is_not_told_who_shares_a_policy_resumes_as_it_was_saved(trimtab):
+    line = "train trimtab/TwoStep-v0 --algo q_learning --set team.critic=independent "
+    line += "--set run.eval_episodes=0 --resume --out run"
+    trimtab(f"{line} --steps 4 --set team.policies=roles")
+    assert "team.policies from roles to each" in trimtab(f"{line} --set team.policies=each")[2]
+    assert trimtab(f"{line} --steps 8")[0] == 0
+    team = tt.Team.load("run")
+    assert (team.steps, team.config["team"]["policies"]) == (8, "roles")
 
 
 def test_a_config_that_resumes_can_still_overwrite_a_damaged_checkpoint(trimtab):

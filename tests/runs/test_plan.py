@@ -54,7 +54,7 @@ def test_overrides_outrank_the_preset_which_outranks_defaults():
     plan = plan_run("Counter-v0", {"algorithm.gamma": 0.9, "run.num_envs": 3})
     assert plan.preset == "Counter-v0/quick"
     assert (plan.data["algorithm"]["gamma"], plan.data["algorithm"]["name"]) == (0.9, "dqn")
-    assert (plan.steps, plan.run.num_envs, plan.run.env_options) == (1000, 3, {"length": 5})
+    assert (plan.run.steps, plan.run.num_envs, plan.run.env_options) == (1000, 3, {"length": 5})
     assert plan.data["seed"] == 0
 
 
@@ -75,7 +75,7 @@ def test_a_presets_schedules_stretch_and_the_callers_do_not():
 @pytest.mark.usefixtures("tuned")
 def test_without_a_preset():
     off = plan_run("Counter-v0", preset=False)
-    assert (off.preset, off.data["algorithm"], off.steps) == (None, {"name": "dqn"}, 100_000)
+    assert (off.preset, off.data["algorithm"], off.run.steps) == (None, {"name": "dqn"}, 100_000)
     other = plan_run("Counter-v0", {"algorithm": "PPO"})
     assert (other.preset, other.data["algorithm"]) == (None, {"name": "ppo"})
 

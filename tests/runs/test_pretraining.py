@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import zipfile
 
 import equinox as eqx
@@ -26,6 +27,7 @@ from trimtab.pretraining.batches import Batches
 from trimtab.pretraining.config import PretrainConfig
 from trimtab.pretraining.monitor import collapse, latent_health
 from trimtab.pretraining.run import Run
+from trimtab.pretraining.trainer import Trainer
 from trimtab.spaces.problem import Problem
 
 
@@ -302,6 +304,26 @@ def test_the_command_gives_the_function_s_encoder(trimtab, log, unbroken, tmp_pa
     assert (code, "actions named" in text) == (0, True), text
     code, text = trimtab("pretrain log.tt --out e.tt --updates 9e0 --resume")
     assert (code, "resumed at 5" in text) == (0, True), text
+    assert_same(arrays_in("e.tt"), arrays_in(unbroken[0]))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_the_command_saves_on_a_signal(trimtab, log, unbroken, tmp_path, monkeypatch, number):
+    log.save("log.tt")
+    config = ROLES | {"sgi": SMALL, "encoder": {"type": "mlp", "hidden": 16}, "held_out": 0.2}
+    (tmp_path / "sgi.yaml").write_text(json.dumps(config))
+    line, step = "pretrain log.tt --config sgi.yaml --out e.tt --updates 9 --resume", Trainer.step
+
+    def signalled(trainer, *arguments):
+        if trainer.updates == 3:
+            signal.raise_signal(number)
+        step(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", signalled)
+    code, text = trimtab(line)
+    assert (code, "stopped at update 4" in text) == (128 + number, True), text
+    code, text = trimtab(line)
+    assert (code, "resumed at 4" in text) == (0, True), text
     assert_same(arrays_in("e.tt"), arrays_in(unbroken[0]))
 
 

@@ -39,10 +39,8 @@ class Core:
         self.seed: int = ranks.from_root(
             secrets.randbits(32) if config.seed is None else config.seed
         )
-        algorithm = config.algorithm.adapted(problem)
-        self.config = config = config.replace(
-            algorithm=algorithm, seed=self.seed, observation=problem.observation.space
-        )
+        self.config = config = config.resolve(problem).replace(seed=self.seed)
+        algorithm = config.algorithm
         self.auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
         self._check_agreement()
         self.model = model = build_model(config, problem)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,18 +46,6 @@ def without_files(config: AnyConfig) -> AnyConfig:
     """A checkpoint's config. The checkpoint holds the weights, so no other file is opened."""
     embedded: AnyConfig = _changed(config, _embed)
     return embedded
-
-
-def held_instead(encoder: Pretrained, saved: Any) -> Opened | None:
-    """With no weights yet, if its file is gone and a checkpoint's `saved` settings are its own."""
-    if not isinstance(saved, Mapping) or saved.get("type") != encoder.type:
-        return None
-    # A file that is gone cannot be found beside its config, so the folders may differ.
-    file = Path(encoder.path).expanduser()
-    if file.exists() or file.name != Path(saved["path"]).name:
-        return None
-    layers = _layers(encoder, saved["layers"])
-    return Opened.parse(dict(encoder) | {"path": saved["path"], "layers": layers})
 
 
 def fix_statistics(config: Config, problem: Problem, model: Model) -> None:
@@ -131,15 +118,20 @@ def _layers(encoder: Pretrained, saved: Any) -> Any:
             reason = f"{encoder.path} was pretrained with others: {saved}."
             raise ConfigError(reason, ("layers",))
         return encoder.layers
-    # This looks at parsed settings, so that no way of spelling a module gets past it.
-    own = without_code(saved) != saved
-    layers = None if own else encoder.replace(layers=saved).layers
-    if own or any(isinstance(item, Custom) for item in by_path(layers).values()):
+    if names_code(saved):
         raise ConfigError(
             f"{encoder.path} was pretrained with a module of your own, and a file never runs "
             "code. Give the `encoder` of the pretraining again, as `layers`."
         )
-    return layers
+    return saved
+
+
+def names_code(layers: Any) -> bool:
+    """Of a file's `layers`. They are parsed, so that no way of spelling a module gets past."""
+    if without_code(layers) != layers:
+        return True
+    parsed = Pretrained(path="unread", layers=layers).layers
+    return any(isinstance(item, Custom) for item in by_path(parsed).values())
 
 
 def without_code(data: Any) -> Any:

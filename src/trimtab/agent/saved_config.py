@@ -5,29 +5,21 @@ from typing import Any, TypeVar
 
 from trimtab.agent.pretrained import without_files
 from trimtab.algorithms.registry import class_of, without_unasked_code
+from trimtab.config.changes import Change, Keys, changes_for
 from trimtab.config.config import AnyConfig, Config
 from trimtab.config.overrides import merge
 from trimtab.encoders import Custom
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import Archive, PathLike
-from trimtab.settings import Settings
+from trimtab.settings import FixedByWeights, Settings
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Spec
 
-Keys = tuple[str, ...]
 Found = TypeVar("Found")
 
 # What the keys that the first files lack stood at.
 _ADDED: dict[str, Any] = {"shared": [], "weights": None}
 
-# These decide what the weights mean. Some leave the arrays' shapes alone, so those would not tell.
-_OF_THE_TASK = ("observation", "action", "frame_stack", "mask", "critic_only", "shared")
-_BY_SECTION = {
-    "algorithm": ("name", "activation", "squash", "multi_pass"),
-    "team": ("critic", "policies", "others_actions", "state", "agents", "critic_encoder"),
-}
-# Where a module's code or first weights lie, and whether it learns, is free to change.
-_FREE_IN_AN_ENCODER = ("source", "path", "frozen", "learning_rate")
 _CANNOT_CHANGE = "the stored weights depend on this, so it cannot change."
 
 
@@ -74,25 +66,23 @@ def saved_config(
     if changes:
         if config.order != "c":  # Its axes have been turned round, and it would not say so.
             raise ConfigError(_CANNOT_CHANGE, ("order",))
-        for keys, _, _ in other_meanings(config, saved):
-            raise ConfigError(_CANNOT_CHANGE, keys)
+        for change in other_meanings(config, saved):
+            raise ConfigError(_CANNOT_CHANGE, change.keys)
     return config
 
 
-def other_meanings(
-    config: Config, saved: Mapping[str, Any], *also: str
-) -> Iterator[tuple[Keys, Any, Any]]:
-    """Each setting under which the weights of `saved` would mean something else: ours, theirs."""
-    ours = config.to_data()
-    wanted: dict[str, Any] = {key: ours.get(key) for key in (*_OF_THE_TASK, *also, "encoder")}
-    for section, names in _BY_SECTION.items():
-        if section in ours:
-            wanted[section] = {key: item for key, item in ours[section].items() if key in names}
-    saved = _ADDED | dict(saved)
-    if _depends_on_centring(config):
-        wanted["algorithm"]["centre_actions"] = "centre_actions" in ours["algorithm"]
-        saved["algorithm"] = {"centre_actions": False} | saved["algorithm"]
-    return _differences(wanted, saved, ())
+def other_meanings(config: Config, saved: Mapping[str, Any]) -> Iterator[Change]:
+    """Each change under which the weights of `saved` would mean something else."""
+    saved = _ADDED | dict(saved) | {"algorithm": {"centre_actions": False} | saved["algorithm"]}
+    for change in changes_for(saved, config):
+        if change.key == "algorithm.centre_actions":
+            matters = _depends_on_centring(config)
+        elif change.keys[-1] == "arguments" and not change.after:
+            matters = False  # A module that is given again, already built, needs none.
+        else:
+            matters = change.mark is FixedByWeights
+        if matters:
+            yield change
 
 
 def _depends_on_centring(config: Config) -> bool:
@@ -101,18 +91,6 @@ def _depends_on_centring(config: Config) -> bool:
         member.action is not None and ActionCode(Spec(member.action, "action")).is_moved
         for member in members
     )
-
-
-def _differences(ours: Any, saved: Any, keys: Keys) -> Iterator[tuple[Keys, Any, Any]]:
-    """A setting that is newer than the file is no difference."""
-    whole = keys in (("observation",), ("action",), ("team", "state"), ("team", "policies"))
-    if isinstance(ours, dict) and isinstance(saved, dict) and not whole:
-        free = _FREE_IN_AN_ENCODER if isinstance(ours.get("type"), str) else ()
-        for key, item in ours.items():
-            if key in saved and key not in free:
-                yield from _differences(item, saved[key], (*keys, key))
-    elif ours != saved:
-        yield keys, ours, saved
 
 
 def _check_code_was_given(path: PathLike, config: Config, overrides: Mapping[str, Any]) -> None:

@@ -43,10 +43,9 @@ def _source(path: str, config: Config, *kinds: str) -> Iterator[Archive]:
     """The config is the caller's own, so nothing that the file names is ever run."""
     try:
         with open_archive(file_of(path), *kinds) as archive, must_fit(path):
-            saved = archive.manifest["config"]
-            for keys, given, trained in other_meanings(config, saved, "normalize_observations"):
-                reason = f"were trained with {trained!r:.200}, not {given!r:.200}."
-                raise ConfigError(f"the weights in {path} {reason}", keys)
+            for change in other_meanings(config, archive.manifest["config"]):
+                reason = f"were trained with {change.before!r:.200}, not {change.after!r:.200}."
+                raise ConfigError(f"the weights in {path} {reason}", change.keys)
             yield archive
     except CheckpointError as error:
         raise CheckpointError(f"weights: {error}") from None

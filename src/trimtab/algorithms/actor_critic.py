@@ -29,7 +29,7 @@ from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution
 from trimtab.maths.random import Random
 from trimtab.nets.layers import Weight
 from trimtab.schedules import Scheduled
-from trimtab.settings import Count, NonNegative, Positive
+from trimtab.settings import Count, FixedByWeights, NonNegative, Positive
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.problem import Problem
 
@@ -60,7 +60,7 @@ class ActorCriticSettings(OnPolicy):
     gaussian_entropy_coef: Scheduled | None = None
     value_coef: NonNegative = 0.5
     initial_sigma: Positive = 1.0
-    squash: bool = False
+    squash: Annotated[bool, FixedByWeights] = False
     shared_encoder: bool = False
     memory: MemoryKind = None
     memory_size: Count = 64

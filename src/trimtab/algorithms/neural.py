@@ -12,7 +12,7 @@ from trimtab.algorithms.registry import register, source_of
 from trimtab.encoders import Activation
 from trimtab.errors import ConfigError
 from trimtab.schedules import Linear, Scheduled, value_at
-from trimtab.settings import ANY_CASE, Fraction, Kind, Positive, Settings, Widths
+from trimtab.settings import ANY_CASE, FixedByWeights, Fraction, Kind, Positive, Settings, Widths
 from trimtab.spaces.problem import Problem
 
 Actions = Literal["discrete", "bounded", "any"]
@@ -52,7 +52,7 @@ class Neural(Algorithm):
     learning_rate: Annotated[Scheduled, HostOnly] = 1e-3
     gamma: Annotated[Fraction, HostOnly] = 0.99
     hidden: Widths = (64, 64)
-    activation: Activation = "relu"
+    activation: Annotated[Activation, FixedByWeights] = "relu"
     max_grad_norm: Positive | None = 10.0
     optimizer: OptimizerSetting = Optimizer()
     centre_actions: bool = True

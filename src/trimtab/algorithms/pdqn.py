@@ -36,7 +36,7 @@ from trimtab.maths import choices
 from trimtab.maths.losses import squared_error, td_target
 from trimtab.maths.random import Random
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
-from trimtab.settings import Count
+from trimtab.settings import Count, FixedByWeights
 from trimtab.spaces.problem import Problem
 
 
@@ -60,7 +60,7 @@ class PDQN(OffPolicy):
     batch_size: Count = 128
     buffer_size: Count = 50_000
     critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
-    multi_pass: bool = False
+    multi_pass: Annotated[bool, FixedByWeights] = False
     epsilon: Annotated[ScheduledProbability, HostOnly] = Linear(start=1.0, end=0.05, steps=10_000)
     noise_sigma: Scheduled = 0.1
     actor: OwnNetwork = None

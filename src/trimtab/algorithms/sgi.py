@@ -29,7 +29,16 @@ from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense, Hidden
 from trimtab.nets.transition import TransitionModel, action_features
 from trimtab.schedules import Scheduled
-from trimtab.settings import Count, Fraction, Integer, Natural, NonNegative, Positive, Settings
+from trimtab.settings import (
+    Count,
+    Fraction,
+    Free,
+    Integer,
+    Natural,
+    NonNegative,
+    Positive,
+    Settings,
+)
 from trimtab.spaces.actions import ActionCode
 
 # A return sums the changes of a distance in [0, 1], so it stays within the reward's scale.
@@ -71,7 +80,7 @@ class SGI(Settings):
         intensity: The deviation of the factor that a convolved leaf is scaled by.
     """
 
-    learning_rate: Annotated[Scheduled, HostOnly] = 3e-4
+    learning_rate: Annotated[Scheduled, HostOnly, Free] = 3e-4
     batch_size: Annotated[Integer, Field(ge=2)] = 256
     spr_weight: NonNegative = 1.0
     inverse_weight: NonNegative = 1.0

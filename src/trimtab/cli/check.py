@@ -83,16 +83,12 @@ def _refuse(flags: dict[str, object], subject: str) -> None:
 
 
 def _load(path: Path, config: Path | None, convention: str | None) -> tuple["Store", str]:
-    from trimtab.config.config_file import ConfigFile
+    from trimtab.config.config import open_config
     from trimtab.data.formats.options import LogOptions
     from trimtab.data.loading import kind_of, load
     from trimtab.data.store import Store
 
-    options = LogOptions()
-    if config is not None:
-        file = ConfigFile.read(config)
-        with file.located():
-            options = LogOptions.parse(file.data)
-    if convention is not None:
-        options = options.replace(convention=convention)
+    given = {} if convention is None else {"convention": convention}
+    with open_config(config or {}, given, LogOptions) as parsed:
+        options = parsed
     return Store(*load(path, options)), kind_of(path)

@@ -52,7 +52,7 @@ def pretrain(
         raise ConfigError("pretraining runs in one process. Start it without an MPI launcher.")
     launch.prepare()
     from trimtab.cli.progress import progress_bar
-    from trimtab.pretraining.config_file import open_run
+    from trimtab.pretraining.run import open_run
 
     flags = {"updates": updates, "seed": seed, "convention": convention}
     overrides = read_overrides(settings, flags)

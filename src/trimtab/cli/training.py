@@ -36,7 +36,7 @@ class Training:
 
     def run(self) -> None:
         experiment = self._experiment({})
-        if experiment.plan.run.seeds > 1 and experiment.plan.data["seed"] is None:
+        if experiment.plan.run.seeds > 1 and experiment.plan.config.seed is None:
             raise ConfigError("--seeds counts up from a seed, so that cannot be null.")
         with experiment.recorded(overwrite=self.overwrite) as folder:
             if experiment.leads:
@@ -51,7 +51,7 @@ class Training:
         return Experiment(self.source, overrides, preset=self.preset, comm=self.comm)
 
     def _finish_seeds(self, group: Experiment, parent: Path) -> None:
-        first, means = group.agent.seed, []
+        first, means = group.config["seed"], []
         places = {
             s: parent / files.SEED.format(s) for s in range(first, first + group.plan.run.seeds)
         }
@@ -113,8 +113,7 @@ def _train(experiment: Experiment, stop: launch.StopRequest) -> None:
             pass
         return
     for change in experiment.changes:
-        if change.before != change.after:
-            screen.show("changed", change)
+        screen.show("changed", change)
     with closing(experiment.train(stop, _tell)) as reports:
         last = show_progress(reports, experiment.steps, lambda: experiment.agent.steps)
     if last is not None:
@@ -135,7 +134,7 @@ def _tell(event: Resumed | Evaluated) -> None:
 
 
 def _introduce(experiment: Experiment, folder: Path) -> None:
-    plan, agent, ranks = experiment.plan, experiment.agent, experiment.ranks.size
+    plan, config, ranks = experiment.plan, experiment.config, experiment.ranks.size
     copies = f" × {experiment.envs_per_rank}" if experiment.envs_per_rank > 1 else ""
     each = f" on each of {ranks} ranks" if ranks > 1 else ""
     screen.show("environment", f"{experiment.env_id}{copies}{each}", "bold")
@@ -144,13 +143,13 @@ def _introduce(experiment: Experiment, folder: Path) -> None:
     else:
         origin = f"preset {plan.preset}" if plan.preset else "default settings"
     screen.show("algorithm", f"{experiment.algorithm} ({origin})", "bold")
-    if team := agent.config.get("team"):
+    if team := config.get("team"):
         screen.show("team", f"{len(team['agents'])} agents, {team['critic']} critic")
-    if agent.mask is not None:
+    if config["mask"] is not None:
         hint = "" if plan.file else " (turn it off with --set mask=null)"
-        screen.show("action mask", f"{agent.mask}{hint}")
-    last = agent.seed + plan.run.seeds - 1
-    seeds = f"seeds {agent.seed} to {last}" if last > agent.seed else f"seed {last}"
+        screen.show("action mask", f"{config['mask']}{hint}")
+    first, last = config["seed"], config["seed"] + plan.run.seeds - 1
+    seeds = f"seeds {first} to {last}" if last > first else f"seed {last}"
     screen.show("run", f"{experiment.steps:,} steps, {seeds}, into {folder}")
 
 

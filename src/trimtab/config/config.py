@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from gymnasium import Space
 from gymnasium.spaces import Dict, MultiBinary
@@ -18,7 +18,18 @@ from trimtab.config.run_settings import RunSettings
 from trimtab.encoders import Encoders, with_files_beside
 from trimtab.errors import ConfigError
 from trimtab.files.archive import PathLike
-from trimtab.settings import ANY_CASE, Count, Kind, Natural, Positive, Settings, as_number
+from trimtab.settings import (
+    ANY_CASE,
+    Count,
+    Deliberate,
+    FixedByWeights,
+    Free,
+    Kind,
+    Natural,
+    Positive,
+    Settings,
+    as_number,
+)
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.problem import Problem
@@ -63,30 +74,32 @@ def _as_limits(value: Any) -> float | dict[str, float] | None:
 
 LeafPath = Annotated[str, BeforeValidator(_as_path)]
 LeafPaths = Annotated[tuple[LeafPath, ...], BeforeValidator(_as_paths)]
+_Limits = Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)]
+Device = Annotated[str | None, ANY_CASE, Free]
 OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
 
 
 class Config(Settings):
     """The top level of a config file. Once parsed, spaces and axes are in C order."""
 
-    algorithm: Annotated[Algorithm, PlainValidator(parse_algorithm)]
+    algorithm: Annotated[Algorithm, PlainValidator(parse_algorithm), Deliberate]
     order: Annotated[Literal["c", "fortran"], ANY_CASE] = "c"
-    observation: OptionalSpace = None
-    action: OptionalSpace = None
+    observation: Annotated[OptionalSpace, FixedByWeights] = None
+    action: Annotated[OptionalSpace, FixedByWeights] = None
     seed: Natural | None = None
-    encoder: Encoders = None
-    frame_stack: Count = 1
-    normalize_observations: bool = False
+    encoder: Annotated[Encoders, FixedByWeights] = None
+    frame_stack: Annotated[Count, FixedByWeights] = 1
+    normalize_observations: Annotated[bool, FixedByWeights] = False
     normalize_rewards: bool = False
-    mask: LeafPath | None = None
-    critic_only: LeafPaths = ()
-    shared: LeafPaths = ()
-    observation_limit: Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)] = None
-    reward_limit: Positive | None = None
+    mask: Annotated[LeafPath | None, FixedByWeights] = None
+    critic_only: Annotated[LeafPaths, FixedByWeights] = ()
+    shared: Annotated[LeafPaths, FixedByWeights] = ()
+    observation_limit: Annotated[_Limits, Deliberate] = None
+    reward_limit: Annotated[Positive | None, Deliberate] = None
     weights: Annotated[str, Field(min_length=1), BeforeValidator(_as_file_name)] | None = None
-    auto_update: bool | None = None
-    device: Annotated[str, ANY_CASE] | None = None
-    run: Annotated[RunSettings, BeforeValidator(lambda value: value or {})] = Field(
+    auto_update: Annotated[bool | None, Free] = None
+    device: Device = None
+    run: Annotated[RunSettings, BeforeValidator(lambda value: value or {}), Free] = Field(
         default_factory=RunSettings
     )
 
@@ -118,6 +131,12 @@ class Config(Settings):
         )
         check_fit(self.algorithm, problem)
         return problem
+
+    def resolve(self, problem: Problem | None = None) -> Self:
+        """With the defaults that follow the spaces. No network is built, and no file is opened."""
+        problem = problem or self.problem()
+        algorithm = self.algorithm.adapted(problem)
+        return self.replace(algorithm=algorithm, observation=problem.observation.space)
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observation": self.observation, "action": self.action}
@@ -166,10 +185,17 @@ def open_config(
         return
     file, given = ConfigFile.read(source), merge({}, overrides)
     data = with_code_beside(file.path.expanduser().parent, file.data)
-    try:
+    with located(file, given):
         yield kind.parse(merge(data, overrides))
+
+
+@contextmanager
+def located(file: ConfigFile | None, overrides: Mapping[str, Any]) -> Iterator[None]:
+    """Give a mistake its line in the file, unless it is in what was laid over the file."""
+    try:
+        yield
     except ConfigError as error:
-        if error.path and is_set(given, error.path):
+        if file is None or (error.path and is_set(overrides, error.path)):
             raise
         with file.located():
             raise

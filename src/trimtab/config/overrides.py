@@ -9,6 +9,10 @@ from trimtab.settings import MOST_DEPTH, too_deep
 TOO_DEEP = f"the settings nest too deeply (over {MOST_DEPTH} levels), or contain themselves."
 
 
+class Whole(dict[str, Any]):
+    """An override that replaces the old section, and is not laid over it."""
+
+
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `base` with `overrides` laid over it, section by section.
 
@@ -34,7 +38,7 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
 
 
 def _laid_over(old: Any, new: Any, section: str) -> Any:
-    if not isinstance(new, Mapping):
+    if not isinstance(new, Mapping) or isinstance(new, Whole):
         return _copy(new)
     if hasattr(old, "to_data"):
         old = old.to_data()

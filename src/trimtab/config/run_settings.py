@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from trimtab.settings import Count, Natural, Positive, Settings
+from trimtab.settings import Count, Deliberate, FixedByRun, Natural, Positive, Settings
 
 
 def _as_path(value: Any) -> Any:
@@ -45,9 +45,9 @@ class RunSettings(Settings):
         eval_max_steps: Where an evaluation episode is cut off.
     """
 
-    env: Annotated[str, Field(min_length=1)] | None = None
-    env_options: _Options = Field(default_factory=dict)
-    num_envs: Count = 1
+    env: Annotated[str | None, Field(min_length=1), FixedByRun] = None
+    env_options: Annotated[_Options, Deliberate] = Field(default_factory=dict)
+    num_envs: Annotated[Count, Deliberate] = 1
     steps: Count | None = None
     out: Annotated[str, Field(min_length=1), BeforeValidator(_as_path)] | None = None
     resume: bool = False

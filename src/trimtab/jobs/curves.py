@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from trimtab.algorithms.registry import NAMES
+from trimtab.config.changes import mark_of, value_text
+from trimtab.config.config import Config
 from trimtab.config.config_file import ConfigFile
+from trimtab.config.run_settings import RunSettings
 from trimtab.errors import ConfigError, TrimtabError, reason_of, suggest, warn
 from trimtab.jobs.folder import CONFIG, EVALUATIONS, METRICS, SEED, as_file_name
 from trimtab.jobs.metrics_log import Row, read_metrics
-from trimtab.jobs.resuming import differences, value_text
+from trimtab.settings import Free
 from trimtab.spaces.spec import Array
 
 EVALUATION = "evaluation"
@@ -31,8 +34,6 @@ _ALGORITHM_TITLES = {
 }
 # A host that is started again in one folder numbers its log.
 _TABLE = re.compile(rf"{Path(METRICS).stem}(-\d+)?\.csv")
-_TASK = ("env", "env_options", "num_envs")
-_NOT_LEARNED_FROM = ("seed", "device", "auto_update")
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,23 @@ class Run:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """The settings that its seeds share."""
-        run = self.config.get("run") or {}
-        shared = {key: value for key, value in self.config.items() if key not in _NOT_LEARNED_FROM}
-        return shared | {"run": {key: run.get(key) for key in _TASK}}
+        """The settings that its seeds share, by dotted key."""
+        found = {"algorithm.source": None}
+        found |= {f"algorithm.{key}": x for key, x in self.config["algorithm"].items()}
+        for key, value in self.config.items():
+            if key not in ("algorithm", "seed") and mark_of(Config, key) is not Free:
+                found[key] = value
+        run = self.config["run"].items()
+        return found | {f"run.{k}": x for k, x in run if mark_of(RunSettings, k, Free) is not Free}
+
+    def apart_from(self, other: "Run") -> dict[str, Any]:
+        """Its settings that differ. One that only one run has comes from another release."""
+        theirs = other.recipe
+        return {key: value for key, value in self.recipe.items() if theirs.get(key, value) != value}
 
     def resembles(self, other: "Run") -> bool:
         if self.config and other.config:
-            return not any(differences(self.recipe, other.recipe))
+            return not self.apart_from(other)
         return self.is_seed and other.is_seed and self.place.parent == other.place.parent
 
 
@@ -164,11 +174,7 @@ def _settings_label(run: Run, others: Sequence[Run]) -> str | None:
     stem = as_file_name(f"{env.rpartition(':')[2]}-{algorithm}")
     if not re.fullmatch(rf"{re.escape(stem)}-\d+", _home(run).name):
         return None
-    apart = [
-        {change.key: change.after for change in differences(other.recipe, run.recipe)}
-        for other in others
-        if other.config
-    ]
+    apart = [run.apart_from(other) for other in others if other.config]
     words = [
         algorithm_title(algorithm),
         *(["on", env] if any("run.env" in keys for keys in apart) else []),

@@ -2,34 +2,34 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from trimtab.agent.agent import Agent
-from trimtab.agent.stand_in import without_gone_files
-from trimtab.config.config import Config
+from trimtab.config.changes import Change
+from trimtab.config.config import located
 from trimtab.config.overrides import merge
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
-from trimtab.errors import CheckpointError, ConfigError, TrimtabError
+from trimtab.errors import ConfigError, TrimtabError
 from trimtab.jobs.curves import algorithm_title
 from trimtab.jobs.events import require_tensorboard
 from trimtab.jobs.folder import BEST, CHECKPOINT, CONFIG, CURVE, RunFolder, resume_command, writing
 from trimtab.jobs.job import Job, Listener
-from trimtab.jobs.plan import Plan, located, plan_run
+from trimtab.jobs.plan import Plan, plan_run
 from trimtab.jobs.plot import plot_curve
-from trimtab.jobs.resuming import Change, changes_for, load_in_place_of, saved_config
-from trimtab.jobs.team_plan import plan_team
+from trimtab.jobs.resuming import allowed_changes, resume
 from trimtab.ranks import Ranks
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.progress import Report
+from trimtab.settings import Deliberate
 from trimtab.team.config import TeamConfig
 from trimtab.team.team import Team
 
 # These say where and how a run is launched. Left out, its config repeats it in a new folder.
-_LAUNCH = {"run.out": None, "run.resume": False, "run.seeds": 1}
+_LAUNCH = {"out": None, "resume": False, "seeds": 1}
 # So that the best policy is not chosen on the episodes of the final evaluation.
 _INTERIM_SEED = 1_000_003
 
@@ -56,18 +56,15 @@ class Experiment:
         self.leads = self.ranks.rank == 0
         """Whether this is the rank that writes and evaluates."""
         with self.ranks.together():
-            for_team = plan_team(source, overrides)
-            if for_team and self.ranks.size > 1:
+            self.plan = plan = plan_run(source, overrides, preset=preset)
+            if isinstance(plan.config, TeamConfig) and self.ranks.size > 1:
                 raise ConfigError("a team trains in one process. Run it without mpiexec.")
-            self.plan = plan = for_team or plan_run(source, overrides, preset=preset)
             if plan.run.tensorboard:
                 require_tensorboard()
-            stand_in = _stand_in(plan)
-        self._is_stand_in = any(self.ranks.each(bool(stand_in)))
-        self.agent = self._build(stand_in)
-        self.env_id = plan.env_id
-        self.steps = plan.steps
-        self.algorithm = self.agent.algorithm.name
+            with located(plan.file, plan.overrides):
+                self._config = plan.config.replace(run=plan.run.replace(**_LAUNCH)).resolve()
+        self.env_id, self.steps = str(plan.run.env), plan.run.steps or 0
+        self.algorithm = plan.config.algorithm.name
         self.title = f"{algorithm_title(self.algorithm)} on {self.env_id}"
         self.envs_per_rank = -(-plan.run.num_envs // self.ranks.size)
         self.path: Path | None = None
@@ -76,12 +73,21 @@ class Experiment:
         self.changes: list[Change] = []
         """How a resumed run's settings differ from those it was saved with."""
 
-    def _build(self, changes: Mapping[str, Any]) -> Agent | Team:
+    @cached_property
+    def agent(self) -> Agent | Team:
+        """A new one, unless `recorded` has taken up a checkpoint before this is first used."""
+        data = merge(self.plan.data, {"run": _LAUNCH})
         with located(self.plan.file, self.plan.overrides):
-            data = merge(self.plan.data, {**_LAUNCH, **changes})
             if "team" in data:
                 return Team.from_config(data)
             return Agent.from_config(data, comm=self.ranks.comm)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """As the folder holds it. Several seeds have no agent in common."""
+        if (seeds := self.plan.run.seeds) == 1:
+            return self.agent.config
+        return merge(self._config.to_data(), {"run.seeds": seeds})
 
     @contextmanager
     def recorded(
@@ -89,20 +95,22 @@ class Experiment:
     ) -> Iterator[Path]:
         """Hold a folder for the run's files. With `run.resume`, take up its checkpoint."""
         with ExitStack() as stack:
-            saved = None
+            resumes = deliberate = False
             with self.ranks.together():
                 if self.leads:
-                    self.folder = stack.enter_context(closing(self._open_folder(parent)))
-                    self.path, saved = self.folder.path, self._claim(self.folder, overwrite)
-            path, self.changes, saved = self.ranks.from_root((self.path, self.changes, saved))
+                    self.folder = folder = stack.enter_context(closing(self._open_folder(parent)))
+                    self.path, deliberate = folder.path, _is_own_config(self.plan, folder)
+                    resumes = self._claim(folder, overwrite, deliberate)
+            path, resumes, deliberate = self.ranks.from_root((self.path, resumes, deliberate))
             self.path = path
-            if saved:
-                self.agent = load_in_place_of(self.agent, saved, self.changes)
-            elif self._is_stand_in:
-                self.agent = self._build({})
+            if resumes:
+                refusal = partial(_another_run, path)
+                self.agent, self.changes = resume(
+                    path / CHECKPOINT, self._config, self.ranks, refusal, deliberate=deliberate
+                )
+            config = self.config  # Every rank takes part in building a new agent.
             with self.ranks.together():
                 if self.folder:
-                    config = merge(self.agent.config, {"run.seeds": self.plan.run.seeds})
                     self.folder.announce(config)
             yield path
 
@@ -117,33 +125,26 @@ class Experiment:
             )
         return RunFolder.numbered(f"{self.env_id.rpartition(':')[2]}-{self.algorithm}")
 
-    def _claim(self, folder: RunFolder, overwrite: bool) -> Path | None:
-        """Refuse a folder that this run may not write to. Gives the checkpoint to go on from."""
-        run, checkpoint = self.plan.run, folder.path / CHECKPOINT
+    def _claim(self, folder: RunFolder, overwrite: bool, deliberate: bool) -> bool:
+        """Refuse a folder that this run may not write to. Says whether to resume its checkpoint."""
+        run, written = self.plan.run, folder.written_config()
         if overwrite:
             folder.replace()
-            return None
-        deliberate, saved = _is_own_config(self.plan, folder), folder.written_config()
-        if folder.holds(CHECKPOINT):
-            is_run = bool(saved) or deliberate or not folder.holds(CONFIG)
+            return False
+        if has_checkpoint := folder.holds(CHECKPOINT):
+            is_run = bool(written) or deliberate or not folder.holds(CONFIG)
         else:
-            is_run = bool(saved) and not folder.holds(BEST)
+            is_run = bool(written) and not folder.holds(BEST)
         if not (run.resume and is_run):
             folder.require_empty()
-            return None
-        if folder.holds(CHECKPOINT) or saved is None:
-            saved = saved_config(checkpoint, self.agent)
-        if folder.holds_seeds if run.seeds == 1 else folder.holds(CHECKPOINT):
+            return False
+        if folder.holds_seeds if run.seeds == 1 else has_checkpoint:
             held = "several seeds" if run.seeds == 1 else "one run"
             raise ConfigError(f"{folder.path} holds {held}. Give --seeds as it was given then.")
-        self.changes = changes_for(
-            saved,
-            self.agent,
-            any_seed=self.plan.data["seed"] is None,
-            deliberate=deliberate,
-            refuse=partial(_another_run, folder.path),
-        )
-        return checkpoint if folder.holds(CHECKPOINT) else None
+        if written and not has_checkpoint:
+            refusal = partial(_another_run, folder.path)
+            self.changes = allowed_changes(written, self._config, refusal, deliberate=deliberate)
+        return has_checkpoint
 
     def train(
         self, stop: Callable[[], bool] = lambda: False, listen: Listener = lambda _: None
@@ -159,7 +160,7 @@ class Experiment:
             evaluate=partial(self._evaluate, run.interim_eval_episodes, seed),
             listen=listen,
         )
-        altered = any(change.alters_environment for change in self.changes)
+        altered = any(c.keys[0] == "run" and c.mark is Deliberate for c in self.changes)
         try:
             with ExitStack() as opened:
                 with self.ranks.together():
@@ -206,19 +207,6 @@ class Experiment:
         return opened.enter_context(closing(env))
 
 
-def _stand_in(plan: Plan) -> dict[str, Any]:
-    """Overrides for an agent that a checkpoint is about to replace. A new seed has none."""
-    run = plan.run
-    checkpoint = Path(run.out or "").expanduser() / CHECKPOINT
-    if not (run.resume and run.out and run.seeds == 1 and checkpoint.is_file()):
-        return {}
-    config = (TeamConfig if "team" in plan.data else Config).parse(plan.data)
-    try:
-        return without_gone_files(config, checkpoint)
-    except CheckpointError:  # Resuming tells of it, and overwriting need not.
-        return {}
-
-
 def _is_own_config(plan: Plan, folder: RunFolder) -> bool:
     """Whether the config is the folder's own, or that of the folder of seeds that holds it."""
     folders = [own.path for own in (folder, folder.parent) if own]
@@ -226,7 +214,7 @@ def _is_own_config(plan: Plan, folder: RunFolder) -> bool:
     return any(source == (path / CONFIG).resolve() for path in folders)
 
 
-def _another_run(folder: Path, change: Change, adjustable: bool) -> str:
-    command = resume_command(folder)
+def _another_run(folder: Path, change: Change) -> str:
+    command, adjustable = resume_command(folder), change.mark is Deliberate
     cure = f" To change the run that is there, use `{command} --set KEY=VALUE`." * adjustable
     return f"{folder} holds another run: this would change {change}. Choose another --out.{cure}"

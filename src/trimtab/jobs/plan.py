@@ -1,7 +1,7 @@
 """Settle a run's config from defaults, a preset or a file, and the caller's overrides."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,16 +11,19 @@ from gymnasium import Space
 from gymnasium.spaces import Dict
 
 from trimtab.algorithms.registry import NAMES, find_algorithm
-from trimtab.config.config import Config, with_code_beside
+from trimtab.config.config import Config, located, with_code_beside
 from trimtab.config.config_file import ConfigFile
-from trimtab.config.overrides import is_set, merge
+from trimtab.config.overrides import merge
 from trimtab.config.run_settings import RunSettings
 from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_mask
-from trimtab.envs.adapters.parallel import is_parallel_id
+from trimtab.envs.adapters.base import spaces_of
+from trimtab.envs.adapters.batched import as_vector
+from trimtab.envs.adapters.parallel import is_parallel_id, make_parallel
 from trimtab.errors import ConfigError, nearest, suggest
 from trimtab.jobs.presets import default_name, load_preset, preset_names
+from trimtab.team.config import TeamConfig, with_env
 
-DEFAULT_STEPS = 100_000
+_DEFAULT_STEPS = 100_000
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -29,44 +32,62 @@ class Plan:
     """A whole config, spaces included, and where it came from.
 
     Attributes:
-        data: The config, for `Agent.from_config`.
-        run: Its `run` section.
-        env_id: The environment's id, with its version.
-        env_observation_space: What the environment observes, before any mask is joined to it.
-        steps: How long to train.
+        data: The config, for `Agent.from_config` or `Team.from_config`.
+        config: The same, parsed. Its `run` has the steps, and the environment's id and version.
+        env_observation_space: What one agent's environment observes, before a mask is joined to it.
         preset: The preset that it rests on, such as "CartPole-v1/ppo".
         file: The config file that it rests on.
         overrides: What the caller laid over either.
     """
 
     data: dict[str, Any]
-    run: RunSettings
-    env_id: str
+    config: Config
     env_observation_space: Space[Any]
-    steps: int
     preset: str | None
     file: ConfigFile | None
     overrides: dict[str, Any]
+
+    @property
+    def run(self) -> RunSettings:
+        return self.config.run
 
 
 def plan_run(
     source: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, preset: bool = True
 ) -> Plan:
     """Plan a run from an environment id or a config file. `overrides` may have dotted keys."""
-    data, file, given = read_source(source, overrides)
+    data, file, given = _read_source(source, overrides)
     with located(file, given):
+        if isinstance(run := data.get("run"), Mapping) and is_parallel_id(run.get("env")):
+            data = _for_team(data)
+            return Plan(data, TeamConfig.parse(data), Dict(), None, file, given)
         if file is None:
             data, env, name = _from_id(data, preset)
         else:
-            env, name = _Survey.of(run_section(data)), None
+            env, name = _Survey.of(_run_section(data)), None
             data["algorithm"] = data.get("algorithm") or default_name("", env.action_space)
-        steps = run_section(data).steps or DEFAULT_STEPS
-        data = _with_spaces(merge({"seed": 0} | data, {"run.env": env.id, "run.steps": steps}), env)
-        run = Config.parse(data).run
-        return Plan(data, run, env.id, env.observation_space, steps, name, file, given)
+        data = _with_spaces(_with_run(data, env.id, _run_section(data)), env)
+        return Plan(data, Config.parse(data), env.observation_space, name, file, given)
 
 
-def read_source(
+def _for_team(data: dict[str, Any]) -> dict[str, Any]:
+    run = _run_section({key: value for key, value in data.items() if key != "team"})
+    with closing(make_parallel(str(run.env), run.env_options)) as env:
+        data = _with_run(with_env(data, env), str(run.env), run)
+    return data | {"algorithm": {"name": "ppo", **_algorithm_section(data)}}
+
+
+def _with_run(data: dict[str, Any], env_id: str, run: RunSettings) -> dict[str, Any]:
+    return merge({"seed": 0} | data, {"run.env": env_id, "run.steps": run.steps or _DEFAULT_STEPS})
+
+
+def _algorithm_section(data: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(section := data.get("algorithm") or {}, Mapping):
+        raise ConfigError(f"expected a name or settings, got {section!r}.", ("algorithm",))
+    return dict(section)
+
+
+def _read_source(
     source: str | PathLike[str], overrides: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], ConfigFile | None, dict[str, Any]]:
     """The config as it was given, its file if it has one, and the overrides in nested form."""
@@ -78,18 +99,6 @@ def read_source(
         return merge(with_code_beside(file.path.resolve().parent, file.data), given), file, given
 
 
-@contextmanager
-def located(file: ConfigFile | None, overrides: Mapping[str, Any]) -> Iterator[None]:
-    """Give a mistake its line in the file, unless it is in what was laid over the file."""
-    try:
-        yield
-    except ConfigError as error:
-        if file is None or not error.path or is_set(overrides, error.path):
-            raise
-        with file.located():
-            raise
-
-
 def is_config_file(source: str | PathLike[str]) -> bool:
     if not isinstance(source, str) or source.lower().endswith(_CONFIG_SUFFIXES):
         return True
@@ -98,7 +107,7 @@ def is_config_file(source: str | PathLike[str]) -> bool:
     return path.is_file() or (path.is_dir() and ("/" in source or "-v" not in source))
 
 
-def run_section(data: Mapping[str, Any]) -> RunSettings:
+def _run_section(data: Mapping[str, Any]) -> RunSettings:
     for key in data:
         if key not in Config.model_fields:
             raise ConfigError(f"unknown setting. {_suggestion(key)}", (key,))
@@ -144,13 +153,13 @@ class _Survey:
             module, colon, given = run.env.rpartition(":")
             # An id without a version stands for the newest, which a later Gymnasium may change.
             exact = module + colon + (env.spec.id if env.spec else given)
-            observed = env.observation_space
+            observed, acted = spaces_of(as_vector(env))
             masked: Space[Any] | None = None
             if isinstance(observed, Dict) and MASK_KEY in observed.spaces:
                 masked = observed
             elif offers_mask(env):
-                masked = with_action_mask(env).observation_space
-            return cls(exact, observed, env.action_space, masked)
+                masked, _ = spaces_of(with_action_mask(env))
+            return cls(exact, observed, acted, masked)
 
 
 class _About(ConfigError):
@@ -162,12 +171,10 @@ class _About(ConfigError):
 
 def _from_id(data: dict[str, Any], use_preset: bool) -> tuple[dict[str, Any], _Survey, str | None]:
     """`data` laid over its preset, the environment, and the preset's name."""
-    run = run_section(data)
+    run = _run_section(data)
     env = _Survey.of(run)
     env_id = env.id.rpartition(":")[2]
-    if not isinstance(section := data.get("algorithm") or {}, Mapping):
-        raise ConfigError(f"expected a name or settings, got {section!r}.", ("algorithm",))
-    settings = dict(section)
+    settings = _algorithm_section(data)
     name = str(settings.pop("name", None) or default_name(env_id, env.action_space))
     if ":" in name:  # An algorithm of the user's own, which has no preset.
         return data | {"algorithm": {"name": name, **settings}}, env, None
@@ -182,7 +189,7 @@ def _from_id(data: dict[str, Any], use_preset: bool) -> tuple[dict[str, Any], _S
         name = name if preset is None else preset["algorithm"]["name"]
         return data | {"algorithm": {"name": name, **settings}}, env, None
     data = merge(preset, data | {"algorithm": settings})
-    if (tuned := run_section(data)).env_options != run.env_options:
+    if (tuned := _run_section(data)).env_options != run.env_options:
         env = _Survey.of(tuned)
     return data, env, f"{env_id}/{name}"
 

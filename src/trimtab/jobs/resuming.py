@@ -1,115 +1,79 @@
-"""Take up a checkpoint in place of a new agent, if it is the same run's."""
+"""The one rule for resuming: a checkpoint is taken up only by a config of the same run."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from trimtab.agent.agent import Agent
+from trimtab.agent.pretrained import names_code
+from trimtab.config.changes import Change, changes_for
+from trimtab.config.config import Config
+from trimtab.config.overrides import Whole
 from trimtab.errors import ConfigError
 from trimtab.files.archive import open_archive
+from trimtab.jobs.presets import DURATIONS
 from trimtab.ranks import Ranks
+from trimtab.settings import Deliberate, Free
+from trimtab.team.config import TeamConfig
 from trimtab.team.team import Team
 
-Trained = TypeVar("Trained", bound=Agent | Team)
-
-# What the run learns from. The rest of `run` says only how long it goes on, and what it writes.
-_TASK = ("run.env_options", "run.num_envs")
-_ADJUSTABLE = ("algorithm", "observation_limit", "reward_limit", *_TASK)
+Refusal = Callable[[Change], str]
+"""The message for a change that would make it another run."""
 
 
-class Change(NamedTuple):
-    key: str
-    before: Any
-    after: Any
-
-    def __str__(self) -> str:
-        return f"{self.key} from {value_text(self.before)} to {value_text(self.after)}"
-
-    @property
-    def alters_environment(self) -> bool:
-        return self.key in _TASK
-
-
-def value_text(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str).replace('"', "")
-    return text if len(text) <= 70 else f"{text[:67]}..."
-
-
-def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Change]:
-    """Between two configs. A key that only one has comes from another release, and is skipped."""
-    own, theirs = (config.get("algorithm", {}).get("source") for config in (before, after))
-    if (own is None) != (theirs is None):
-        yield Change("algorithm.name", own or "a built-in one", theirs or "a built-in one")
-    for key in after:
-        if key in ("algorithm", "run") and isinstance(before.get(key), Mapping):
-            for name, value in after[key].items():
-                if before[key].get(name, value) != value:
-                    yield Change(f"{key}.{name}", before[key][name], value)
-        elif before.get(key, after[key]) != after[key]:
-            yield Change(key, before[key], after[key])
-
-
-def changes_for(
-    saved: Mapping[str, Any],
-    new: Agent | Team,
-    *,
-    any_seed: bool,
-    deliberate: bool,
-    refuse: Callable[[Change, bool], str],
-) -> list[Change]:
-    """How `new` differs from the `saved` config, in ways that the same run may.
+def resume(
+    checkpoint: Path, wanted: Config, ranks: Ranks, refusal: Refusal, *, deliberate: bool = False
+) -> tuple[Any, list[Change]]:
+    """The saved agent or team, with the changes that a resolved config asks for. Collective.
 
     Args:
-        any_seed: Whether `new` drew its seed.
-        deliberate: Whether the caller is known to mean this run, and so may adjust it.
-        refuse: The message for any other difference, given whether it could be deliberate.
+        deliberate: Whether the caller is known to mean this very run, and so may adjust it.
     """
-    found = list(differences(saved, json.loads(json.dumps(new.config, default=str))))
-    keys, changes = {change.key for change in found}, []
-    for change in sorted(found, key=lambda c: c.key not in ("run.env", "algorithm.name")):
-        if change.key == "weights" and change.after is None:  # They mattered only at the start.
-            continue
-        section, _, name = change.key.partition(".")
-        # The first call fills in a size, so one side may hold it and the other not.
-        is_size = section == "algorithm" and name in new.algorithm.sized
-        if (change.key == "seed" and any_seed) or (is_size and change.after is None):
-            continue
+    is_team = isinstance(wanted, TeamConfig)
+    with ranks.together():
+        with open_archive(checkpoint, "team" if is_team else "agent") as archive:
+            saved = dict(archive.manifest["config"])
+            if not is_team:  # The sizes that the first call decided are the run's too.
+                sizes = archive.manifest["state"]["progress"]["sizes"]
+                saved["algorithm"] = saved["algorithm"] | sizes
+        changes = allowed_changes(saved, wanted, refusal, deliberate=deliberate)
+    overrides = {c.key: Whole(c.after) if isinstance(c.after, dict) else c.after for c in changes}
+    # Whatever code the file names, the caller's own config names too.
+    options: dict[str, Any] = {"overrides": overrides, "device": wanted.device, "allow_code": True}
+    if is_team:
+        return Team.load(checkpoint, **options), changes
+    return Agent.load(checkpoint, comm=ranks.comm, **options), changes
+
+
+def allowed_changes(
+    saved: Mapping[str, Any], wanted: Config, refusal: Refusal, *, deliberate: bool
+) -> list[Change]:
+    """How `wanted` differs from the `saved` config, unless that makes it another run."""
+    changes = [change for change in changes_for(saved, wanted) if not _is_left_open(change, wanted)]
+    is_longer = any(change.key == "run.steps" for change in changes)
+    # Another environment or algorithm differs in much else, so it is named first.
+    for change in sorted(changes, key=lambda c: (c.key != "run.env", c.key != "algorithm.name")):
         # A preset's schedules stretch with the run.
-        stretched = "run.steps" in keys and section == "algorithm" and _is_schedule(change)
-        fixed = change.key in ("run.env", "algorithm.name")
-        adjustable = not fixed and (section in _ADJUSTABLE or change.key in _ADJUSTABLE)
-        harmless = section in ("run", "device", "auto_update") and not (fixed or adjustable)
-        unsized = is_size and change.before is None
-        if not (harmless or stretched or unsized or (adjustable and deliberate)):
-            raise ConfigError(refuse(change, adjustable))
-        changes.append(change._replace(before=change.after) if unsized else change)
+        stretches = is_longer and len(change.keys) > 2 and change.keys[-1] in DURATIONS
+        if change.mark > (Deliberate if deliberate or stretches else Free):
+            raise ConfigError(refusal(change))
     return changes
 
 
-def _is_schedule(change: Change) -> bool:
-    return all(isinstance(value, Mapping) and "type" in value for value in change[1:])
-
-
-def saved_config(path: Path, new: Agent | Team) -> dict[str, Any]:
-    with open_archive(path, "team" if isinstance(new, Team) else "agent") as archive:
-        return dict(archive.manifest["config"])
-
-
-def load_in_place_of(new: Trained, path: Path, changes: list[Change]) -> Trained:
-    """The saved agent, with `changes`. Whatever code it names, the caller's own config names."""
-    overrides: dict[str, Any] = {}
-    for change in changes:
-        if isinstance(change.after, Mapping):  # It replaces the old value, and is not laid over it.
-            overrides[change.key] = None
-        section, _, name = change.key.rpartition(".")
-        (overrides.setdefault(section, {}) if section else overrides)[name] = change.after
-    options = {"device": new.config["device"], "allow_code": True}
-    if isinstance(new, Agent):
-        options["comm"] = new.comm
-    ordered = dict(sorted(overrides.items(), key=lambda item: "." not in item[0]))
-    loaded: Any = type(new).load(path, overrides=ordered, **options)
-    return loaded  # type: ignore[no-any-return]
+def _is_left_open(change: Change, wanted: Config) -> bool:
+    """Whether the config leaves the setting to the checkpoint."""
+    *section, name = change.keys
+    in_encoder = "encoder" in section or "critic_encoder" in section
+    if in_encoder and name == "path" and isinstance(change.after, str):
+        # A pretrained file that is gone cannot be found beside its config, so its folder differs.
+        file = Path(change.after)
+        return not file.exists() and file.name == Path(str(change.before)).name
+    if change.after is not None:
+        return False
+    if in_encoder and name == "layers":
+        return not names_code(change.before)
+    sizes = (f"algorithm.{size}" for size in wanted.algorithm.sized)
+    return change.key in ("seed", "weights", "team.policies", *sizes)
 
 
 def start_afresh(agent: Agent | Team, ranks: Ranks) -> None:

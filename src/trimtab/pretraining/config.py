@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator
 
 from trimtab.algorithms.sgi import SGI
-from trimtab.config.config import LeafPath
+from trimtab.config.config import Device, LeafPath
 from trimtab.encoders import MLP, Encoders, Pretrained, by_path
 from trimtab.errors import ConfigError
-from trimtab.settings import ANY_CASE, ONE_OR_MORE, Count, Natural, NonNegative, Settings
+from trimtab.settings import ONE_OR_MORE, Count, Free, Natural, NonNegative, Settings
 
 _USUAL_ENCODER = MLP(hidden=(128, 128))
 
@@ -16,7 +16,7 @@ _USUAL_ENCODER = MLP(hidden=(128, 128))
 class PretrainConfig(Settings):
     """The arguments of `tt.pretrain`, and the keys of `trimtab pretrain`'s config file."""
 
-    updates: Count = 10_000
+    updates: Annotated[Count, Free] = 10_000
     sgi: Annotated[SGI, BeforeValidator(lambda value: SGI.parse(value or {}))] = SGI()
     encoder: Encoders = None
     part: LeafPath | None = None
@@ -25,9 +25,9 @@ class PretrainConfig(Settings):
     mask: LeafPath | None = None
     critic_only: Annotated[tuple[LeafPath, ...], ONE_OR_MORE] = ()
     held_out: Annotated[NonNegative, Field(lt=1)] = 0.05
-    every: Count = 1000
+    every: Annotated[Count, Free] = 1000
     seed: Natural | None = None
-    device: Annotated[str, ANY_CASE] | None = None
+    device: Device = None
 
     @field_validator("encoder")
     @classmethod

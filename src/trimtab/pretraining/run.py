@@ -10,7 +10,11 @@ import numpy as np
 
 from trimtab.agent.checkpoint import header, must_fit
 from trimtab.agent.pretrained import KIND, without_code
+from trimtab.config.changes import changes_for
+from trimtab.config.config import open_config
 from trimtab.data.audit import audit
+from trimtab.data.formats.options import LogOptions
+from trimtab.data.loading import load
 from trimtab.data.store import Store, ring_of
 from trimtab.errors import ConfigError, warn
 from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
@@ -18,13 +22,13 @@ from trimtab.pretraining import monitor
 from trimtab.pretraining.batches import Batches
 from trimtab.pretraining.config import PretrainConfig
 from trimtab.pretraining.trainer import Trainer
+from trimtab.settings import Deliberate
 from trimtab.spaces.description import describe_space
 
 Report = dict[str, float]
 
 # Each use of randomness has a stream of its own, and each update too: so none need be saved.
 _DATA, _WEIGHTS, _EVALUATION, _UPDATE = range(4)
-_FREE_ON_RESUME = ("updates", "every", "device", "learning_rate")
 
 
 def check_out(out: Path, data: Any, *, resume: bool, overwrite: bool) -> None:
@@ -39,7 +43,7 @@ def check_out(out: Path, data: Any, *, resume: bool, overwrite: bool) -> None:
         raise ConfigError(f"{out} exists. Resume it, overwrite it, or name another file.")
 
 
-def saved_settings(path: PathLike) -> dict[str, Any]:
+def _saved_settings(path: PathLike) -> dict[str, Any]:
     with open_archive(path, KIND) as archive:
         return dict(archive.manifest["config"])
 
@@ -48,15 +52,17 @@ class Run:
     """With `resume`, it carries on from `out` if that exists."""
 
     def __init__(self, store: Store, out: Path, config: PretrainConfig, *, resume: bool) -> None:
-        saved = saved_settings(out) if resume and out.exists() else None
+        saved = _saved_settings(out) if resume and out.exists() else None
         seed = config.seed
         if seed is None:
             seed = secrets.randbits(32) if saved is None else saved["seed"]
         self.config = config = config.replace(seed=seed, encoder=config.layers)
         self._seed, self._out = seed, out
         self._header = header(config.to_data(), None)
-        if saved is not None:
-            _check_unchanged(without_code(saved), without_code(self._header["config"]), out)
+        for change in changes_for(saved, config) if saved else ():
+            if change.mark > Deliberate:
+                reason = f"{out} was begun with {change.before}, and cannot resume with another."
+                raise ConfigError(reason, change.keys)
         self.batches = Batches(ring_of(store), config, self._rng(_DATA))
         self.trainer = Trainer(config, self.batches.problem, self._rng(_WEIGHTS))
         self.history: list[Report] = []
@@ -120,14 +126,28 @@ class Run:
             self.history = manifest["history"]
 
 
-def _check_unchanged(saved: Mapping[str, Any], given: Mapping[str, Any], out: Path) -> None:
-    for key, value in saved.items():
-        if key == "sgi":
-            try:
-                _check_unchanged(value, given[key], out)
-            except ConfigError as error:
-                raise error.under(key) from None
-        elif key not in _FREE_ON_RESUME and given[key] != value:
-            raise ConfigError(
-                f"{out} was begun with {value}, and cannot resume with another.", (key,)
-            )
+class _File(PretrainConfig, LogOptions):
+    """With the keys of a log, so that the file which `trimtab check` took can grow into this."""
+
+
+def open_run(
+    data: Path,
+    out: Path,
+    file: Path | None,
+    overrides: Mapping[str, Any],
+    *,
+    resume: bool,
+    overwrite: bool,
+) -> Run:
+    """A run as the command describes it. Without a config `file`, it resumes as it was saved."""
+    data, out = data.expanduser(), out.expanduser()
+    check_out(out, data, resume=resume, overwrite=overwrite)
+    resumed = resume and out.exists()
+    saved = without_code(_saved_settings(out)) | {"device": None} if resumed and not file else {}
+    with open_config(file or saved, overrides, _File) as found:
+        given = dict(found)
+        config = PretrainConfig.parse({key: given[key] for key in PretrainConfig.model_fields})
+        options = LogOptions.parse({key: given[key] for key in LogOptions.model_fields})
+        if config.seed is None and not resumed:
+            config = config.replace(seed=0)
+        return Run(Store(*load(data, options)), out, config, resume=resume)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
@@ -14,8 +14,9 @@ from trimtab.encoders import Encoders
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size
 from trimtab.envs.adapters.parallel import masked_agents, state_space_of
 from trimtab.errors import ConfigError, suggest
-from trimtab.settings import ANY_CASE, Settings
+from trimtab.settings import ANY_CASE, FixedByWeights, Settings
 from trimtab.spaces.description import describe_space, parse_space
+from trimtab.spaces.problem import Problem
 
 Name = str | int
 _RULES = ("roles", "shared", "each")
@@ -118,7 +119,11 @@ class TeamSettings(Settings):
 
 class TeamConfig(Config):
     mask: Annotated[LeafPath | dict[str, LeafPath] | None, BeforeValidator(_as_masks)] = None  # type: ignore[assignment]
-    team: TeamSettings
+    team: Annotated[TeamSettings, FixedByWeights]
+
+    def resolve(self, problem: Problem | None = None) -> Self:
+        """As it is, since each policy has defaults of its own."""
+        return self
 
     def mask_of(self, member: Member) -> str | None:
         agents = self.team.agents

@@ -17,7 +17,7 @@ from trimtab.settings import as_number
 
 _FOLDER = Path(__file__).parent
 # The keys of a schedule that count transitions.
-_DURATIONS = ("steps", "every", "milestones")
+DURATIONS = ("steps", "every", "milestones")
 
 
 def preset_names(env_id: str) -> list[str]:
@@ -46,7 +46,7 @@ def load_preset(env_id: str, name: str, steps: int | None = None) -> dict[str, A
 def _stretched(settings: Any, factor: float) -> Any:
     if not isinstance(settings, Mapping):
         return settings
-    durations = _DURATIONS if "type" in settings else ()
+    durations = DURATIONS if "type" in settings else ()
     return {
         key: _scaled(value, factor) if key in durations else _stretched(value, factor)
         for key, value in settings.items()

@@ -185,8 +185,10 @@ class _Rebuild:
         return new
 
     def _as_jax(self, new: Any, is_key: bool, *where: Any) -> Any:
+        from trimtab.engines.xla.devices import place
+
         jax, known = sys.modules["jax"], kinds.is_jax_array(new)
-        array = jax.device_put(self._bytes(*where), new.sharding if known else None)
+        array = place(self._bytes(*where), new.sharding if known else None)
         if not is_key:
             return array
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(new) if known else None)
