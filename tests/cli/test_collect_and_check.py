@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import support.counting_envs  # noqa: F401
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
@@ -72,6 +73,15 @@ def test_a_blow_up_is_kept_if_it_terminates_and_reported_if_not(trimtab):
     status, output = trimtab("check Clock-v0 --env-option blows_up_at=2")
     assert status == 1
     assert "at step 1 of the environment: observation: got nan" in output
+
+
+@pytest.mark.parametrize(
+    ("accident", "status", "kept"),
+    [("signal_at=5", 130, 5), ("fail_at=5", 1, 4), ("fail_at=4", 1, 3)],
+)
+def test_collect_keeps_its_steps_when_it_is_stopped_or_fails(trimtab, accident, status, kept):
+    assert trimtab(f"collect Counter-v0 --out a.tt --env-option {accident}")[0] == status
+    assert len(actions_in("a.tt")) == kept
 
 
 def test_collect_plays_a_saved_policy(trimtab):

@@ -13,6 +13,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from support.counting_envs import MODES, Counter, MaskedCounter, vector
 
 import trimtab as tt
+from trimtab.jobs.collecting import collect
+from trimtab.jobs.experiment import Experiment
 
 SAME_STEP, COUNT = AutoresetMode.SAME_STEP, Counter().observation_space
 
@@ -170,6 +172,21 @@ def test_one_environment_of_many_copies(finals):
     env = Simulator(finals=finals)
     assert sorted(stored(env, 12)) == [[0, 1, 2]] * 3 + [[0, 1, 2, 3]] * 2
     assert tt.evaluate(idle(), env, 3).returns.tolist() == [2, 3, 2]
+
+
+def test_the_command_takes_one_copys_spaces_from_it(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Many-v0", Simulator, kwargs={"finals": "final_obs"})
+    monkeypatch.setitem(gym.registry, "Many-v0", spec)
+    settings = {
+        "algorithm": {"name": "dqn", "hidden": []},
+        "run": {"steps": 12, "eval_episodes": 3},
+    }
+    experiment = Experiment("Many-v0", settings)
+    assert list(experiment.train())[-1].episodes == 5
+    assert experiment.agent.observation_space.shape == (1,)
+    assert experiment.evaluate().returns.tolist() == [2, 3, 2]
+    with pytest.raises(tt.ConfigError, match="steps many copies at once"):
+        collect("Many-v0", 4, env_options={})
 
 
 @pytest.mark.parametrize("restarts", [True, False])

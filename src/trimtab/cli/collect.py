@@ -35,7 +35,7 @@ def collect(
 ) -> None:
     """Record a random or a trained policy, and save the steps as a store."""
     launch.prepare()
-    from trimtab.data.store import ring_of
+    from trimtab.data.store import Store, ring_of
     from trimtab.data.summary import Summary
     from trimtab.files.archive import ArchiveWriter, as_path
     from trimtab.jobs import collecting
@@ -45,7 +45,12 @@ def collect(
     ArchiveWriter(out).close()  # An unwritable place should fail now, and not after the last step.
     if as_path(out).exists() and not overwrite:
         raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
-    with screen.busy("collecting"):
+
+    def salvage(store: Store) -> None:
+        store.save(out)
+        screen.show("saved", f"{out}, with the {len(store):,} steps before the failure", "yellow")
+
+    with (stop := launch.StopRequest()).listening(), screen.busy("collecting"):
         store = collecting.collect(
             env,
             steps,
@@ -55,6 +60,8 @@ def collect(
             sample=sample,
             epsilon=epsilon,
             allow_code=allow_code,
+            stop=stop,
+            salvage=salvage,
         )
         store.save(out)
     screen.show("environment", env, "bold")
@@ -62,3 +69,5 @@ def collect(
     for label, text in Summary(ring_of(store)).lines:
         screen.show(label, text)
     screen.show("saved", out, "bold green")
+    if stop.signal:
+        raise typer.Exit(128 + stop.signal)

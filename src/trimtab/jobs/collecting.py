@@ -1,6 +1,6 @@
 """Record a random or a trained policy into a store."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
 from pathlib import Path
@@ -14,6 +14,7 @@ from trimtab.config.run_settings import RunSettings
 from trimtab.data.recording import Recording
 from trimtab.data.store import Store
 from trimtab.envs.adapters import MASK_KEY, adapt, make_env, offers_mask, with_action_mask
+from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.jax_env import JaxEnv
 from trimtab.errors import ConfigError, ContractError
 from trimtab.runs.arguments import whole_number
@@ -34,8 +35,15 @@ def collect(
     sample: bool = False,
     epsilon: float = 0.0,
     allow_code: bool = False,
+    stop: Callable[[], bool] = lambda: False,
+    salvage: Callable[[Store], object] = lambda _: None,
 ) -> Store:
-    """`steps` transitions. Without a checkpoint, or with probability `epsilon`, at random."""
+    """`steps` transitions. Without a checkpoint, or with probability `epsilon`, at random.
+
+    Args:
+        stop: Ends it early, between two steps.
+        salvage: Is given the steps so far, if there are any, before a failure is raised.
+    """
     steps, seed = whole_number("steps", steps, least=1), whole_number("seed", seed, least=0)
     if not 0 <= epsilon <= 1:
         raise ConfigError(f"expected a probability, got {epsilon}.", ("epsilon",))
@@ -50,12 +58,25 @@ def collect(
     elif sample or epsilon:
         raise ConfigError("--sample and --epsilon apply to a trained policy. Add --policy.")
     with closing(make_env(env_id, env_options)) as env:
-        return _play(env, steps, seed, policy, sample, epsilon)
+        if as_vector(env) is not env:
+            raise ConfigError(f"{env_id} steps many copies at once. Give it options for one copy.")
+        recording = None
+        try:
+            for recording in _play(env, steps, seed, policy, sample, epsilon):  # noqa: B007
+                if stop():
+                    break
+        except Exception:
+            if recording:
+                salvage(Store(recording.ring))
+            raise
+    assert recording is not None
+    return Store(recording.ring)
 
 
 def _play(
     env: Env[Any, Any], steps: int, seed: int, policy: "Policy | None", sample: bool, epsilon: float
-) -> Store:
+) -> Iterator[Recording]:
+    """The same recording, after each step."""
     if isinstance(env.unwrapped, JaxEnv):
         env.unwrapped.num_envs = 1  # Episodes are recorded one after another.
     if policy is None:
@@ -92,10 +113,10 @@ def _play(
             except ContractError as error:
                 reason = str(error).partition(" If the simulation blew up")[0]
                 raise ContractError(f"at step {step:,} of the environment: {reason}") from None
+            yield recording
             adapter.advance()
             if (fresh := bool(terminated or truncated)) and policy is not None:
                 policy.reset()
-    return Store(recording.ring)
 
 
 def _shows_mask(env: Any) -> bool:
