@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 from support import job_envs
 from support.commands import contents, finished, learning, line_of, started
-from support.native import need_mpi
 
 import trimtab as tt
 from trimtab.cli import launch
@@ -149,7 +148,6 @@ def test_a_signal_that_is_ignored_stays_so_and_a_forked_worker_can_be_ended():
 
 @pytest.mark.mpi
 def test_ranks_resume_exactly_and_one_process_can_take_over(trimtab):
-    need_mpi()
     line = f"{WALK} --checkpoint-every 70 --resume --out"
     assert finished(f"{line} unbroken", ranks=2)[0] == 0
     assert finished(f"{line} run", ranks=2, ACCIDENT="SIGKILL 65")[0] != 0

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -178,13 +177,11 @@ def test_help_imports_nothing_heavy():
     assert "typer" in imported
     for part in ("Usage: trimtab train", "ENV_ID|CONFIG", "--steps", "The run's folder"):
         assert part in screen.plain(done.stdout)
-    assert not imported & {"jax", "matplotlib", "mpi4py"}
+    assert "<bool>" not in done.stdout
+    assert not imported & {"jax", "matplotlib", "mpi4py", "rich.markdown"}
 
 
 def two_ranks(folder, options):
-    pytest.importorskip("mpi4py")
-    if not shutil.which("mpiexec"):
-        pytest.skip("mpiexec is not installed")
     variables = MPI_SETTINGS | {"PYTHONPATH": str(TESTS)}
     line = f"-m trimtab train support.counting_envs:Counter-v0 --out run {options}"
     return subprocess.run(

@@ -29,9 +29,9 @@ app = typer.Typer(
     help="Reinforcement learning that plugs into a loop somebody else owns.",
     no_args_is_help=True,
     add_completion=False,
-    rich_markup_mode="rich",
+    rich_markup_mode=None,  # Rich's help takes half a second to import.
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
 app.command("train")(train.train)
@@ -45,6 +45,8 @@ app.command("export")(export.export)
 app.command("build-lib")(native.build_lib)
 app.command("flags")(native.flags)
 app.command("convert")(convert.convert)
+for _command in app.registered_commands:  # Typer would cut each summary off after a line.
+    _command.short_help = _command.callback.__doc__
 
 
 def _show_version(asked: bool) -> None:

@@ -59,7 +59,7 @@ def evaluate(
     """Play episodes with a saved agent, and print their return."""
     launch.prepare()
     if video:
-        _draw_off_screen()
+        _prepare_to_record()
     from trimtab.jobs.saved import Saved, checkpoint_in
     from trimtab.runs.progress import return_text
     from trimtab.runs.video import Recording
@@ -85,8 +85,10 @@ def evaluate(
         screen.show("video", f"{video}: {episode}, {recording.seconds:.1f} s")
 
 
-def _draw_off_screen() -> None:
+def _prepare_to_record() -> None:
     """A recording needs no window and no sound, and a cluster's nodes have neither."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    # Otherwise ffmpeg is started by a true fork, which JAX's threads do not survive.
+    os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")

@@ -47,9 +47,15 @@ def world() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise TrimtabError(
-            f"this is one of {ranks} MPI ranks, but mpi4py does not load: {error}. "
+        reason = str(error).partition("\n")[0]  # A line follows for each library that it tried.
+        cure = (
             "Install it with `pip install mpi4py`."
+            if isinstance(error, ModuleNotFoundError)
+            else "With the launcher's mpicc on the PATH, build it with "
+            "`pip install --force-reinstall --no-binary mpi4py mpi4py`."
+        )
+        raise TrimtabError(
+            f"this is one of {ranks} MPI ranks, but mpi4py does not load: {reason}. {cure}"
         ) from None
     if MPI.COMM_WORLD.Get_size() != ranks:
         raise TrimtabError(

@@ -9,8 +9,6 @@ from trimtab.cli import launch
 from trimtab.cli.options import read_overrides, set_option
 from trimtab.errors import ConfigError
 
-_FOLDER, _WATCH = "The run's folder", "Watching it learn"
-
 
 def train(
     source: Annotated[
@@ -46,43 +44,30 @@ def train(
     ] = False,
     out: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR", help="A new one under runs/ if unset.", rich_help_panel=_FOLDER
-        ),
+        typer.Option(metavar="DIR", help="The run's folder; a new one under runs/ if unset."),
     ] = None,
     resume: Annotated[
         bool,
         typer.Option(
-            "--resume",
-            help="Go on from the checkpoint in DIR, or start if there is none.",
-            rich_help_panel=_FOLDER,
+            "--resume", help="Go on from the checkpoint in DIR, or start if there is none."
         ),
     ] = False,
     overwrite: Annotated[
         bool,
-        typer.Option(
-            "--overwrite", help="Replace an earlier run's files in DIR.", rich_help_panel=_FOLDER
-        ),
+        typer.Option("--overwrite", help="Replace an earlier run's files in DIR."),
     ] = False,
     checkpoint_every: Annotated[
         str | None,
         typer.Option(
-            metavar="N",
-            help="Save every N transitions, as well as about every five minutes.",
-            rich_help_panel=_FOLDER,
+            metavar="N", help="Save every N transitions, as well as about every five minutes."
         ),
     ] = None,
     eval_every: Annotated[
         str | None,
-        typer.Option(
-            metavar="N",
-            help="Evaluate every N transitions, and keep the best policy.",
-            rich_help_panel=_WATCH,
-        ),
+        typer.Option(metavar="N", help="Evaluate every N transitions, and keep the best policy."),
     ] = None,
     tensorboard: Annotated[
-        bool,
-        typer.Option("--tensorboard", help="Write TensorBoard events too.", rich_help_panel=_WATCH),
+        bool, typer.Option("--tensorboard", help="Write TensorBoard events too.")
     ] = False,
 ) -> None:
     """Train an agent, evaluate it, and save it with its config, metrics and learning curve."""
