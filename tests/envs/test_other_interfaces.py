@@ -176,6 +176,7 @@ def test_one_environment_of_many_copies(finals):
 
 def test_the_command_takes_one_copys_spaces_from_it(monkeypatch):
     spec = gym.envs.registration.EnvSpec("Many-v0", Simulator, kwargs={"finals": "final_obs"})
+    spec.disable_env_checker = True
     monkeypatch.setitem(gym.registry, "Many-v0", spec)
     settings = {
         "algorithm": {"name": "dqn", "hidden": []},
