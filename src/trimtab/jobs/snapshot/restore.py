@@ -185,10 +185,11 @@ class _Rebuild:
         return new
 
     def _as_jax(self, new: Any, is_key: bool, *where: Any) -> Any:
-        from trimtab.engines.xla.devices import place
-
-        jax, known = sys.modules["jax"], kinds.is_jax_array(new)
-        array = place(self._bytes(*where), new.sharding if known else None)
+        jax, known, data = sys.modules["jax"], kinds.is_jax_array(new), self._bytes(*where)
+        like = jax.random.key_data(new) if known and is_key else new
+        # An array that is made from the new one stays wherever that was put.
+        fits = known and (like.shape, like.dtype) == (data.shape, data.dtype)
+        array = like.at[...].set(data) if fits else jax.numpy.asarray(data)
         if not is_key:
             return array
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(new) if known else None)
