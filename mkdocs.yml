@@ -55,23 +55,32 @@ plugins:
             show_symbol_type_heading: true
 
 nav:
-  - index.md
-  - Starting:
+  - Home: index.md
+  - tutorial.md
+  - Describing a problem:
       - shapes-and-time.md
       - algorithms.md
-      - errors.md
-  - Describing a problem:
       - actions.md
       - networks.md
       - many-streams.md
       - teams.md
-      - config.md
   - Training:
       - training.md
+      - jax-environments.md
       - command-line.md
       - jobs.md
-      - comparing-runs.md
       - checkpoints.md
+      - logged-data.md
+      - pretraining.md
+  - Solvers:
+      - native.md
+      - ginzburg-landau.md
+      - mpi.md
+      - export.md
+      - torchfort.md
+  - Building on it:
+      - extending.md
+      - architecture.md
   - Algorithms:
       - algorithms/bandits.md
       - algorithms/tabular.md
@@ -81,27 +90,13 @@ nav:
       - algorithms/td3.md
       - algorithms/sac.md
       - algorithms/pdqn.md
-  - Environments:
+  - Reference:
+      - config.md
       - environments.md
-      - jax-environments.md
-      - atari.md
-  - Recorded data:
-      - logged-data.md
-      - data-files.md
-      - audit.md
-      - pretraining.md
-  - Solvers:
-      - native.md
-      - ginzburg-landau.md
-      - mpi.md
-      - export.md
-      - torchfort.md
-  - Measurements:
+      - errors.md
       - results.md
       - performance.md
-  - Building on it:
-      - extending.md
-      - architecture.md
+      - glossary.md
   - API reference:
       - api/agents.md
       - api/algorithms.md

@@ -30,7 +30,18 @@ _FOR_ONE_EPISODE = {
     "trimtab train Pendulum-v1 --algo sac --out runs/pendulum --resume": ["--steps", "200"]
 }
 # What installs, compiles, starts ranks or benchmarks. The native and MPI tests run those.
-_OTHER_PROGRAMS = ("make", "pip", "python", "mpiexec", "cc", "gfortran", "cmake", "cd", "./")
+_OTHER_PROGRAMS = (
+    "make",
+    "pip",
+    "python",
+    "source",
+    "mpiexec",
+    "cc",
+    "gfortran",
+    "cmake",
+    "cd",
+    "./",
+)
 _ANY_AGENT = {"algorithm": {"name": "sac"}}
 
 

@@ -4,6 +4,7 @@ from support.givens import an_agent
 from support.native import FC, need, run
 from support.pages import blocks
 
+import trimtab as tt
 from trimtab.export import export_policy
 
 pytestmark = pytest.mark.native
@@ -41,3 +42,13 @@ def test_the_export_pages_c_and_fortran_build_by_its_commands_and_run(tmp_path):
     assert len(builds) == 2
     for build in builds:
         run("bash", "-ec", build.code.replace("gfortran", FC) + "./a.out", cwd=tmp_path)
+
+
+def test_the_tutorials_c_builds_by_its_commands_and_gives_a_power_within_bounds(tmp_path):
+    need("bash", "cc")
+    agent = tt.Agent(tt.SAC(), Box(0, 120, (2,)), Box(0, 10, (1,)), seed=0)
+    export_policy(agent.policy(), tmp_path / "heater.c")
+    [program] = blocks(["docs/tutorial.md"], "c")
+    (tmp_path / "main.c").write_text(program.code)
+    printed = run("bash", "-ec", blocks(["docs/tutorial.md"], "sh")[-1].code, cwd=tmp_path).stdout
+    assert 0 <= float(printed.removesuffix(" kW\n")) <= 10

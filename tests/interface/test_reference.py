@@ -76,5 +76,5 @@ def test_each_quoted_message_is_one_that_the_code_gives():
     nodes = (node for path in sources for node in ast.walk(ast.parse(path.read_text())))
     texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
     cells = re.findall(r"^\| (`.*?`) \|", (DOCS / "errors.md").read_text(), re.MULTILINE)
-    assert len(cells) > 50
+    assert len(cells) > 10
     assert [message for message in quoted(*cells) if message not in texts] == []

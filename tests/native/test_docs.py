@@ -13,8 +13,8 @@ from trimtab.native.build import library_flags
 
 pytestmark = pytest.mark.native
 
-# The export page is about generated code, which tests/docs builds.
-_PAGES = [page for page in PAGES if page != "docs/export.md"]
+# These pages call generated code, which tests/docs builds.
+_PAGES = [page for page in PAGES if page not in ("docs/export.md", "docs/tutorial.md")]
 
 _SOLVER = """
 program solver

@@ -38,26 +38,22 @@ def _a_log():
     }
 
 
-def _audit():
+def _logged_data():
+    _a_saved_run()
     log = _a_log()
+    with h5py.File("hopper_medium-v2.hdf5", "w") as file:
+        file.update(log, timeouts=np.zeros(ROWS, bool))
     store = tt.Store.from_arrays(*log.values(), np.zeros(ROWS, bool), convention="action_follows")
     store.save("steps.tt")
     header = "pressure,wall shear,jet,drag saved,blew up"
     np.savetxt("log.csv", np.column_stack([*log.values()]), "%g", ",", header=header, comments="")
-    Path("log.yaml").write_text(blocks(["docs/data-files.md"], "yaml")[0].code)
-    return {"tt": tt, "store": store}
+    Path("log.yaml").write_text(blocks(["docs/logged-data.md"], "yaml")[0].code)
+    return {}
 
 
 def _config():
     Path("agent.yaml").write_text(blocks(["docs/config.md"], "yaml")[0].code)
     return {"tt": tt}
-
-
-def _data_files():
-    _a_saved_run()
-    with h5py.File("hopper_medium-v2.hdf5", "w") as file:
-        file.update(_a_log(), timeouts=np.zeros(ROWS, bool))
-    return {}
 
 
 def _export():
@@ -94,11 +90,10 @@ def _torchfort():
 
 
 GIVENS = {
-    "docs/audit.md": _audit,
     "docs/checkpoints.md": lambda: {"tt": tt, "agent": an_agent()},
     "docs/config.md": _config,
-    "docs/data-files.md": _data_files,
     "docs/export.md": _export,
+    "docs/logged-data.md": _logged_data,
     "docs/teams.md": _teams,
     "docs/torchfort.md": _torchfort,
 }
