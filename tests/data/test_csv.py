@@ -138,6 +138,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, name):
         (CLEAN[:-2], "line 5: seems to be cut short"),
         (CLEAN.replace("0.001", "(0.001)"), "line 2: '\\(0.001\\)' .* is not a number"),
         (b"\x1f\x8b\x08\x00", "is compressed. Unpack it"),
+        (b"PAR1" + bytes(range(256)), "not a table of text, nor any other format"),
         (b"\x93NUMPY\x01\x00v\x00", "not a table of text"),
     ],
 )
@@ -369,10 +370,11 @@ def test_totals_and_blank_rows_below_text_are_not_data(load, any_length, first):
 
 
 @pytest.mark.parametrize("separator", ",;")
-def test_blanks_leave_few_blocks_to_be_read_cell_by_cell(load, monkeypatch, separator):
+def test_blanks_and_comments_leave_few_blocks_to_be_read_cell_by_cell(load, monkeypatch, separator):
     monkeypatch.setattr(body, "_BLOCK_CHARACTERS", 200)
     rows = [f"{t // 5},{t}.5,{'' if t % 5 == 0 else t % 2},0.5,0,a{t // 5}" for t in range(500)]
     text = "\n".join(["episode,obs,action,reward,terminated,trial", *rows])
+    text = text.replace("0\n", "0\n\n").replace("5\n", "5\n# a comment\n")
     text = text if separator == "," else text.replace(",", ";").replace(".", ",")
     with mock.patch.object(body.Body, "rows", autospec=True, side_effect=body.Body.rows) as slow:
         store = load(text, columns=None, convention="action_precedes")

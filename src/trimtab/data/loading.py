@@ -25,6 +25,11 @@ _READERS = {
     _HDF5: (read_hdf5, _FLAT),
     _TEXT: (read_text, (*_FLAT, "decimal")),
 }
+_OTHER_FORMATS = {
+    b"MATLAB 5": "in MATLAB's older format. Save it again with '-v7.3'",
+    b"\x1f\x8b": "compressed. Unpack it first, as with `gunzip`",
+    b"\x93NUMPY": "one array, not a table of text. Save a log's arrays by name, with `np.savez`",
+}
 
 
 def load(path: Path, options: LogOptions) -> tuple[Ring, tuple[str, ...]]:
@@ -60,10 +65,9 @@ def kind_of(path: Path) -> str:
         raise CheckpointError(f"cannot read {path}: {reason_of(error)}.") from None
     if start.startswith(b"PK\x03\x04") or path.suffix == ".tt":
         return _kind_of_zip(path)
-    if start.startswith(b"\x1f\x8b"):
-        raise ContractError(f"{path} is compressed. Unpack it first, as with `gunzip`.")
-    if start.startswith(b"MATLAB 5"):
-        raise ContractError(f"{path} is in MATLAB's older format. Save it again with '-v7.3'.")
+    for signature, refusal in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            raise ContractError(f"{path} is {refusal}.")
     return _HDF5 if is_hdf5(path) or path.suffix.lower() in (".h5", ".hdf5") else _TEXT
 
 

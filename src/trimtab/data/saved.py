@@ -14,7 +14,7 @@ from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.spec import Array, Leaves, Spec
 
 
-class _BorrowedRing(GivenRing):
+class _MappedRing(GivenRing):
     """A ring that is mapped straight from the user's file, and so would change with it."""
 
     file: Path
@@ -27,7 +27,7 @@ class _BorrowedRing(GivenRing):
 
 def check_unchanged(ring: Ring) -> None:
     """A file that was removed, or replaced as `save` does it, lives on for as long as its map."""
-    if isinstance(ring, _BorrowedRing):
+    if isinstance(ring, _MappedRing):
         with suppress(OSError):
             now, then = ring.file.stat(), ring.stamp
             written = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
@@ -82,9 +82,9 @@ def load_ring(path: PathLike) -> tuple[Ring, tuple[str, ...]]:
             for position, name in enumerate(names)
             if name in manifest.get("shared", ())
         }
-        kind = _BorrowedRing if archive.mapped_in_place else GivenRing
+        kind = _MappedRing if archive.mapped_in_place else GivenRing
         ring = kind(observation, action, arrays, shared)
-        if isinstance(ring, _BorrowedRing):
+        if isinstance(ring, _MappedRing):
             ring.file, ring.stamp = file, stamp
         ring.oldest, ring.head = manifest["oldest"], manifest["head"]
         check_links(ring.columns, ring.capacity, ring.oldest, ring.head)

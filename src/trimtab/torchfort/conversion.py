@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from trimtab.config.config import Config
 from trimtab.config.config_file import ConfigFile, dump_config
 from trimtab.errors import ConfigError
+from trimtab.files.text import printable
 from trimtab.torchfort import keys
 from trimtab.torchfort.models import Models, Sizes, actor_critic, policy_and_critic
 from trimtab.torchfort.noise import NOISES, noise_settings
@@ -36,6 +37,8 @@ class Loop(NamedTuple):
 
 
 class Conversion(NamedTuple):
+    """A Trimtab config as plain data, and a note on each key that changed or was dropped."""
+
     config: dict[str, Any]
     notes: list[Note]
 
@@ -62,14 +65,14 @@ class Conversion(NamedTuple):
 
 
 def _comment(text: str, bullet: str = "") -> str:
-    # A key is the file's own text, and must not break out of the comment.
-    text = "".join(letter if letter.isprintable() else "?" for letter in text)
     first, rest = f"# {bullet}", f"# {' ' * len(bullet)}"
     wrapper = textwrap.TextWrapper(100, first, rest, break_long_words=False, break_on_hyphens=False)
-    return wrapper.fill(text) + "\n"
+    # A key is the file's own text, and must not break out of the comment.
+    return wrapper.fill(printable(text)) + "\n"
 
 
 def convert(path: str | PathLike[str], loop: Loop) -> Conversion:
+    """Convert the TorchFort config at `path`, for a solver that calls it as `loop` says."""
     file = ConfigFile.read(path)
     source = Source(file)
     with file.located():

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
-from itertools import islice
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ _BLANK_OR_TOTAL = re.compile(rf'\n[ \t",;|]*+(?:\n|{TOTAL}\b)')
 
 
 class Block(NamedTuple):
-    numbers: range
+    numbers: Sequence[int]
     """Of its lines in the file."""
     lines: list[str]
     text: str
@@ -93,9 +94,23 @@ class Body:
                 if not lines or ('"' in text and text.count('"') % 2):
                     size = max(size, len(text))
                     continue
-                yield Block(range(start, start + len(lines)), lines, text, False)
+                numbers: Sequence[int] = range(start, start + len(lines))
                 start, size, held = start + len(lines), _BLOCK_CHARACTERS, held[-_LAST_LINES:]
+                if "#" in text or "\n" in lines:
+                    kept = list(map(self._may_be_row, numbers, lines))
+                    numbers, lines = (
+                        array("q", compress(numbers, kept)),
+                        list(compress(lines, kept)),
+                    )
+                    text = "".join(lines)
+                yield Block(numbers, lines, text, False)
         yield Block(range(start, start + len(held)), held, "".join(held), True)
+
+    def _may_be_row(self, line: int, text: str) -> bool:
+        """Plain comments and empty lines are left out early, so that NumPy can parse the rest."""
+        if text[0] == "#" and '"' not in text and not is_commented(self.first_row[0]):
+            return not self._is_comment(line, next(split([text], self._separator))[1])
+        return text != "\n"
 
     def has_only_rows(self, block: Block) -> bool:
         """A quick test that no line is a comment, a total or a row of blanks."""

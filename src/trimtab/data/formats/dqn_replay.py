@@ -7,7 +7,7 @@ rows of zeros come before each episode, and no episode's final frame is stored.
 import gzip
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +25,6 @@ _FRAMES = re.compile(r"\$store\$_observation_ckpt\.(\d+)\.gz")
 _ANY_PART = re.compile(r".+_ckpt\.(\d+)\.gz")
 
 
-class _Shard(NamedTuple):
-    """The rows that are steps."""
-
-    frames: Column
-    action: Array
-    reward: Array
-    terminal: Array
-
-
 def shards_at(path: Path) -> tuple[Path, list[int]]:
     """The folder and numbers of a folder's shards, or of the one that a file belongs to."""
     if not path.is_dir():
@@ -47,20 +38,19 @@ def shards_at(path: Path) -> tuple[Path, list[int]]:
 def read_dqn_replay(path: Path, options: LogOptions) -> Ring:
     folder, numbers = shards_at(path)
     with Streams() as streams:
-        shards = [_open(folder, number, streams) for number in numbers]
-        action, reward, terminal = (
-            np.concatenate([getattr(shard, name) for shard in shards])
-            for name in ("action", "reward", "terminal")
-        )
+        frames, *parts = zip(*(_steps_of(folder, n, streams) for n in numbers), strict=True)
+        action, reward, terminal = map(np.concatenate, parts)
         # The next shard need not go on where one stops.
-        ends = np.cumsum([len(shard.frames) for shard in shards])
+        ends = np.cumsum(list(map(len, frames)))
         cut = np.isin(np.arange(len(terminal)), ends - 1) & (terminal == 0)
-        log = joined([shard.frames for shard in shards]), action, reward, terminal, cut
+        log = joined(frames), action, reward, terminal, cut
         spaces = options.observation_space, options.action_space
         return ring_from_log(*log, "action_follows", None, *spaces)
 
 
-def _open(folder: Path, number: int, streams: Streams) -> _Shard:
+def _steps_of(folder: Path, number: int, streams: Streams) -> tuple[Column, Array, Array, Array]:
+    """A shard's frames, actions, rewards and flags, in the rows that are steps."""
+
     def part(name: str) -> Any:
         if not (file := folder / f"{name}_ckpt.{number}.gz").exists():
             raise ContractError(f"shard {number} lacks {file.name}.")
@@ -90,4 +80,4 @@ def _open(folder: Path, number: int, streams: Streams) -> _Shard:
             f"padding, which is {_PADDING} rows of zeros before each episode."
         )
     rows = np.flatnonzero(~padding[:used])
-    return _Shard(selected(frames, rows), action[rows], reward[rows], terminal[rows])
+    return selected(frames, rows), action[rows], reward[rows], terminal[rows]

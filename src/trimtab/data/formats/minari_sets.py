@@ -16,22 +16,21 @@ from trimtab.errors import CheckpointError, ConfigError, ContractError, reason_o
 from trimtab.files.archive import first_bytes
 from trimtab.spaces.spec import Spec
 
-_PACKAGES = "minari h5py pillow"
-MAIN_FILE = "main_data.hdf5"
+_STORAGE, _MAIN_FILE = "minari.dataset.minari_storage", "main_data.hdf5"
 
 
 def data_folder(path: Path) -> Path | None:
     """Where a data set keeps its files, given that folder, the one above it, or its HDF5 file."""
-    folders = [path.parent] if path.name == MAIN_FILE else [path / "data", path]
+    folders = [path.parent] if path.name == _MAIN_FILE else [path / "data", path]
     return next((folder for folder in folders if (folder / "metadata.json").is_file()), None)
 
 
-def _storage_module() -> Any:
-    return require("minari.dataset.minari_storage", "a Minari data set", _PACKAGES)
+def _require(module: str) -> Any:
+    return require(module, "a Minari data set", "minari h5py pillow")
 
 
 def read_minari(path: Path) -> Ring:
-    module, folder = _storage_module(), data_folder(path) or path
+    module, folder = _require(_STORAGE), data_folder(path) or path
     for file in filter(Path.is_file, folder.rglob("*")):
         first_bytes(file)
     # Minari would make the environment to learn them, and so run code that the file names.
@@ -73,8 +72,7 @@ def read_minari(path: Path) -> Ring:
 
 def write_minari(ring: Ring, path: Path) -> None:
     """Into a temporary folder first, so that `path` only ever holds a whole data set."""
-    storage_type = _storage_module().MinariStorage
-    minari, h5py = (require(name, "a Minari data set", _PACKAGES) for name in ("minari", "h5py"))
+    module, minari, h5py = map(_require, (_STORAGE, "minari", "h5py"))
     _check_space(ring.observation)
     _check_space(ring.action)
     metadata = {"dataset_id": _dataset_id(minari, path), "minari_version": minari.__version__}
@@ -86,8 +84,8 @@ def write_minari(ring: Ring, path: Path) -> None:
         with tempfile.TemporaryDirectory(dir=path.parent.resolve(), prefix=".") as scratch:
             (folder := Path(scratch, path.name)).mkdir()
             spaces = ring.observation.space, ring.action.space
-            storage = storage_type.new(folder / "data", *spaces, jpeg_encoding=False)
-            totals = _write_episodes(h5py, episodes_in(ring), folder / "data" / MAIN_FILE)
+            storage = module.MinariStorage.new(folder / "data", *spaces, jpeg_encoding=False)
+            totals = _write_episodes(h5py, episodes_in(ring), folder / "data" / _MAIN_FILE)
             storage.update_metadata(metadata | totals | {"dataset_size": storage.get_size()})
             folder.rename(path)
     except (OSError, RuntimeError) as error:  # The second is HDF5's.

@@ -167,7 +167,11 @@ class _Table:
     def _parse_block(self, block: Block, converters: dict[Any, Parser]) -> Array | None:
         """The numbers of each line, or None if there is anything unusual about one of them."""
         text, lines, separator = block.text, block.lines, self._separator
-        if block.is_last or text.isspace() or (converters and not self._body.has_only_rows(block)):
+        if (
+            block.is_last
+            or not text.strip()
+            or (converters and not self._body.has_only_rows(block))
+        ):
             return None
         if self._body.first_row[len(self._cells) :] == [""]:
             text = text.replace(f"{separator}\n", "\n")
