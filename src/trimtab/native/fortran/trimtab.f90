@@ -46,7 +46,7 @@ contains
     class(trimtab_agent), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: overrides
-    type(*), intent(in), target, optional :: comm(..)
+    type(*), intent(in), optional :: comm(..)
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(c_ptr) :: new
@@ -61,7 +61,7 @@ contains
     class(trimtab_agent), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: overrides
-    type(*), intent(in), target, optional :: comm(..)
+    type(*), intent(in), optional :: comm(..)
     logical, intent(in), optional :: allow_code
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
