@@ -1,31 +1,66 @@
 """An ensemble of Q(s, a) critics, as SAC, DDPG and TD3 use it."""
 
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Annotated, Self
 
 import jax.numpy as jnp
 from jax import Array
+from pydantic import Field, model_validator
 
-from trimtab.algorithms.interface import Builder, Loss, Network, Observation, Part, Transitions
+from trimtab.algorithms.interface import (
+    Builder,
+    Loss,
+    Network,
+    Observation,
+    OffPolicy,
+    Part,
+    Transitions,
+)
+from trimtab.algorithms.neural import HostOnly
+from trimtab.encoders import OwnNetwork
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import squared_error
 from trimtab.maths.random import Random
-
-if TYPE_CHECKING:
-    from trimtab.algorithms.sac import SAC
-    from trimtab.algorithms.td3 import TD3
+from trimtab.schedules import Scheduled
+from trimtab.settings import Count, Fraction, Positive
 
 Critics = tuple[Network, ...]
 
 
-def check_critics(settings: "SAC | TD3") -> None:
-    if settings.critic:
-        settings._refuse_idle("on a `critic` of your own", "layer_norm", "dropout")
-    if not settings.hidden:
-        settings._refuse_idle("without hidden layers", "layer_norm", "dropout")
+class CriticSettings(OffPolicy):
+    """The settings that SAC, DDPG and TD3 share.
+
+    Attributes:
+        critic_learning_rate: The critics' learning rate. If None, `learning_rate`.
+        critics: How many Q networks there are. The lowest of their values counts.
+        policy_delay: The actor steps once in this many steps of the critics.
+        layer_norm: Normalise the critics' hidden layers.
+        dropout: The share of the critics' hidden units that are dropped in training.
+        actor, critic: Your own network, in place of the built-in one.
+    """
+
+    actions = "bounded"
+
+    batch_size: Count = 128
+    max_grad_norm: Positive | None = None
+    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
+    critics: Annotated[Count, Field(le=1000)] = 2
+    policy_delay: Count = 1
+    layer_norm: bool = False
+    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
+    actor: OwnNetwork = None
+    critic: OwnNetwork = None
+
+    @model_validator(mode="after")
+    def _check_critics(self) -> Self:
+        if self.critic:
+            self._refuse_idle("on a `critic` of your own", "layer_norm", "dropout")
+        if not self.hidden:
+            self._refuse_idle("without hidden layers", "layer_norm", "dropout")
+        return self
 
 
-def critics_part(settings: "SAC | TD3", build: Builder, target_every: int = 1) -> Part:
+def critics_part(settings: CriticSettings, build: Builder, target_every: int = 1) -> Part:
     critics = tuple(
         build.network(
             1,

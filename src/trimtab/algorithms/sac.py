@@ -17,7 +17,7 @@ from pydantic import Field, model_validator
 
 from trimtab.algorithms.critics import (
     Critics,
-    check_critics,
+    CriticSettings,
     critics_part,
     lowest_q,
     regression_loss,
@@ -29,29 +29,20 @@ from trimtab.algorithms.interface import (
     Nets,
     Objective,
     Observation,
-    OffPolicy,
     Part,
     Transitions,
 )
-from trimtab.algorithms.neural import HostOnly
-from trimtab.encoders import OwnNetwork
 from trimtab.maths.bounds import clip
 from trimtab.maths.distributions import LOG_SIGMA_RANGE, SquashedMixture
 from trimtab.maths.losses import td_target
 from trimtab.maths.random import Random
-from trimtab.schedules import Scheduled
-from trimtab.settings import Count, Fraction, NonNegative, Positive, Real
+from trimtab.settings import Count, NonNegative, Positive, Real
 
 
-class SAC(OffPolicy):
+class SAC(CriticSettings):
     """Soft actor-critic, for bounded continuous actions.
 
     Attributes:
-        critic_learning_rate: If None, `learning_rate`.
-        critics: How many Q networks there are. The lowest of their values counts.
-        policy_delay: The actor steps once in this many steps of the critics.
-        layer_norm, dropout: In the critics' hidden layers.
-        actor, critic: Your own networks.
         temperature: The weight of entropy. None learns it, from `initial_temperature`, so that
             the entropy meets `target_entropy`, which is by default -1 for each action value.
         state_dependent_sigma: If false, σ is one learned number for each action value.
@@ -60,17 +51,7 @@ class SAC(OffPolicy):
     """
 
     name = "sac"
-    actions = "bounded"
 
-    batch_size: Count = 128
-    max_grad_norm: Positive | None = None
-    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
-    critics: Annotated[Count, Field(le=1000)] = 2
-    policy_delay: Count = 1
-    layer_norm: bool = False
-    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
-    actor: OwnNetwork = None
-    critic: OwnNetwork = None
     temperature: NonNegative | None = None
     initial_temperature: Positive = 1.0
     target_entropy: Real | None = None
@@ -80,7 +61,6 @@ class SAC(OffPolicy):
 
     @model_validator(mode="after")
     def _check_use(self) -> Self:
-        check_critics(self)
         if self.temperature is not None:
             self._refuse_idle("with a fixed `temperature`", "initial_temperature", "target_entropy")
         return self

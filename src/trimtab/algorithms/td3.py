@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, model_validator
 
-from trimtab.algorithms.critics import check_critics, critics_part, lowest_q, regression_loss
+from trimtab.algorithms.critics import CriticSettings, critics_part, lowest_q, regression_loss
 from trimtab.algorithms.interface import (
     Builder,
     Choice,
@@ -26,26 +26,19 @@ from trimtab.algorithms.interface import (
     Network,
     Objective,
     Observation,
-    OffPolicy,
     Part,
     Transitions,
 )
-from trimtab.algorithms.neural import HostOnly
-from trimtab.encoders import OwnNetwork
 from trimtab.maths.losses import td_target
 from trimtab.schedules import Scheduled
 from trimtab.settings import ANY_CASE, Count, Fraction, NonNegative, Positive
 
 
-class TD3(OffPolicy):
+class TD3(CriticSettings):
     """Twin delayed DDPG, for bounded continuous actions.
 
     Attributes:
-        critic_learning_rate: If None, `learning_rate`.
-        critics: How many Q networks there are. The lowest of their values counts.
         policy_delay: The actor and all targets move once in this many steps of the critics.
-        layer_norm, dropout: In the critics' hidden layers.
-        actor, critic: Your own networks.
         noise: "gaussian" is drawn afresh at each step. "ou" keeps 1 - `noise_theta` of the last
             step's, and is drawn afresh for each episode.
         noise_sigma: Its standard deviation. On actions, that is in units of half their range.
@@ -55,18 +48,9 @@ class TD3(OffPolicy):
     """
 
     name = "td3"
-    actions = "bounded"
     deterministic = True
 
-    batch_size: Count = 128
-    max_grad_norm: Positive | None = None
-    critic_learning_rate: Annotated[Scheduled | None, HostOnly] = None
-    critics: Annotated[Count, Field(le=1000)] = 2
     policy_delay: Count = 2
-    layer_norm: bool = False
-    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
-    actor: OwnNetwork = None
-    critic: OwnNetwork = None
     noise: Annotated[Literal["gaussian", "ou"], ANY_CASE] = "gaussian"
     noise_on: Annotated[Literal["actions", "parameters"], ANY_CASE] = "actions"
     noise_sigma: Scheduled = 0.1
@@ -76,7 +60,6 @@ class TD3(OffPolicy):
 
     @model_validator(mode="after")
     def _check_use(self) -> Self:
-        check_critics(self)
         if self.noise != "ou":
             self._refuse_idle("unless `noise` is 'ou'", "noise_theta")
         if not self.target_noise and self.target_noise_clip:
