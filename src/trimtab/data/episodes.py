@@ -15,7 +15,7 @@ from trimtab.spaces.spec import Array
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """T steps as the environment saw them. `observations` has T + 1 entries."""
+    """T steps as the environment saw them. `observations` has T + 1 entries, the others T."""
 
     observations: Any
     actions: Any

@@ -1,5 +1,6 @@
 """Other people's formats. Each is converted to the store's convention once, as it is read."""
 
+import csv
 import importlib
 import zipfile
 import zlib
@@ -14,7 +15,7 @@ from trimtab.errors import ContractError, TrimtabError, reason_of
 # with too few axes, is a TypeError.
 _FAULTS = (
     *(OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError),
-    *(ValueError, KeyError, TypeError, OverflowError),
+    *(ValueError, KeyError, TypeError, OverflowError, csv.Error),
 )
 
 

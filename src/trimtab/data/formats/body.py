@@ -98,10 +98,8 @@ class Body:
                 start, size, held = start + len(lines), _BLOCK_CHARACTERS, held[-_LAST_LINES:]
                 if "#" in text or "\n" in lines:
                     kept = list(map(self._may_be_row, numbers, lines))
-                    numbers, lines = (
-                        array("q", compress(numbers, kept)),
-                        list(compress(lines, kept)),
-                    )
+                    numbers = array("q", compress(numbers, kept))
+                    lines = list(compress(lines, kept))
                     text = "".join(lines)
                 yield Block(numbers, lines, text, False)
         yield Block(range(start, start + len(held)), held, "".join(held), True)

@@ -156,7 +156,10 @@ class _Table:
         return partial(cells.read_number, mark)
 
     def _converters(self, rows: Iterable[list[str]]) -> dict[Any, Parser]:
-        """A parser for each column in which these rows have a cell that NumPy cannot parse."""
+        """A parser for each column in which these rows have a cell that NumPy cannot parse.
+
+        They take decimal points, since `_parse_block` has replaced any decimal commas.
+        """
         columns = zip(self._cells, zip_longest(*rows, fillvalue=""), strict=False)
         return {
             int(entries): self._parser(place, ".")
@@ -167,11 +170,9 @@ class _Table:
     def _parse_block(self, block: Block, converters: dict[Any, Parser]) -> Array | None:
         """The numbers of each line, or None if there is anything unusual about one of them."""
         text, lines, separator = block.text, block.lines, self._separator
-        if (
-            block.is_last
-            or not text.strip()
-            or (converters and not self._body.has_only_rows(block))
-        ):
+        if block.is_last or not text.strip():
+            return None
+        if converters and not self._body.has_only_rows(block):  # They would take a total for data.
             return None
         if self._body.first_row[len(self._cells) :] == [""]:
             text = text.replace(f"{separator}\n", "\n")
