@@ -3,7 +3,7 @@
 import csv
 import re
 from array import array
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import compress, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from trimtab.data.formats.header import (
     split,
     with_whole_vectors,
 )
+from trimtab.data.formats.options import NESTED
 from trimtab.errors import ContractError
 from trimtab.files.text import decoded
 
@@ -42,23 +43,16 @@ class Block(NamedTuple):
 
 
 class Body:
-    """`observed`, `numeric` and `used` are places in a row, each a part of the next."""
+    """`places` has, for each role, the places of its cells in a row."""
 
-    def __init__(
-        self,
-        path: Path,
-        header: Header,
-        observed: Collection[int],
-        numeric: Collection[int],
-        used: Collection[int],
-        *,
-        starts_with_label: bool,
-    ) -> None:
+    def __init__(self, path: Path, header: Header, places: Mapping[str, set[int]]) -> None:
         self._path, self._header, self._separator = path, header, header.separator
-        self._numeric, self._needed = numeric, 1 + max(used)
+        self.numeric = {place for role in (*NESTED, "rewards") for place in places.get(role, ())}
+        used = set().union(*places.values())
+        self._needed = 1 + max(used)
         self._width = max(place for place, name in enumerate(header.names, 1) if name)
-        self._starts_with_label = starts_with_label
-        self._may_lack_first = 0 in used and not starts_with_label
+        self._starts_with_label = places.get("episode") == {0}
+        self._may_lack_first = 0 in used and not self._starts_with_label
         self._left_out = {
             line: "it is above the header"
             for line, cells in header.above
@@ -66,7 +60,7 @@ class Body:
         }
         self.first_row = [""]
         rows = [row for row in header.below if not self._is_comment(*row)]
-        units = _units_rows([cells for _, cells in rows], observed)
+        units = _units_rows([cells for _, cells in rows], places["observations"])
         self._start = rows[units - 1][0] if units else header.line
         self.first_row = rows[units][1] if rows else [""]
 
@@ -149,7 +143,7 @@ class Body:
             return False
         if self._starts_with_label and _form(cells[0]) == _form(self.first_row[0]):
             return False
-        values = [cells[place] for place in self._numeric if 0 < place < len(cells)]
+        values = [cells[place] for place in self.numeric if 0 < place < len(cells)]
         numbers = [is_numeric(cell) for cell in values if not is_missing(cell)]
         is_full = len(cells) >= self._needed and any(numbers) and sum(numbers) >= len(numbers) / 2
         if self._separator == " ":  # A sentence has cells too, and a restart repeats the header.
@@ -209,7 +203,7 @@ class Body:
         shortest = min(len(other.lstrip("-")) for other in others)
         lacks_cells = all(not is_blank(each[len(cells) :]) for _, each in above)
         lacks_value = not last and shortest > 0 and not is_blank(cells[-2:])
-        if len(cells) - 1 in self._numeric:
+        if len(cells) - 1 in self.numeric:
             lacks_end = len(above) > 1 and shortest >= 4 and 0 < len(last.lstrip("-")) < shortest
         else:
             lacks_end = last not in ("", others[-1]) and others[-1].startswith(last)

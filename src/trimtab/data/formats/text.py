@@ -46,16 +46,9 @@ class _Table:
         self._width = sum(cell.entries.size for cell in self._cells)
         self._columns = {column.name: column for column in columns}
         self.roles = self._roles([column.name for column in columns if column.name], options)
-        numeric = [self.roles.get(role) for role in (*NESTED, "rewards")]
-        self._body = Body(
-            path,
-            header,
-            self._places(self.roles["observations"]),
-            self._places(numeric),
-            self._places(self.roles),
-            starts_with_label=self._places(self.roles.get("episode")) == {0},
-        )
-        self._mark = options.decimal or self._find_mark(self._places(numeric))
+        places = {role: self._places(names) for role, names in self.roles.items()}
+        self._body = Body(path, header, places)
+        self._mark = options.decimal or self._find_mark(self._body.numeric)
         groups = [(role, group) for role, names in self.roles.items() for group in _groups(names)]
         groups += self._possible_marks()
         # A column with several roles is parsed for the first.
