@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
@@ -44,29 +44,60 @@ ChannelAxis = Annotated[Integer | None, BeforeValidator(_named_axis)]
 Flags = Annotated[tuple[bool, ...], BeforeValidator(_one_or_more_flags), Field(min_length=1)]
 
 
-class MLP(Settings):
-    """Flatten the leaf, and pass it through layers of its own."""
+class _Encoder(Settings):
+    """The base of every encoder's settings.
+
+    Attributes:
+        type: Its name in a config file.
+    """
+
+    type: str
+
+
+class _OfGrid(_Encoder):
+    """The base of the encoders of one leaf that is a grid.
+
+    Attributes:
+        channel_axis: The axis that holds the channels: a number, "first" or "last". None means
+            that every axis is spatial.
+    """
+
+    channel_axis: ChannelAxis
+
+    def _check_one_or_each(self, name: str, count: int, things: str) -> None:
+        if len(getattr(self, name)) not in (1, count):
+            reason = f"expected one size, or one for each of the {count} {things}."
+            raise ConfigError(reason, (name,))
+
+
+class MLP(_Encoder):
+    """Flatten the leaf, and pass it through layers of its own.
+
+    Attributes:
+        hidden: The width of each layer.
+        activation: The function that follows each layer.
+    """
 
     type: Literal["mlp"] = "mlp"
     hidden: Widths = (64,)
     activation: Activation = "relu"
 
 
-class Conv(Settings):
+class Conv(_OfGrid):
     """Convolutions over the leaf's one, two or three other axes, then one dense layer.
 
     Attributes:
-        channel_axis: An axis, "first", "last", or None if every axis is spatial.
         channels: The width of each layer.
-        kernel, stride: One size for all layers, or one for each.
+        kernel: The size of the kernel: one for all layers, or one for each.
+        stride: The step between a kernel's positions: one for all layers, or one for each.
         padding: "same" pads with zeros, and "valid" does not pad.
         periodic: Wrap around instead of padding: one flag, or one for each spatial axis.
         pool: "mean" averages over the grid, where "flatten" keeps positions.
         features: The width of the dense layer. None leaves it out.
+        activation: The function that follows each layer.
     """
 
     type: Literal["conv"] = "conv"
-    channel_axis: ChannelAxis
     channels: Annotated[Widths, Field(min_length=1)] = (16, 32)
     kernel: Widths = (3,)
     stride: Widths = (1,)
@@ -79,19 +110,20 @@ class Conv(Settings):
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
         for name in ("kernel", "stride"):
-            if len(getattr(self, name)) not in (1, len(self.channels)):
-                reason = f"expected one size, or one for each of the {len(self.channels)} layers."
-                raise ConfigError(reason, (name,))
+            self._check_one_or_each(name, len(self.channels), "layers")
         if self.padding == "valid" and all(self.periodic):
             raise ConfigError("it has no effect when every axis is periodic.", ("padding",))
         return self
 
 
-class Nature(Settings):
-    """The network of Mnih et al. (2015), for images of 36 × 36 or more: a `Conv` of set sizes."""
+class Nature(_OfGrid):
+    """The network of Mnih et al. (2015), for images of 36 × 36 or more: a `Conv` of set sizes.
+
+    Attributes:
+        features: The width of the dense layer. None leaves it out.
+    """
 
     type: Literal["nature"] = "nature"
-    channel_axis: ChannelAxis
     features: Count | None = 512
 
     def as_conv(self) -> Conv:
@@ -105,19 +137,19 @@ class Nature(Settings):
         )
 
 
-class Residual(Settings):
+class Residual(_OfGrid):
     """Groups of inverted residual blocks, then one dense layer. The defaults are SGI's.
 
     Attributes:
-        channel_axis, periodic, features: As in `Conv`.
         channels: The width of each group.
-        stride: Of each group's first block: one for all groups, or one for each.
+        stride: The stride of each group's first block: one for all groups, or one for each.
         blocks: The blocks in a group.
         expansion: How many times a block widens its input.
+        periodic: Wrap around instead of padding: one flag, or one for each spatial axis.
+        features: The width of the dense layer. None leaves it out.
     """
 
     type: Literal["residual"] = "residual"
-    channel_axis: ChannelAxis
     channels: Annotated[Widths, Field(min_length=1)] = (32, 64, 64)
     stride: Widths = (3, 2, 2)
     blocks: Count = 3
@@ -127,22 +159,24 @@ class Residual(Settings):
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
-        if len(self.stride) not in (1, len(self.channels)):
-            reason = f"expected one size, or one for each of the {len(self.channels)} groups."
-            raise ConfigError(reason, ("stride",))
+        self._check_one_or_each("stride", len(self.channels), "groups")
         return self
 
 
-class SiteMLP(Settings):
-    """One MLP applied to the channels at every site of a grid, then averaged over the sites."""
+class SiteMLP(_OfGrid):
+    """One MLP applied to the channels at every site of a grid, then averaged over the sites.
+
+    Attributes:
+        hidden: The width of each layer.
+        activation: The function that follows each layer.
+    """
 
     type: Literal["site_mlp"] = "site_mlp"
-    channel_axis: ChannelAxis
     hidden: Annotated[tuple[Count, ...], ONE_OR_MORE, Field(min_length=1)] = (64, 64)
     activation: Activation = "relu"
 
 
-class Custom(Settings):
+class Custom(_Encoder):
     """A user's own Equinox module, as an encoder, an actor or a critic.
 
     Attributes:
@@ -189,10 +223,11 @@ def _parse_layers(value: Any) -> Any:
     return layers
 
 
-class Pretrained(Settings):
+class Pretrained(_Encoder):
     """An encoder that `tt.pretrain` saved. An agent copies it, and never needs the file again.
 
     Attributes:
+        path: The file that holds it.
         frozen: Keep its weights as they are.
         learning_rate: Its own rate, a number or a schedule. None is that of its network.
         layers: What it is made of. That is read from the file, but for modules of your own.
@@ -228,13 +263,7 @@ class Opened(Pretrained):
 
 LeafEncoder = MLP | Conv | Nature | Residual | SiteMLP | Custom | Pretrained
 _KINDS: dict[str, type[LeafEncoder]] = {
-    "mlp": MLP,
-    "conv": Conv,
-    "nature": Nature,
-    "residual": Residual,
-    "site_mlp": SiteMLP,
-    "custom": Custom,
-    "pretrained": Pretrained,
+    kind.model_fields["type"].default: kind for kind in get_args(LeafEncoder)
 }
 
 

@@ -24,7 +24,11 @@ __all__ = ["Constant", "Cosine", "Linear", "MultiStep", "Polynomial", "Step"]
 
 
 class Schedule(Settings):
-    """A value for each number of transitions."""
+    """A value for each number of transitions.
+
+    Attributes:
+        type: Its name in a config file.
+    """
 
     @abstractmethod
     def __call__(self, step: int) -> float:
@@ -32,7 +36,11 @@ class Schedule(Settings):
 
 
 class Constant(Schedule):
-    """Always `value`. A plain number means the same."""
+    """A value that never changes. A plain number means the same.
+
+    Attributes:
+        value: The value at every step.
+    """
 
     type: Literal["constant"] = "constant"
     value: NonNegative
@@ -41,47 +49,68 @@ class Constant(Schedule):
         return self.value
 
 
-class Linear(Schedule):
+class _Ramp(Schedule):
+    """A schedule that goes from one value to another, and stays there.
+
+    Attributes:
+        start: The first value.
+        end: The last value.
+        steps: The transitions that it takes to reach `end`.
+    """
+
+    type: str
+    start: NonNegative
+    end: NonNegative = 0.0
+    steps: Count
+
+    def __call__(self, step: int) -> float:
+        return self.end + (self.start - self.end) * self._left(min(1.0, step / self.steps))
+
+    @abstractmethod
+    def _left(self, done: float) -> float:
+        """The share of the way that is left, after the share `done` of the steps."""
+
+
+class Linear(_Ramp):
     """A straight line from `start` to `end` over `steps`, and `end` from then on."""
 
     type: Literal["linear"] = "linear"
-    start: NonNegative
-    end: NonNegative = 0.0
-    steps: Count
 
-    def __call__(self, step: int) -> float:
-        return self.end + (self.start - self.end) * max(0.0, 1 - step / self.steps)
+    def _left(self, done: float) -> float:
+        return 1 - done
 
 
-class Polynomial(Schedule):
-    """From `start` to `end` as (1 - step / steps) ** power."""
+class Polynomial(_Ramp):
+    """From `start` to `end` as (1 - step / steps) ** power.
+
+    Attributes:
+        power: The exponent. Above 1, the value changes fastest at the start.
+    """
 
     type: Literal["polynomial"] = "polynomial"
-    start: NonNegative
-    end: NonNegative = 0.0
-    steps: Count
     power: Positive = 1.0
 
-    def __call__(self, step: int) -> float:
-        left = math.pow(max(0.0, 1 - step / self.steps), self.power)
-        return self.end + (self.start - self.end) * left
+    def _left(self, done: float) -> float:
+        return math.pow(1 - done, self.power)
 
 
-class Cosine(Schedule):
+class Cosine(_Ramp):
     """Half a cosine wave from `start` to `end` over `steps`, and `end` from then on."""
 
     type: Literal["cosine"] = "cosine"
-    start: NonNegative
-    end: NonNegative = 0.0
-    steps: Count
 
-    def __call__(self, step: int) -> float:
-        left = (1 + math.cos(math.pi * min(1.0, step / self.steps))) / 2
-        return self.end + (self.start - self.end) * left
+    def _left(self, done: float) -> float:
+        return (1 + math.cos(math.pi * done)) / 2
 
 
 class Step(Schedule):
-    """`start`, multiplied by `factor` once in `every` transitions."""
+    """A value that drops at even intervals.
+
+    Attributes:
+        start: The first value.
+        every: The transitions between drops.
+        factor: What each drop multiplies the value by.
+    """
 
     type: Literal["step"] = "step"
     start: NonNegative
@@ -93,7 +122,13 @@ class Step(Schedule):
 
 
 class MultiStep(Schedule):
-    """`start`, multiplied by `factor` at each of `milestones`."""
+    """A value that drops at given steps.
+
+    Attributes:
+        start: The first value.
+        milestones: The numbers of transitions at which it drops.
+        factor: What each drop multiplies the value by.
+    """
 
     type: Literal["multistep"] = "multistep"
     start: NonNegative
@@ -126,12 +161,16 @@ def value_at(setting: float | Schedule, step: int) -> float:
     return setting if isinstance(setting, float | int) else setting(step)
 
 
-def _check_probability(setting: float | Schedule) -> float | Schedule:
-    # Every schedule is monotonic.
-    if (largest := max(value_at(setting, 0), value_at(setting, 2**62))) > 1:
-        raise ConfigError(f"expected a probability, from 0 to 1; got {largest}.")
-    return setting
+def _at_most_one(rule: str) -> AfterValidator:
+    def check(setting: float | Schedule) -> float | Schedule:
+        # Every schedule is monotonic.
+        if (largest := max(value_at(setting, 0), value_at(setting, 2**62))) > 1:
+            raise ConfigError(f"{rule}; got {largest}.")
+        return setting
+
+    return AfterValidator(check)
 
 
 Scheduled = Annotated[float | Schedule, PlainValidator(_parse)]
-ScheduledProbability = Annotated[Scheduled, AfterValidator(_check_probability)]
+ScheduledProbability = Annotated[Scheduled, _at_most_one("expected a probability, from 0 to 1")]
+StepSize = Annotated[Scheduled, _at_most_one("a step over 1 overshoots its target")]

@@ -1,11 +1,15 @@
 """Defaults, and what is refused at construction. Nothing here compiles."""
 
+import inspect
+import re
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import trimtab as tt
 from trimtab.algorithms.registry import parse_algorithm
+from trimtab.settings import Settings
 
 NUMBER, LEVER = Box(-1, 1, (1,)), Box(-1, 1, (2,))
 HALF_OPEN = Box(np.float32([-1, 0]), np.float32([1, np.inf]))
@@ -150,3 +154,13 @@ def test_the_plain_policy_gradient_takes_one_step_on_each_rollout(kind):
     assert kind().passes == (1, None, None)
     with pytest.raises(tt.ConfigError, match="epochs: unknown setting"):
         kind(epochs=2)
+
+
+def test_every_public_setting_is_described():
+    public = [getattr(m, name) for m in (tt, tt.encoders, tt.schedules) for name in m.__all__]
+    kinds = [kind for kind in public if isinstance(kind, type) and issubclass(kind, Settings)]
+    assert len(kinds) > 25
+    for kind in kinds:
+        text = "\n".join(inspect.cleandoc(base.__doc__ or "") for base in kind.__mro__)
+        entries = re.findall(r"^    (\w+(?:, \w+)*): \S", text, re.MULTILINE)
+        assert set(kind.model_fields) <= set(", ".join(entries).split(", ")), kind

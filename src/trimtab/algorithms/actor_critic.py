@@ -38,7 +38,7 @@ class ActorCriticSettings(OnPolicy):
     """The settings that REINFORCE, A2C and PPO share.
 
     Attributes:
-        critic_learning_rate: If None, `learning_rate`.
+        critic_learning_rate: The critic's learning rate. If None, `learning_rate`.
         entropy_coef: The weight of the discrete entries' entropy, or with none, of the Gaussian's.
         gaussian_entropy_coef: The weight of the continuous entries' entropy.
         value_coef: The weight of the critic's loss.
@@ -48,7 +48,7 @@ class ActorCriticSettings(OnPolicy):
         memory: "gru" or "lstm", for a recurrent core in each network.
         memory_size: The width of that core.
         sequence_length: The steps that it is trained on at once.
-        actor, critic: Your own networks.
+        actor, critic: Your own network, in place of the built-in one.
     """
 
     masks = True

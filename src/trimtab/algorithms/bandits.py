@@ -10,13 +10,12 @@ import numpy as np
 from trimtab.algorithms.table_family import (
     Now,
     States,
-    StepSize,
     TableAlgorithm,
     Tables,
     epsilon_greedy,
 )
 from trimtab.algorithms.table_steps import MANY, Experience, Ops
-from trimtab.schedules import Scheduled, ScheduledProbability, value_at
+from trimtab.schedules import Scheduled, ScheduledProbability, StepSize, value_at
 from trimtab.settings import NonNegative, Positive, Real
 from trimtab.spaces.spec import Array
 
@@ -47,7 +46,12 @@ class Averaging(TableAlgorithm):
 
 
 class Tracking(Averaging):
-    """Those whose averages may favour recent rewards."""
+    """Those whose averages may favour recent rewards.
+
+    Attributes:
+        learning_rate: A step size, for arms that drift. None is the sample average.
+        initial_value: What every estimate starts at. A high one drives exploration.
+    """
 
     learning_rate: StepSize | None = None
     initial_value: Real = 0.0
@@ -66,9 +70,7 @@ class EpsilonGreedy(Tracking):
     """Pulls the arm with the best estimate, or with probability `epsilon` any legal arm.
 
     Attributes:
-        learning_rate: A step size, for arms that drift. By default, the sample average.
-        initial_value: What every estimate starts at. A high one drives exploration.
-        buffer_size: The rows of recent episodes that `agent.store` keeps.
+        epsilon: The chance of a random legal arm.
     """
 
     name: ClassVar[str] = "epsilon_greedy"
@@ -85,8 +87,10 @@ class EpsilonGreedy(Tracking):
 class UCB(Tracking):
     """UCB1: pulls untried arms first, and then the arm with the highest Q + c √(ln t / n).
 
-    n counts the arm's pulls, and t those of its bandit, this one included. The other settings
-    are `EpsilonGreedy`'s.
+    n counts the arm's pulls, and t those of its bandit, this one included.
+
+    Attributes:
+        c: The weight of the bonus for an arm that was seldom pulled.
     """
 
     name: ClassVar[str] = "ucb"
@@ -134,6 +138,7 @@ class GradientBandit(TableAlgorithm):
     """Pulls by a softmax π of preferences H, and learns H ← H + α (r − baseline) (1[a] − π).
 
     Attributes:
+        learning_rate: The step size α, a number or a schedule.
         baseline: Subtract the mean of the bandit's earlier rewards. The first is its own.
     """
 

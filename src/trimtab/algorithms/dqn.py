@@ -51,15 +51,19 @@ class DQN(OffPolicy):
         dueling: Learn Q as a state value plus advantages.
         huber_delta: Where the loss turns from squared to linear. None keeps it squared.
         target_every: Copy the target network once in this many updates, in place of `tau`.
-        atoms: Learn the distribution of returns, on this many values across `value_range`.
-        noisy: Explore by learned noise on the weights, which starts at `noisy_sigma`.
-            `epsilon` is then 0 unless it is set.
-        spr_weight: The weight of a loss on predicting its own latents `spr_steps` ahead, against
-            a copy of the network that follows at the rate `spr_tau`.
-        shift, intensity: In training, move each convolved leaf by up to `shift` sites, and scale
-            it by a factor whose standard deviation is `intensity`.
-        memory: "gru" or "lstm", of `memory_size`, trained on `sequence_length` steps that follow
-            `burn_in` others.
+        atoms: Learn the distribution of returns, on this many values.
+        value_range: The lowest and the highest of the `atoms`.
+        noisy: Explore by learned noise on the weights. `epsilon` is then 0 unless it is set.
+        noisy_sigma: The first scale of that noise.
+        spr_weight: The weight of self-prediction, a loss on predicting its own latent states.
+        spr_steps: How many steps ahead it predicts them.
+        spr_tau: The share of the way that self-prediction's target network moves at each update.
+        shift: In training, move each convolved leaf by up to this many sites.
+        intensity: In training, scale each convolved leaf by a factor with this deviation.
+        memory: "gru" or "lstm", for a recurrent core.
+        memory_size: The width of that core.
+        sequence_length: The steps that it is trained on at once.
+        burn_in: The steps that run before each sequence, to refresh its stored state.
         critic: Your own Q network.
     """
 

@@ -34,10 +34,10 @@ class Neural(Algorithm):
     """The base of `OffPolicy` and `OnPolicy`.
 
     Attributes:
-        learning_rate: A number or a schedule.
+        learning_rate: A number or a schedule. If there is an actor, this is its rate.
         gamma: The discount for each step.
         hidden: The widths of each network's hidden layers.
-        activation: That of the hidden layers.
+        activation: The function that follows each hidden layer.
         max_grad_norm: The limit on the norm of each part's gradient. None is no limit.
         optimizer: An `Optimizer`, or the name of one.
         centre_actions: Count a continuous action from its one bound, if that excludes 0. It is

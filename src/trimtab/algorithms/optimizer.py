@@ -19,6 +19,13 @@ class Optimizer(Settings):
     """The learning rate is the algorithm's. A bare name, as in `optimizer="sgd"`, also works.
 
     Attributes:
+        type: Which optimiser it is.
+        beta1: How much of its mean of the gradients Adam keeps at each step.
+        beta2: How much of its mean of their squares Adam keeps at each step.
+        eps: What Adam adds to the root of that mean before it divides by it.
+        amsgrad: Adam divides by the largest such root so far.
+        momentum: How much of its last direction SGD keeps.
+        nesterov: SGD uses Nesterov's form of momentum.
         weight_decay: Added to the gradient by Adam and SGD (default 0), and applied to the
             weights directly by AdamW (default 0.01).
         accumulate: Minibatches whose gradients are averaged into one step.

@@ -47,7 +47,8 @@ class PDQN(OffPolicy):
         multi_pass: Show each choice's value only that choice's parameters (MP-DQN).
         epsilon: The chance of a random choice with uniformly random parameters.
         noise_sigma: Gaussian noise on the other steps' parameters, in units of half their range.
-        learning_rate: The actor's, and the critic's unless `critic_learning_rate` is set.
+        critic_learning_rate: The critic's learning rate. If None, `learning_rate`.
+        actor, critic: Your own network, in place of the built-in one.
     """
 
     name = "pdqn"

@@ -43,8 +43,10 @@ class SAC(CriticSettings):
     """Soft actor-critic, for bounded continuous actions.
 
     Attributes:
-        temperature: The weight of entropy. None learns it, from `initial_temperature`, so that
-            the entropy meets `target_entropy`, which is by default -1 for each action value.
+        temperature: The weight of entropy. None learns it.
+        initial_temperature: What a learned temperature starts at.
+        target_entropy: The entropy that a learned temperature aims for. None is -1 for each
+            action value.
         state_dependent_sigma: If false, σ is one learned number for each action value.
         initial_sigma: The spread of the first policy, before tanh.
         components: Gaussians in the policy, for problems with several right answers.

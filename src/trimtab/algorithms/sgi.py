@@ -70,14 +70,19 @@ class SGI(Settings):
 
     Attributes:
         learning_rate: A number, or a schedule that counts updates.
-        spr_weight: Of predicting the latents of the next `spr_steps` observations.
-        inverse_weight: Of naming the action between two latents.
-        goal_weight: Of Q-learning, at a discount of `gamma`, to reach a latent that lies up to
-            `goal_steps` ahead.
+        batch_size: The windows of steps in an update.
+        spr_weight: The weight of predicting the latents of the next observations.
+        inverse_weight: The weight of naming the action between two latents.
+        goal_weight: The weight of Q-learning to reach a later latent, the goal.
+        spr_steps: How many steps ahead the latents are predicted.
         spr_tau: How far the target encoder and heads follow at each update.
+        goal_steps: The most steps that a goal lies ahead.
+        gamma: The discount for each step towards a goal.
         head_size: The width of the projection and of the heads' hidden layers.
         shift: The most sites that a convolved leaf is moved by. None is 1/21 of its shortest side.
         intensity: The deviation of the factor that a convolved leaf is scaled by.
+        max_grad_norm: The limit on the norm of each part's gradient. None is no limit.
+        optimizer: An `Optimizer`, or the name of one.
     """
 
     learning_rate: Annotated[Scheduled, HostOnly, Free] = 3e-4

@@ -4,15 +4,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator
 
 from trimtab.algorithms.base import Algorithm, needs_no_critic_only, needs_one_choice
 from trimtab.algorithms.table_steps import MANY, Experience, Ops, apply_in_order
-from trimtab.errors import ConfigError
-from trimtab.schedules import Scheduled, value_at
 from trimtab.settings import Count
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array
@@ -26,18 +23,12 @@ States = int | Array
 _MOST_CELLS = 10**8
 
 
-def _check_step_size(setting: Any) -> Any:
-    # Every schedule is monotonic.
-    if (largest := max(value_at(setting, 0), value_at(setting, 2**62))) > 1:
-        raise ConfigError(f"a step over 1 overshoots its target; got {largest}.")
-    return setting
-
-
-StepSize = Annotated[Scheduled, AfterValidator(_check_step_size)]
-
-
 class TableAlgorithm(Algorithm):
-    """Algorithms that keep a row for each observation, and learn from each step once."""
+    """Algorithms that keep a row for each observation, and learn from each step once.
+
+    Attributes:
+        buffer_size: The rows of recent episodes that `agent.store` keeps.
+    """
 
     sized: ClassVar[tuple[str, ...]] = ("buffer_size",)
 

@@ -11,18 +11,26 @@ import numpy as np
 from trimtab.algorithms.table_family import (
     Now,
     States,
-    StepSize,
     TableAlgorithm,
     Tables,
     epsilon_greedy,
 )
 from trimtab.algorithms.table_steps import NO_ACTION, Experience, Ops
-from trimtab.schedules import ScheduledProbability, value_at
+from trimtab.schedules import ScheduledProbability, StepSize, value_at
 from trimtab.settings import Fraction, Real
 from trimtab.spaces.spec import Array
 
 
 class TemporalDifference(TableAlgorithm):
+    """The settings and the rule that the three share.
+
+    Attributes:
+        learning_rate: The step size α, a number or a schedule.
+        gamma: The discount for each step.
+        epsilon: The chance of a random legal action.
+        initial_value: What every cell starts at. A high one drives exploration.
+    """
+
     greedy_target: ClassVar[bool] = False
     """Whether it values the greedy policy, and not the ε-greedy one that it follows."""
 
@@ -65,13 +73,7 @@ class TemporalDifference(TableAlgorithm):
 
 
 class QLearning(TemporalDifference):
-    """Q-learning: the next state is worth its best legal action.
-
-    Attributes:
-        epsilon: The chance of a random legal action.
-        initial_value: What every cell starts at. A high one drives exploration.
-        buffer_size: The rows of recent episodes that `agent.store` keeps.
-    """
+    """Q-learning: the next state is worth its best legal action."""
 
     name: ClassVar[str] = "q_learning"
     off_policy: ClassVar[bool] = True
@@ -79,7 +81,7 @@ class QLearning(TemporalDifference):
 
 
 class Sarsa(TemporalDifference):
-    """SARSA: the next state is worth the action really chosen there. Settings as `QLearning`.
+    """SARSA: the next state is worth the action really chosen there.
 
     A step is learned from in the next `act`. Where an episode is cut off, no action follows,
     and the ε-greedy expectation stands in.
@@ -91,7 +93,7 @@ class Sarsa(TemporalDifference):
 
 
 class ExpectedSarsa(TemporalDifference):
-    """Expected SARSA: the next state is worth its ε-greedy expectation. Settings as `QLearning`."""
+    """Expected SARSA: the next state is worth its ε-greedy expectation."""
 
     name: ClassVar[str] = "expected_sarsa"
     off_policy: ClassVar[bool] = True

@@ -39,12 +39,13 @@ class TD3(CriticSettings):
 
     Attributes:
         policy_delay: The actor and all targets move once in this many steps of the critics.
-        noise: "gaussian" is drawn afresh at each step. "ou" keeps 1 - `noise_theta` of the last
-            step's, and is drawn afresh for each episode.
-        noise_sigma: Its standard deviation. On actions, that is in units of half their range.
-        noise_on: "actions", or "parameters" for the actor's weights.
+        noise: The kind of exploring noise. "gaussian" is drawn afresh at each step. "ou" follows
+            from the last step's, and is drawn afresh for each episode.
+        noise_on: What the noise is added to: "actions", or "parameters" for the actor's weights.
+        noise_sigma: The noise's standard deviation. On actions, 1 is half their range.
+        noise_theta: The share of "ou" noise that fades at each step.
         target_noise: The standard deviation of the noise that smooths the target's action.
-        target_noise_clip: The limit on that noise.
+        target_noise_clip: The limit on the target's noise.
     """
 
     name = "td3"
