@@ -3,10 +3,12 @@
 import copy
 import itertools
 import multiprocessing
+import signal
 import subprocess
 import sys
 import threading
 
+import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
@@ -235,6 +237,26 @@ def test_a_signal_handler_saves_the_state_before_the_call_which_then_goes_on(nam
         saved.append(fingerprint(tt.Agent.load(path)._core))
         assert saved[-1] in (start.state(), whole.state())
     assert saved.count(start.state()) > 4
+
+
+def test_ctrl_c_waits_for_the_compiler_which_would_crash_if_it_were_left_running():
+    agent, events = tt.Agent(tt.DQN(hidden=(13,)), VECTOR, Discrete(7)), []
+
+    def interrupt(event, *_, **__):
+        if "backend_compile" in event:
+            signal.raise_signal(signal.SIGINT)
+            events.append("compiling")
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    jax.monitoring.register_scalar_listener(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            agent.act([0, 0])
+    finally:
+        jax.monitoring.unregister_scalar_listener(interrupt)
+        restored = signal.signal(signal.SIGINT, usual)
+    assert (events, restored) == (["compiling"], signal.default_int_handler)
+    assert agent.act([0, 0]) in range(7)
 
 
 def test_a_signal_handler_may_not_step():

@@ -104,10 +104,9 @@ class BlockRecorder:
             try:
                 self._check(block, time, last if final else width, restarts=not final)
             except ContractError as error:
-                reason = str(error).replace("call observe with", "return")
                 steps = self._progress.steps
                 return ContractError(
-                    f"after {steps + time * width:,} steps: {reason}\n"
+                    f"after {steps + time * width:,} steps: {error}\n"
                     f"The block that began after {steps:,} steps was left out as a whole."
                 )
         return None

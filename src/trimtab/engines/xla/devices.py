@@ -9,11 +9,13 @@ import jax
 import numpy as np
 
 from trimtab import machine
+from trimtab.engines.xla.signals import hold_signals_while_compiling
 from trimtab.errors import ConfigError
 from trimtab.learning.model import ForkedError
 
 # JAX would take most of a card's memory as it starts, which starves a solver on the same card.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+hold_signals_while_compiling()
 
 Kind = Literal["small", "large", "large update"]
 """A program is small if each of its matrix products is over in microseconds."""
