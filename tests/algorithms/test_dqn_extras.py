@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import table, weights
 
 import trimtab as tt
-from trimtab.algorithms import spr
+from trimtab.extend import Network, SelfPrediction
 
 IDLE = {"learning_starts": 10**6}
 MASKED = Dict(state=Discrete(2), legal=MultiBinary(2))
@@ -87,19 +87,19 @@ def test_memory_takes_atoms_and_noise():
 
 
 def test_spr_pairs_each_stack_with_the_actions_that_follow_it(monkeypatch):
-    calls, encode, loss = [], spr.encode, spr.prediction_loss
+    calls, encode, loss = [], Network.encode, SelfPrediction.loss
 
-    def spy_encode(network, obs, random):
+    def spy_encode(network, obs, random=None):
         if random is not None:
             spy_encode.obs = obs
         return encode(network, obs, random)
 
-    def spy_loss(online, average, latent, future):
-        jax.debug.callback(lambda *x: calls.append(x), spy_encode.obs[0], *future.obs, *future[1:])
-        return loss(online, average, latent, future)
+    def spy_loss(self, network, latent, future, averages):
+        jax.debug.callback(lambda *x: calls.append(x), *jax.tree.leaves((spy_encode.obs, future)))
+        return loss(self, network, latent, future, averages)
 
-    monkeypatch.setattr(spr, "encode", spy_encode)
-    monkeypatch.setattr(spr, "prediction_loss", spy_loss)
+    monkeypatch.setattr(Network, "encode", spy_encode)
+    monkeypatch.setattr(SelfPrediction, "loss", spy_loss)
     algorithm = tt.DQN(hidden=3, spr_weight=1, spr_steps=3, n_step=2, batch_size=256, **IDLE)
     agent = tt.Agent(algorithm, Box(0, 99, ()), Discrete(99), frame_stack=2, seed=0)
     # Three streams take turns, with t in each frame and action. One is terminated at 15, one is

@@ -1,5 +1,7 @@
 """What every `Engine` must do. A new one joins `ENGINES`, and is compared with the plain one."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from support.plain_engine import PlainEngine
 
 import trimtab as tt
 from trimtab import undo
-from trimtab.algorithms.batches import Transitions
+from trimtab.algorithms.interface import Transitions
 from trimtab.engines.xla.engine import XlaEngine
 from trimtab.learning.programs import programs_for
 from trimtab.spaces.problem import Problem
@@ -105,7 +107,9 @@ def test_the_turn_decides_what_is_due(build):
 def test_a_step_that_is_not_finite_is_skipped_and_counted(build, bad, counts):
     engine, batches = build(), stacked()
     batches.reward[bad] = np.nan
-    tally = engine.update(batches._replace(obs=stacked().obs), 3, NOW, 0, seeded(), True)
+    tally = engine.update(
+        dataclasses.replace(batches, obs=stacked().obs), 3, NOW, 0, seeded(), True
+    )
     assert tally[:3] == counts
     assert len(tally.sums) == 2 * len(engine.metric_names)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves([everything(engine), tally.sums]))

@@ -1,5 +1,7 @@
 """Several objectives, delays, a carry, notes and memory, from the names in `tt.extend` alone."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,16 @@ from support.networks import target_weights, weights
 
 import trimtab as tt
 from trimtab.algorithms import registry
-from trimtab.extend import Choice, Loss, Objective, OffPolicy, OnPolicy, Part
+from trimtab.extend import (
+    Choice,
+    Loss,
+    Objective,
+    Observation,
+    OffPolicy,
+    OnPolicy,
+    Part,
+    SelfPrediction,
+)
 
 NUMBER, LEVER = Box(-9, 9, (1,)), Box(-1, 1, (1,))
 
@@ -65,6 +76,67 @@ def test_td3_with_a_delayed_actor_and_correlated_noise_equals_the_built_in_one()
         run(OwnTD3(**settings)), run(tt.TD3(noise="ou", **settings)), strict=True
     ):
         assert_allclose(own, built_in, atol=1e-5)
+
+
+def test_q_learning_with_noise_augmentation_and_self_prediction_equals_the_built_in_one():
+    class OwnDQN(OffPolicy):
+        actions = "discrete"
+
+        @property
+        def lookahead(self):
+            return 2
+
+        def parts(self, build):
+            q = build.network(build.choices[0], gain=0.1, shift=1)
+            return {
+                "q": Part(q, acts=True, target=True, average=0.01),
+                "noise": Part(build.noise(q, 0.5)),
+                "spr": Part(SelfPrediction(q, build), average=0.01),
+            }
+
+        def act(self, nets, obs, explore, context):
+            return nets["q"](obs).argmax(axis=-1, keepdims=True)
+
+        def loss(self, nets, batch, context):
+            q, random = nets["q"], context.random
+            obs, next_obs = q.augment(batch.obs, random), q.augment(batch.next_obs, random)
+            target = batch.reward + batch.discount * context.targets["q"](next_obs).max(axis=-1)
+            features, latent = q.encode(obs)
+            values = q.with_noise(nets["noise"], random).head(features)
+            taken = jnp.take_along_axis(values, batch.action.astype(int), axis=-1)[:, 0]
+            future = replace(batch.future, obs=q.augment(batch.future.obs, random))
+            averages = context.averages["q"], context.averages["spr"]
+            prediction, _ = nets["spr"].loss(q, latent, future, averages)
+            return Loss((taken - target) ** 2 / 2 + prediction)
+
+    def run(algorithm):
+        encoder = tt.encoders.Conv(channel_axis=None, channels=2, features=None)
+        agent = tt.Agent(algorithm, Box(-9, 9, (4,)), Discrete(2), encoder=encoder, seed=0)
+        for step in range(6):
+            agent.add(np.sin(step + np.arange(4)), step % 2, 1.0, np.sin(step + np.arange(1, 5)))
+        agent.update(force=True)
+        return weights(agent)
+
+    settings = {"hidden": (), "batch_size": 4, "learning_rate": 0.1, "optimizer": "sgd"}
+    extras = {"noisy": True, "shift": 1, "spr_weight": 1, "spr_steps": 2}
+    built_in = tt.DQN(double=False, huber_delta=None, **extras, **settings)
+    assert_allclose(run(OwnDQN(**settings)), run(built_in), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda build: build.noise(build.network(None), 0.5), "noise needs a network with `outp"),
+        (lambda build: build.network(1, extra=1).encode(Observation((), None)), "in two halves"),
+    ],
+)
+def test_a_network_of_the_wrong_form_for_noise_or_for_encode_is_refused(use, message):
+    class Wrong(Slopes):
+        def parts(self, build):
+            use(build)
+
+    with pytest.raises(tt.TrimtabError, match=message):
+        tt.Agent(Wrong(), NUMBER, LEVER)
 
 
 class Slopes(OffPolicy):

@@ -29,7 +29,7 @@ NATIVE = Path(tt.__file__).parent / "native"
 MODULES = ("spaces", "schedules", "encoders", "extend", "export")
 # The methods of an algorithm that are promised.
 TO_EXTEND = {"act", "action_values", "discount", "loss", "parts", "q_value", "replace", "value"}
-TO_EXTEND |= {"sequence", "lead_in"}
+TO_EXTEND |= {"sequence", "lead_in", "lookahead"}
 LISTED_AT_FIRST = {"_network", "_leaves"}
 SECTIONS = {"": Config, "run": RunSettings, "team": TeamSettings, "team.agents": Member}
 

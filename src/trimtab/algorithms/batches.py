@@ -1,35 +1,17 @@
-"""The batches that losses are given."""
+"""The batches as the host builds them, which `Programs` turns into those of the interface.
+
+`Transitions` have the same form in both, but for bare leaves in place of each `Observation`.
+"""
 
 from typing import NamedTuple
 
 from jax import Array
 
+from trimtab.algorithms.interface import Future, Transitions
 from trimtab.nets.inputs import Observation
 from trimtab.nets.network import Memory
 
-
-class Future(NamedTuple):
-    """The steps from a replayed one on, `[batch, lookahead]`: `action[:, k]` leads to `obs[:, k]`.
-
-    `valid` is false from the episode's end on, where the rest is only filling. The final
-    observation of a truncated episode counts, and that of a terminated one does not.
-    """
-
-    obs: Observation
-    action: Array
-    valid: Array
-
-
-class Transitions(NamedTuple):
-    """Replayed steps: the target is `reward + discount * value(next_obs)`."""
-
-    obs: Observation
-    action: Array
-    reward: Array
-    discount: Array
-    next_obs: Observation
-    weight: Array
-    future: Future | None = None
+__all__ = ["Future", "Rollout", "Sequences", "Transitions"]
 
 
 class Sequences(NamedTuple):

@@ -15,7 +15,6 @@ import jax
 from jax import Array
 from pydantic import Field, model_validator
 
-from trimtab.algorithms import spr
 from trimtab.algorithms.base import needs_no_critic_only
 from trimtab.algorithms.interface import (
     Builder,
@@ -31,12 +30,11 @@ from trimtab.algorithms.interface import (
 )
 from trimtab.algorithms.neural import HostOnly, MemoryKind, exploration_for
 from trimtab.algorithms.q_heads import Backup, CategoricalHead, ScalarHead
+from trimtab.algorithms.spr import SelfPrediction
 from trimtab.encoders import OwnNetwork
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
 from trimtab.maths.random import Random
-from trimtab.nets.augmentation import augment, check_shift, grids_of
-from trimtab.nets.noisy import noise_for, with_noise
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count, Fraction, Natural, NonNegative, Positive, Real
 from trimtab.spaces.problem import Problem
@@ -150,15 +148,16 @@ class DQN(OffPolicy):
             memory=self.memory,
             memory_size=self.memory_size,
             own="critic",
+            shift=self.shift,
+            intensity=self.intensity,
         )
-        self._check_augmentation(q)
         tau, every = (1.0, self.target_every) if self.target_every else (self.tau, 1)
         average = self.spr_tau if self.spr_weight else None
         parts = {"q": Part(q, acts=True, target=True, tau=tau, target_every=every, average=average)}
         if self.noisy:
-            parts["noise"] = Part(noise_for(q._network, self.noisy_sigma), acts=True)
+            parts["noise"] = Part(build.noise(q, self.noisy_sigma), acts=True)
         if self.spr_weight:
-            parts["spr"] = Part(spr.Predictor(q._network, build), average=average)
+            parts["spr"] = Part(SelfPrediction(q, build), average=average)
         return parts
 
     def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Array:
@@ -185,29 +184,25 @@ class DQN(OffPolicy):
         if isinstance(batch, Sequences):
             return self._sequence_loss(nets, batch, context)
         online, target, random = nets["q"], context.targets["q"], context.random
-        obs, next_obs = (self._augmented(online, x, random) for x in (batch.obs, batch.next_obs))
+        obs, next_obs = online.augment(batch.obs, random), online.augment(batch.next_obs, random)
         backup = self._backup(batch, online(next_obs), target(next_obs), next_obs.legal)
         trained, action = self._with_noise(nets, random), batch.action[..., 0]
-        if batch._future is None:
+        if batch.future is None:
             return self._head.loss(trained(obs, None, random), action, backup)
 
         # One pass of the encoder serves both this loss and that of self-prediction.
-        latent, features = spr.encode(online._network, obs._leaves, random)
-        task = self._head.loss(trained._network.head(features, random), action, backup)
-        ahead = self._augmented(online, Observation(batch._future.obs, None), random)
-        loss, similarity = spr.prediction_loss(
-            (online._network, nets["spr"]),
-            (context.averages["q"]._network, context.averages["spr"]),
-            latent,
-            batch._future._replace(obs=ahead._leaves),
-        )
+        features, latent = online.encode(obs, random)
+        task = self._head.loss(trained.head(features, random), action, backup)
+        future = replace(batch.future, obs=online.augment(batch.future.obs, random))
+        averages = context.averages["q"], context.averages["spr"]
+        loss, similarity = nets["spr"].loss(online, latent, future, averages)
         metrics = {"loss": task.value, "spr_loss": loss, "spr_similarity": similarity}
         total = task.value + self.spr_weight * loss
         return Loss(total, metrics={**task.metrics, **metrics}, error=task.error)
 
     def _sequence_loss(self, nets: Nets, batch: Sequences, context: Context) -> Loss:
         online, target, random = nets["q"], context.targets["q"], context.random
-        obs = self._augmented(online, batch.obs, random)
+        obs = online.augment(batch.obs, random)
         outputs = self._with_noise(nets, random)(obs, None, random)
         clean = online(obs) if self.noisy else outputs
         legal = None if obs.legal is None else batch.at_next(obs.legal)
@@ -229,19 +224,4 @@ class DQN(OffPolicy):
 
     def _with_noise(self, nets: Nets, random: Random) -> Network:
         q: Network = nets["q"]
-        return Network(with_noise(q._network, nets["noise"], random)) if self.noisy else q
-
-    def _augmented(self, q: Network, obs: Observation, random: Random) -> Observation:
-        encoder, shift, intensity = q._network.encoder, self.shift, self.intensity
-        leaves = augment(obs._leaves, encoder, random, shift=shift, intensity=intensity)
-        return replace(obs, _leaves=leaves)
-
-    def _check_augmentation(self, q: Network) -> None:
-        grids = grids_of(q._network.encoder)
-        if self.shift and not grids:
-            reason = "it moves convolved leaves, and there are none. Declare one in `encoder`."
-            raise ConfigError(reason, ("algorithm", "shift"))
-        if self.intensity and all(grid.leaf.kind == "categorical" for grid in grids):
-            reason = "it scales convolved leaves of numbers, and there are none. See `encoder`."
-            raise ConfigError(reason, ("algorithm", "intensity"))
-        check_shift(self.shift, grids, ("algorithm", "shift"))
+        return q.with_noise(nets["noise"], random) if self.noisy else q

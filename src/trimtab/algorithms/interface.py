@@ -9,22 +9,22 @@ counted from 0, then its continuous entries. One with two bounds is scaled to [-
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from pydantic import model_validator
 
-from trimtab.algorithms.batches import Future
 from trimtab.algorithms.neural import HostOnly, Neural
 from trimtab.encoders import Activation
 from trimtab.errors import ContractError
 from trimtab.maths.random import Random
 from trimtab.maths.shapes import bucket
-from trimtab.nets import inputs, network
+from trimtab.nets import augmentation, inputs, network, noisy
 from trimtab.schedules import Linear, ScheduledProbability
 from trimtab.settings import Count, Fraction, Natural, NonNegative, Positive
 
@@ -50,6 +50,8 @@ class Network(eqx.Module):
     """The agent's `encoder`, hidden layers and a linear output. `Builder.network` makes one."""
 
     _network: network.Network
+    _shift: int = eqx.field(static=True, default=0)
+    _intensity: float = eqx.field(static=True, default=0.0)
 
     @property
     def size(self) -> int:
@@ -67,6 +69,29 @@ class Network(eqx.Module):
             random: `context.random`, which turns dropout on.
         """
         return self._network(obs._leaves, extra, random, obs._memory)
+
+    def encode(self, obs: Observation, random: Random | None = None) -> tuple[Array, Array]:
+        """The encoder's features, for `head`, and the latent state, for `SelfPrediction`.
+
+        Losses that start from these share one pass of the encoder. The latent is the feature map
+        if the encoder is one convolution, and otherwise the last hidden layer.
+        """
+        return self._network.encode(obs._leaves, random)
+
+    def head(self, features: Array, random: Random | None = None) -> Array:
+        """The outputs, from the features that `encode` gave."""
+        return self._network.head(features, random)
+
+    def with_noise(self, noise: Any, random: Random) -> Self:
+        """This network with `noise`, from `Builder.noise`, drawn afresh for each sample."""
+        return replace(self, _network=noisy.with_noise(self._network, noise, random))
+
+    def augment(self, obs: Observation, random: Random) -> Observation:
+        """`obs`, moved and scaled at random by this network's `shift` and `intensity`."""
+        leaves = augmentation.augment(
+            obs._leaves, self._network.encoder, random, shift=self._shift, intensity=self._intensity
+        )
+        return replace(obs, _leaves=leaves)
 
 
 class Builder:
@@ -102,6 +127,8 @@ class Builder:
         memory_size: int = 64,
         trunk: Network | None = None,
         own: str | None = None,
+        shift: int = 0,
+        intensity: float = 0.0,
     ) -> Network:
         """A network with fresh weights.
 
@@ -119,6 +146,8 @@ class Builder:
             trunk: A network whose output is this one's second argument. This one then sees only
                 the leaves that the trunk does not.
             own: The name of a setting that may hold a user's module, to stand in for it.
+            shift: The most sites that `Network.augment` moves each convolved leaf by.
+            intensity: The deviation of the factor that `Network.augment` scales those leaves by.
         """
         self._has_critic |= critic
         sees: network.Role = "critic" if critic else "actor"
@@ -136,7 +165,17 @@ class Builder:
             dropout=dropout,
             own=(own, getattr(self._settings, own)) if own else ("", None),
         )
-        return Network(built)
+        augmentation.check_augmentation(built.encoder, shift, intensity)
+        return Network(built, shift, intensity)
+
+    def noise(self, network: Network, sigma: float) -> Any:
+        """The weights of learned noise on a network's layers, for `Network.with_noise`.
+
+        Args:
+            network: Its hidden and output layers get noise, and its encoder gets none.
+            sigma: The noise's first scale, before it is divided by the root of a layer's inputs.
+        """
+        return noisy.noise_for(network._network, sigma)
 
     def reserve_carry(self, size: int) -> None:
         """Give each stream `size` numbers that last from one exploring step to the next."""
@@ -247,6 +286,24 @@ class Part:
     project: Callable[[Any], Any] | None = None
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Future:
+    """The steps from a replayed one on, `[batch, lookahead]`.
+
+    Attributes:
+        obs: The observation that each step led to.
+        action: The action of each step. The first is the replayed one.
+        valid: False from the episode's end on, where the rest is only filling. The final
+            observation of a truncated episode counts, and that of a terminated one does not.
+    """
+
+    obs: Observation
+    action: Array
+    valid: Array
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Transitions:
     """Replayed steps, whose target is `reward + discount * value(next_obs)`.
@@ -256,6 +313,7 @@ class Transitions:
         discount: γ to the power of those steps, or 0 if the episode terminated or
             `next_obs` has no legal action.
         weight: Each sample's share in the mean loss, up to a common factor. Padding has 0.
+        future: The next `lookahead` steps, or None if that is 0.
     """
 
     obs: Observation
@@ -264,7 +322,7 @@ class Transitions:
     discount: Array
     next_obs: Observation
     weight: Array
-    _future: Future | None = None
+    future: Future | None = None
 
 
 @dataclass(frozen=True)
@@ -392,6 +450,11 @@ class OffPolicy(_Methods):
         """The steps that run before a training sequence, to refresh its stored memory."""
         return 0
 
+    @property
+    def lookahead(self) -> int:
+        """The steps in `Transitions.future`, for a loss that needs more than one."""
+        return 0
+
     # The rest tells the agent how to feed it, and is not public.
 
     @model_validator(mode="after")
@@ -424,11 +487,6 @@ class OffPolicy(_Methods):
     @property
     def window(self) -> int:
         return max(self.n_step, self.lookahead) + self.lead_in
-
-    @property
-    def lookahead(self) -> int:
-        """The steps in the `Future` of each replayed transition."""
-        return 0
 
 
 class OnPolicy(_Methods):

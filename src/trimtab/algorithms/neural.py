@@ -19,7 +19,7 @@ Actions = Literal["discrete", "bounded", "any"]
 MemoryKind = Annotated[Literal["gru", "lstm"] | None, ANY_CASE]
 
 _METHODS = {"parts", "act", "loss", "value", "q_value", "action_values"}
-_PROPERTIES = {"sequence", "lead_in"}
+_PROPERTIES = {"sequence", "lead_in", "lookahead"}
 _PARSES_A_SCHEDULE = get_args(Scheduled)[1]
 
 

@@ -236,8 +236,8 @@ class Heads(eqx.Module):
 
 def _feature_map(encoder: Encoder) -> Convolutional | None:
     """The encoder's only branch, if its features are nothing but its flattened map."""
-    branch, *others = encoder.branches
-    if others or not isinstance(branch, Convolutional) or getattr(branch, "dense", None):
+    branch = encoder.convolution
+    if branch is None or getattr(branch, "dense", None):
         return None
     return branch if branch.size == math.prod(branch.latent_shape) else None
 

@@ -4,6 +4,7 @@ from trimtab.algorithms.interface import (
     Builder,
     Choice,
     Context,
+    Future,
     Loss,
     Network,
     Objective,
@@ -15,12 +16,14 @@ from trimtab.algorithms.interface import (
     Sequences,
     Transitions,
 )
+from trimtab.algorithms.spr import SelfPrediction
 from trimtab.schedules import Scheduled
 
 __all__ = [
     "Builder",
     "Choice",
     "Context",
+    "Future",
     "Loss",
     "Network",
     "Objective",
@@ -30,6 +33,7 @@ __all__ = [
     "Part",
     "Rollout",
     "Scheduled",
+    "SelfPrediction",
     "Sequences",
     "Transitions",
 ]

@@ -221,12 +221,12 @@ class Programs:
     def _batch(self, batch: Any) -> Any:
         """A batch as the host made it, in the form that the interface promises."""
         obs = self._observation(batch.obs, getattr(batch, "memory", None))
-        if isinstance(batch, batches.Transitions):
-            following = self._observation(batch.next_obs)
-            discount = self._unless_stuck(following.legal, batch.discount)
-            return interface.Transitions(
-                obs, batch.action, batch.reward, discount, following, batch.weight, batch.future
-            )
+        if isinstance(batch, interface.Transitions):
+            next_obs, future = self._observation(batch.next_obs), batch.future
+            if future is not None:
+                future = replace(future, obs=self._observation(future.obs))
+            discount = self._unless_stuck(next_obs.legal, batch.discount)
+            return replace(batch, obs=obs, discount=discount, next_obs=next_obs, future=future)
         if isinstance(batch, batches.Sequences):
             steps = batch.action, batch.reward, batch.discount, batch.weight
             runs = interface.Sequences(obs, *steps, self._lead_in, batch.bootstrap)

@@ -17,6 +17,17 @@ def grids_of(encoder: Encoder) -> list[Grid]:
     return [branch.grid for branch in encoder.branches if isinstance(branch, Convolutional)]
 
 
+def check_augmentation(encoder: Encoder, shift: int, intensity: float) -> None:
+    grids = grids_of(encoder)
+    if shift and not grids:
+        reason = "it moves convolved leaves, and there are none. Declare one in `encoder`."
+        raise ConfigError(reason, ("algorithm", "shift"))
+    if intensity and all(grid.leaf.kind == "categorical" for grid in grids):
+        reason = "it scales convolved leaves of numbers, and there are none. See `encoder`."
+        raise ConfigError(reason, ("algorithm", "intensity"))
+    check_shift(shift, grids, ("algorithm", "shift"))
+
+
 def check_shift(shift: int, grids: list[Grid], setting: tuple[str, ...]) -> None:
     for grid in grids:
         if shift >= max(grid.sites):

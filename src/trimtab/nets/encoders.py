@@ -49,6 +49,12 @@ class Encoder(eqx.Module):
     def size(self) -> int:
         return sum(branch.size for branch in self.branches)
 
+    @property
+    def convolution(self) -> "Convolutional | None":
+        """Its only branch, if that makes a feature map."""
+        alone = self.branches[0] if len(self.branches) == 1 else None
+        return alone if isinstance(alone, Convolutional) else None
+
     def __call__(self, obs: Observation, random: Random | None = None) -> Array:
         if not self.branches:
             return jnp.zeros((*inputs.leading_shape(self.first, obs[0]), 0), jnp.float32)

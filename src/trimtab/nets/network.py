@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from trimtab import encoders as settings
-from trimtab.errors import ConfigError
+from trimtab.errors import ConfigError, ContractError
 from trimtab.maths.random import Random
 from trimtab.nets.branches import EncoderBuilder
 from trimtab.nets.custom import UserModule, is_built
@@ -69,6 +69,17 @@ class Network(eqx.Module):
         if extra is not None:
             features.append(extra)
         return self.head(jnp.concatenate(features, axis=-1), random)
+
+    def encode(self, obs: Observation, random: Random | None) -> tuple[Array, Array]:
+        """The encoder's features, and the latent: its feature map, or the last hidden layer."""
+        if self.own is not None or self.core is not None or self.extra_size:
+            reason = "it has `memory` or `extra`, or is a module of your own"
+            raise ContractError(f"this network cannot be run in two halves, since {reason}.")
+        if (branch := self.encoder.convolution) is not None:
+            latent = branch.latent(obs)
+            return branch.finish(latent), latent
+        features = self.encoder(obs, random)
+        return features, self.hidden(features)
 
     def head(self, features: Array, random: Random | None) -> Array:
         hidden = self.hidden(features, random)

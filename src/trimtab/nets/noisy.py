@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from trimtab.errors import ConfigError
 from trimtab.maths.random import Random
 from trimtab.nets.layers import Dense, Weight
 from trimtab.nets.network import Network
@@ -48,7 +49,9 @@ def _signed_root(x: Array) -> Array:
 
 
 def _layers(network: Network) -> list[Dense]:
-    assert network.output is not None
+    if network.output is None:
+        reason = "noise needs a network with `outputs`, which is not a module of your own."
+        raise ConfigError(reason, ("algorithm",))
     return [*network.hidden.layers, network.output]
 
 
