@@ -8,26 +8,16 @@ off bootstraps from the baseline.
 
 from typing import Annotated, ClassVar
 
-from jax import Array
 from pydantic import Field
 
-from trimtab.algorithms import actor_critic
-from trimtab.algorithms.interface import (
-    Builder,
-    Choice,
-    Context,
-    Loss,
-    Nets,
-    Observation,
-    Part,
-    Rollout,
-)
+from trimtab.algorithms.actor_critic import ActorCritic, evaluate, total_loss
+from trimtab.algorithms.interface import Context, Loss, Nets, Rollout
 from trimtab.maths.losses import squared_error
 from trimtab.schedules import Scheduled
 from trimtab.settings import Count, Fraction
 
 
-class A2C(actor_critic.ActorCriticSettings):
+class A2C(ActorCritic):
     """Advantage actor-critic, for any action space."""
 
     name = "a2c"
@@ -39,18 +29,9 @@ class A2C(actor_critic.ActorCriticSettings):
     rollout_size: Count = 32
     normalize_advantages: bool = False
 
-    def parts(self, build: Builder) -> dict[str, Part]:
-        return actor_critic.parts(self, build)
-
-    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
-        return actor_critic.act(nets, obs, context.random if explore else None, self.squash)
-
-    def value(self, nets: Nets, obs: Observation) -> Array:
-        return actor_critic.value(nets, obs)
-
     def loss(self, nets: Nets, batch: Rollout, context: Context) -> Loss:
-        policy, log_probability, value = actor_critic.evaluate(nets, batch, context.random)
-        return actor_critic.total_loss(
+        policy, log_probability, value = evaluate(nets, batch, context.random)
+        return total_loss(
             policy,
             context,
             self.value_coef,

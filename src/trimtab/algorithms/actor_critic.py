@@ -34,8 +34,8 @@ from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.problem import Problem
 
 
-class ActorCriticSettings(OnPolicy):
-    """The settings that REINFORCE, A2C and PPO share.
+class ActorCritic(OnPolicy):
+    """What REINFORCE, A2C and PPO share: all but their losses.
 
     Attributes:
         critic_learning_rate: The critic's learning rate. If None, `learning_rate`.
@@ -108,6 +108,42 @@ class ActorCriticSettings(OnPolicy):
     def sequence(self) -> int | None:
         return self.sequence_length if self.memory else None
 
+    def parts(self, build: Builder) -> dict[str, Part]:
+        outputs, shared = sum(build.choices) + build.reals, {}
+        memory: dict[str, Any] = {"memory": self.memory, "memory_size": self.memory_size}
+        if self.shared_encoder:
+            trunk = build.network(None, **memory)
+            shared["trunk"] = Part(trunk, acts=True)
+            actor = build.network(outputs, trunk=trunk, hidden=(), gain=0.01)
+            # Critic-only leaves bypass the trunk, so they need a hidden layer of their own.
+            hidden = self.hidden[-1:] if build.problem.critic_only else ()
+            critic = build.network(1, trunk=trunk, hidden=hidden, critic=True)
+        else:
+            actor = build.network(outputs, gain=0.01, own="actor", **memory)
+            critic = build.network(1, critic=True, own="critic", **memory)
+        build.reserve_notes(build.reals)
+        return shared | {
+            "actor": Part(Actor(actor, build.problem.code, self.initial_sigma), acts=True),
+            "critic": Part(critic, rate="critic_learning_rate"),
+        }
+
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
+        """A draw from the policy, or its mode.
+
+        The notes are the continuous entries as drawn. A ratio of two densities at one point is the
+        same before and after tanh, so those serve both forms. The host clips what is out of bounds.
+        """
+        policy, code = nets["actor"](obs, _trunk(nets, obs)), nets["actor"].code
+        draw = policy.sample(context.random) if explore else policy.mode()
+        choices, reals = jnp.split(draw, [code.discrete], axis=-1)
+        applied = jnp.where(code.bounded, jnp.tanh(reals), reals) if self.squash else reals
+        action = jnp.concatenate([choices, applied], axis=-1)
+        return Choice(action, log_probability=policy.log_prob(draw), notes=reals)
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        values: Array = nets["critic"](obs, _trunk(nets, obs))
+        return values[..., 0]
+
 
 class Actor(eqx.Module):
     """Its network gives the logits of the discrete entries, then the means of the others."""
@@ -130,45 +166,6 @@ class Actor(eqx.Module):
         low, high = LOG_SIGMA_RANGE
         log_sigma = clip(self.log_sigma, low + min(self.start, 0), high + max(self.start, 0))
         return ActionDistribution(self.code, logits, obs.legal, mean, log_sigma)
-
-
-def parts(settings: ActorCriticSettings, build: Builder) -> dict[str, Part]:
-    outputs, shared = sum(build.choices) + build.reals, {}
-    memory: dict[str, Any] = {"memory": settings.memory, "memory_size": settings.memory_size}
-    if settings.shared_encoder:
-        trunk = build.network(None, **memory)
-        shared["trunk"] = Part(trunk, acts=True)
-        actor = build.network(outputs, trunk=trunk, hidden=(), gain=0.01)
-        # Critic-only leaves bypass the trunk, so they need a hidden layer of their own.
-        hidden = settings.hidden[-1:] if build.problem.critic_only else ()
-        critic = build.network(1, trunk=trunk, hidden=hidden, critic=True)
-    else:
-        actor = build.network(outputs, gain=0.01, own="actor", **memory)
-        critic = build.network(1, critic=True, own="critic", **memory)
-    build.reserve_notes(build.reals)
-    return shared | {
-        "actor": Part(Actor(actor, build.problem.code, settings.initial_sigma), acts=True),
-        "critic": Part(critic, rate="critic_learning_rate"),
-    }
-
-
-def act(nets: Nets, obs: Observation, random: Random | None, squash: bool) -> Choice:
-    """A draw from the policy, or without `random` its mode.
-
-    The notes are the continuous entries as drawn. A ratio of two densities at one point is the
-    same before and after tanh, so those serve both forms. The host clips what is out of bounds.
-    """
-    policy, code = nets["actor"](obs, _trunk(nets, obs)), nets["actor"].code
-    draw = policy.mode() if random is None else policy.sample(random)
-    choices, reals = jnp.split(draw, [code.discrete], axis=-1)
-    applied = jnp.where(code.bounded, jnp.tanh(reals), reals) if squash else reals
-    action = jnp.concatenate([choices, applied], axis=-1)
-    return Choice(action, log_probability=policy.log_prob(draw), notes=reals)
-
-
-def value(nets: Nets, obs: Observation) -> Array:
-    values: Array = nets["critic"](obs, _trunk(nets, obs))
-    return values[..., 0]
 
 
 def evaluate(nets: Nets, batch: Rollout, random: Random) -> tuple[ActionDistribution, Array, Array]:

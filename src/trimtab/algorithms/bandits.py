@@ -15,7 +15,7 @@ from trimtab.algorithms.table_family import (
     epsilon_greedy,
 )
 from trimtab.algorithms.table_steps import MANY, Experience, Ops
-from trimtab.schedules import Scheduled, ScheduledProbability, StepSize, value_at
+from trimtab.schedules import Scheduled, ScheduledProbability, StepSize
 from trimtab.settings import NonNegative, Positive, Real
 from trimtab.spaces.spec import Array
 
@@ -56,10 +56,6 @@ class Tracking(Averaging):
     learning_rate: StepSize | None = None
     initial_value: Real = 0.0
 
-    def at(self, steps: int) -> dict[str, float]:
-        rate = self.learning_rate
-        return {} if rate is None else {"learning_rate": value_at(rate, steps)}
-
     def new_tables(self, states: int, actions: int) -> Tables:
         tables = super().new_tables(states, actions)
         tables["values"] += self.initial_value
@@ -76,9 +72,6 @@ class EpsilonGreedy(Tracking):
     name: ClassVar[str] = "epsilon_greedy"
 
     epsilon: ScheduledProbability = 0.1
-
-    def at(self, steps: int) -> dict[str, float]:
-        return super().at(steps) | {"epsilon": value_at(self.epsilon, steps)}
 
     def explore(self, tables: Tables, states: States, now: Now, rng: np.random.Generator) -> Array:
         return epsilon_greedy(tables["values"], states, now["epsilon"], rng)
@@ -147,9 +140,6 @@ class GradientBandit(TableAlgorithm):
 
     learning_rate: Scheduled = 0.1
     baseline: bool = True
-
-    def at(self, steps: int) -> dict[str, float]:
-        return {"learning_rate": value_at(self.learning_rate, steps)}
 
     def new_tables(self, states: int, actions: int) -> Tables:
         return {

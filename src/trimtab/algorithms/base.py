@@ -1,8 +1,10 @@
 """What every algorithm's settings offer the agent. Nothing here needs JAX."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
+from trimtab.schedules import Scheduled, value_at
 from trimtab.settings import Settings
 from trimtab.spaces.problem import Problem
 
@@ -12,6 +14,7 @@ Mode = Literal["greedy", "sample", "explore"]
 Question = Literal["value", "q_value", "action_values"]
 
 HOW_TO_EXTEND = "Derive yours from tt.extend.OffPolicy or tt.extend.OnPolicy."
+_PARSES_A_SCHEDULE = get_args(Scheduled)[1]
 
 
 class Algorithm(Settings):
@@ -49,8 +52,12 @@ class Algorithm(Settings):
         return self
 
     def at(self, steps: int) -> dict[str, float]:
-        """The value of each scheduled setting after `steps` transitions."""
-        return {}
+        """The value after `steps` transitions of each `Scheduled` setting that is not None."""
+        return {
+            name: value_at(setting, steps)
+            for name in scheduled_settings(type(self))
+            if (setting := getattr(self, name)) is not None
+        }
 
     @property
     def warm_up(self) -> int:
@@ -101,6 +108,22 @@ class Algorithm(Settings):
         """A size that still waits for the first call is None."""
         waiting = dict.fromkeys(filter(self.unset, self.sized))
         return {"name": self.name} | super().to_data() | waiting
+
+
+@cache
+def scheduled_settings(kind: type[Settings]) -> tuple[str, ...]:
+    """Those whose present values are in `context.now`. Only the sampler reads `priority_beta`."""
+    names = dict.fromkeys(marked(kind, _PARSES_A_SCHEDULE))
+    return tuple(name for name in names if name != "priority_beta")
+
+
+def marked(kind: type, mark: object) -> Iterator[str]:
+    """The settings with `mark` in their annotation. Annotating one again does not unmark it."""
+    for base in reversed(kind.__mro__):
+        for name, field in getattr(base, "model_fields", {}).items():
+            optional = [item for part in get_args(field.annotation) for item in get_args(part)]
+            if mark in (*field.metadata, *optional):
+                yield name
 
 
 def needs_one_choice(problem: Problem) -> str | None:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from trimtab.algorithms.interface import (
     Builder,
     Loss,
+    Nets,
     Network,
     Observation,
     OffPolicy,
@@ -27,8 +28,8 @@ from trimtab.settings import Count, Fraction, Positive
 Critics = tuple[Network, ...]
 
 
-class CriticSettings(OffPolicy):
-    """The settings that SAC, DDPG and TD3 share.
+class WithCritics(OffPolicy):
+    """What SAC, DDPG and TD3 share.
 
     Attributes:
         critic_learning_rate: The critics' learning rate. If None, `learning_rate`.
@@ -59,8 +60,11 @@ class CriticSettings(OffPolicy):
             self._refuse_idle("without hidden layers", "layer_norm", "dropout")
         return self
 
+    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
+        return lowest_q(nets["critics"], obs, action)
 
-def critics_part(settings: CriticSettings, build: Builder, target_every: int = 1) -> Part:
+
+def critics_part(settings: WithCritics, build: Builder, target_every: int = 1) -> Part:
     critics = tuple(
         build.network(
             1,

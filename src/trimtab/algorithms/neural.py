@@ -2,17 +2,16 @@
 
 import inspect
 import re
-from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from trimtab.algorithms.base import Algorithm, needs_bounded_reals, needs_one_choice
+from trimtab.algorithms.base import Algorithm, marked, needs_bounded_reals, needs_one_choice
 from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.algorithms.registry import register, source_of
 from trimtab.encoders import Activation
 from trimtab.errors import ConfigError
-from trimtab.schedules import Linear, Scheduled, value_at
-from trimtab.settings import ANY_CASE, FixedByWeights, Fraction, Kind, Positive, Settings, Widths
+from trimtab.schedules import Linear, Scheduled
+from trimtab.settings import ANY_CASE, FixedByWeights, Fraction, Kind, Positive, Widths
 from trimtab.spaces.problem import Problem
 
 Actions = Literal["discrete", "bounded", "any"]
@@ -20,7 +19,6 @@ MemoryKind = Annotated[Literal["gru", "lstm"] | None, ANY_CASE]
 
 _METHODS = {"parts", "act", "loss", "value", "q_value", "action_values"}
 _PROPERTIES = {"sequence", "lead_in", "lookahead"}
-_PARSES_A_SCHEDULE = get_args(Scheduled)[1]
 
 
 class HostOnly:
@@ -63,11 +61,6 @@ class Neural(Algorithm):
         if needs is not None and (reason := needs(problem)):
             return reason
         return None if problem.mask is None or cls.masks else "does not honour a `mask`"
-
-    def at(self, steps: int) -> dict[str, float]:
-        """The value of each `Scheduled` setting that is not None."""
-        settings = ((name, getattr(self, name)) for name in scheduled_settings(type(self)))
-        return {name: value_at(value, steps) for name, value in settings if value is not None}
 
     @property
     def discount(self) -> float:
@@ -140,25 +133,9 @@ def for_tracing(settings: Kind) -> Kind:
         return settings
     kind = _our_base(type(settings))
     copy: Kind = kind.model_construct(**dict(settings))
-    for name in _marked(kind, HostOnly):
+    for name in marked(kind, HostOnly):
         vars(copy).pop(name, None)
     return copy
-
-
-@cache
-def scheduled_settings(kind: type[Settings]) -> tuple[str, ...]:
-    """Those whose present values are in `context.now`. Only the sampler reads `priority_beta`."""
-    names = dict.fromkeys(_marked(kind, _PARSES_A_SCHEDULE))
-    return tuple(name for name in names if name != "priority_beta")
-
-
-def _marked(kind: type, mark: object) -> Iterator[str]:
-    """The settings with `mark` in their annotation. Annotating one again does not unmark it."""
-    for base in reversed(kind.__mro__):
-        for name, field in getattr(base, "model_fields", {}).items():
-            optional = [item for part in get_args(field.annotation) for item in get_args(part)]
-            if mark in (*field.metadata, *optional):
-                yield name
 
 
 def _is_ours(kind: type) -> bool:

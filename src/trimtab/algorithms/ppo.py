@@ -8,19 +8,9 @@ of the choice that was made.
 from typing import Annotated
 
 import jax.numpy as jnp
-from jax import Array
 
-from trimtab.algorithms import actor_critic
-from trimtab.algorithms.interface import (
-    Builder,
-    Choice,
-    Context,
-    Loss,
-    Nets,
-    Observation,
-    Part,
-    Rollout,
-)
+from trimtab.algorithms.actor_critic import ActorCritic, evaluate, total_loss
+from trimtab.algorithms.interface import Context, Loss, Nets, Rollout
 from trimtab.algorithms.neural import HostOnly
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import clipped_surrogate, clipped_value_error, squared_error
@@ -28,7 +18,7 @@ from trimtab.schedules import Scheduled
 from trimtab.settings import Positive
 
 
-class PPO(actor_critic.ActorCriticSettings):
+class PPO(ActorCritic):
     """Proximal policy optimisation, for any action space.
 
     Attributes:
@@ -47,18 +37,9 @@ class PPO(actor_critic.ActorCriticSettings):
     def passes(self) -> tuple[int, int | None, float | None]:
         return self.epochs, self.batch_size, self.target_kl
 
-    def parts(self, build: Builder) -> dict[str, Part]:
-        return actor_critic.parts(self, build)
-
-    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
-        return actor_critic.act(nets, obs, context.random if explore else None, self.squash)
-
-    def value(self, nets: Nets, obs: Observation) -> Array:
-        return actor_critic.value(nets, obs)
-
     def loss(self, nets: Nets, batch: Rollout, context: Context) -> Loss:
         """-min(ρ A, clip(ρ, 1 - ε, 1 + ε) A), where ρ is the new probability over the old."""
-        policy, log_probability, value = actor_critic.evaluate(nets, batch, context.random)
+        policy, log_probability, value = evaluate(nets, batch, context.random)
         # The bound keeps one far-fetched sample from making the whole minibatch infinite.
         log_ratio = lesser(log_probability - batch.log_probability, 20.0)
         ratio, clip = jnp.exp(log_ratio), context.now["clip"]
@@ -66,7 +47,7 @@ class PPO(actor_critic.ActorCriticSettings):
             value_loss = clipped_value_error(value, batch.value, batch.target, self.value_clip)
         else:
             value_loss = squared_error(value, batch.target)
-        return actor_critic.total_loss(
+        return total_loss(
             policy,
             context,
             self.value_coef,

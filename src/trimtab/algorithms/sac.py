@@ -17,7 +17,7 @@ from pydantic import Field, model_validator
 
 from trimtab.algorithms.critics import (
     Critics,
-    CriticSettings,
+    WithCritics,
     critics_part,
     lowest_q,
     regression_loss,
@@ -39,7 +39,7 @@ from trimtab.maths.random import Random
 from trimtab.settings import Count, NonNegative, Positive, Real
 
 
-class SAC(CriticSettings):
+class SAC(WithCritics):
     """Soft actor-critic, for bounded continuous actions.
 
     Attributes:
@@ -90,9 +90,6 @@ class SAC(CriticSettings):
 
     def value(self, nets: Nets, obs: Observation) -> Array:
         return self.q_value(nets, obs, self._policy(nets, obs).mode())
-
-    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
-        return lowest_q(nets["critics"], obs, action)
 
     def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The critics move towards r + γ (Q' + α H'), where Q' is that of their target copies."""

@@ -5,7 +5,6 @@ are arrays. Arithmetic and indexing mean the same for both, and `Ops` has the re
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import compress
 from typing import Any, NamedTuple
@@ -42,37 +41,9 @@ class Experience(NamedTuple):
         return map(Experience, *columns)
 
 
-class Ops(ABC):
-    """What is spelled differently for one step and for many."""
+class _One:
+    """The operations of `_Many`, on the Python numbers of one step."""
 
-    cell: Callable[[Array, Any, Any], Any]
-    """`table[state, action]`. For one step it is a Python number, whose arithmetic is quicker."""
-
-    @abstractmethod
-    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any: ...
-
-    @abstractmethod
-    def best_and_mean(self, rows: Array, legal: Any) -> tuple[Any, Any]:
-        """Of each row's legal entries. Both are 0 where there are none."""
-
-    @abstractmethod
-    def softmax(self, rows: Array, legal: Any, total: Any) -> Any:
-        """`total`, shared out over each row's legal entries in proportion to their exponentials."""
-
-    @abstractmethod
-    def add(self, table: Array, cells: tuple[Any, Any], amounts: Any) -> None:
-        """A cell that is named several times gets each amount."""
-
-    @abstractmethod
-    def later_hits(self, table: Array, cells: tuple[Any, Any]) -> Any:
-        """For each step, how many after it name the same cell."""
-
-    @abstractmethod
-    def choose(self, scores: Array, legal: Any, rng: np.random.Generator | None) -> Any:
-        """The best legal entry of each row. Ties break at random, or else to the lowest."""
-
-
-class _One(Ops):
     cell = staticmethod(np.ndarray.item)
 
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -105,13 +76,17 @@ class _One(Ops):
         return row.index(max(row))
 
 
-class _Many(Ops):
-    cell = staticmethod(lambda table, state, action: table[state, action])
+class _Many:
+    """What a rule needs beside arithmetic and indexing, on the arrays of many steps."""
+
+    def cell(self, table: Array, state: Any, action: Any) -> Any:
+        return table[state, action]
 
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
         return np.where(condition, chosen, otherwise)
 
     def best_and_mean(self, rows: Array, legal: Any) -> tuple[Any, Any]:
+        """Of each row's legal entries. Both are 0 where there are none."""
         if legal is None:
             return rows.max(axis=1), rows.mean(axis=1)
         count = legal.sum(axis=1)
@@ -119,14 +94,17 @@ class _Many(Ops):
         return best, rows.sum(axis=1, where=legal) / np.maximum(count, 1)
 
     def softmax(self, rows: Array, legal: Any, total: Any) -> Any:
+        """`total`, shared out over each row's legal entries in proportion to their exponentials."""
         scores = _legal_array(rows, legal)
         weights = np.exp(scores - scores.max(axis=1, keepdims=True))
         return (total / weights.sum(axis=1))[:, None] * weights
 
     def add(self, table: Array, cells: tuple[Any, Any], amounts: Any) -> None:
+        """A cell that is named several times gets each amount."""
         np.add.at(table.reshape(-1), np.ravel_multi_index(cells, table.shape), amounts)
 
     def later_hits(self, table: Array, cells: tuple[Any, Any]) -> Any:
+        """For each step, how many after it name the same cell."""
         flat = np.ravel_multi_index(cells, table.shape)
         order = flat.argsort(kind="stable")
         ordered, later = flat[order], np.empty_like(flat)
@@ -134,6 +112,7 @@ class _Many(Ops):
         return later
 
     def choose(self, scores: Array, legal: Any, rng: np.random.Generator | None) -> Any:
+        """The best legal entry of each row. Ties break at random, or else to the lowest."""
         scores = _legal_array(scores, legal)
         if rng is not None:
             best = scores == scores.max(axis=1, keepdims=True)
@@ -142,6 +121,7 @@ class _Many(Ops):
         return scores.argmax(axis=1)
 
 
+Ops = _One | _Many
 ONE, MANY = _One(), _Many()
 
 

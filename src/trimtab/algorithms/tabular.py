@@ -16,7 +16,7 @@ from trimtab.algorithms.table_family import (
     epsilon_greedy,
 )
 from trimtab.algorithms.table_steps import NO_ACTION, Experience, Ops
-from trimtab.schedules import ScheduledProbability, StepSize, value_at
+from trimtab.schedules import ScheduledProbability, StepSize
 from trimtab.settings import Fraction, Real
 from trimtab.spaces.spec import Array
 
@@ -42,12 +42,6 @@ class TemporalDifference(TableAlgorithm):
     @property
     def discount(self) -> float:
         return self.gamma
-
-    def at(self, steps: int) -> dict[str, float]:
-        return {
-            "learning_rate": value_at(self.learning_rate, steps),
-            "epsilon": value_at(self.epsilon, steps),
-        }
 
     def new_tables(self, states: int, actions: int) -> Tables:
         return {"values": np.full((states, actions), self.initial_value)}

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, model_validator
 
-from trimtab.algorithms.critics import CriticSettings, critics_part, lowest_q, regression_loss
+from trimtab.algorithms.critics import WithCritics, critics_part, lowest_q, regression_loss
 from trimtab.algorithms.interface import (
     Builder,
     Choice,
@@ -34,7 +34,7 @@ from trimtab.schedules import Scheduled
 from trimtab.settings import ANY_CASE, Count, Fraction, NonNegative, Positive
 
 
-class TD3(CriticSettings):
+class TD3(WithCritics):
     """Twin delayed DDPG, for bounded continuous actions.
 
     Attributes:
@@ -91,9 +91,6 @@ class TD3(CriticSettings):
 
     def value(self, nets: Nets, obs: Observation) -> Array:
         return self.q_value(nets, obs, jnp.tanh(nets["actor"](obs)))
-
-    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
-        return lowest_q(nets["critics"], obs, action)
 
     def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The critics move towards r + γ Q'(s', π'(s') + noise), by the target copies."""

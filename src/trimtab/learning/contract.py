@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from trimtab.algorithms.base import scheduled_settings
 from trimtab.algorithms.interface import Builder, Choice, Loss, Objective, Part
-from trimtab.algorithms.neural import Neural, scheduled_settings
+from trimtab.algorithms.neural import Neural
 from trimtab.errors import ConfigError, ContractError, suggest
 from trimtab.nets.network import networks_in
 

@@ -15,25 +15,9 @@ from jax import Array
 
 from trimtab import encoders as settings
 from trimtab.nets.encoders import Convolution, Convolutional, Grid
-from trimtab.nets.layers import Dense, Weight, relu
+from trimtab.nets.layers import Dense, LayerNorm, Weight, relu
 
 _KERNEL = 3
-
-
-class SampleNorm(eqx.Module):
-    scale: Weight
-    shift: Weight
-
-    def __init__(self, channels: int, scale: float = 1.0) -> None:
-        self.scale = np.full(channels, scale, np.float32)
-        self.shift = np.zeros(channels, np.float32)
-
-    def __call__(self, x: Array) -> Array:
-        axes = tuple(range(1, x.ndim))
-        centred = x - x.mean(axes, keepdims=True)
-        variance = jnp.square(centred).mean(axes, keepdims=True)
-        y: Array = centred * jax.lax.rsqrt(variance + 1e-5) * self.scale + self.shift
-        return y
 
 
 class Depthwise(eqx.Module):
@@ -70,7 +54,7 @@ class Block(eqx.Module):
     widen: Dense
     mix: Depthwise
     narrow: Dense
-    norms: tuple[SampleNorm, SampleNorm, SampleNorm]
+    norms: tuple[LayerNorm, LayerNorm, LayerNorm]
     shortcut: Convolution | None
 
     def __init__(
@@ -87,16 +71,18 @@ class Block(eqx.Module):
         self.mix = Depthwise(wide, stride, periodic, rng)
         self.narrow = Dense(wide, outputs, 1.0, rng)
         # The last scale starts at zero, so that a deep stack starts as its shortcuts alone.
-        self.norms = SampleNorm(wide), SampleNorm(wide), SampleNorm(outputs, 0.0)
+        self.norms = LayerNorm(wide), LayerNorm(wide), LayerNorm(outputs, 0.0)
         reshapes = stride > 1 or inputs != outputs
         self.shortcut = (
             Convolution(channels, stride, stride, periodic, True, rng) if reshapes else None
         )
 
     def __call__(self, x: Array) -> Array:
-        y = relu(self.norms[0](self.widen(x)))
-        y = relu(self.norms[1](self.mix(y)))
-        return self.norms[2](self.narrow(y)) + (x if self.shortcut is None else self.shortcut(x))
+        sample = tuple(range(1, x.ndim))
+        y = relu(self.norms[0](self.widen(x), sample))
+        y = relu(self.norms[1](self.mix(y), sample))
+        y = self.norms[2](self.narrow(y), sample)
+        return y + (x if self.shortcut is None else self.shortcut(x))
 
 
 class Residual(Convolutional):

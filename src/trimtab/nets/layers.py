@@ -71,12 +71,12 @@ class LayerNorm(eqx.Module):
     scale: Weight
     shift: Weight
 
-    def __init__(self, size: int) -> None:
-        self.scale, self.shift = np.ones(size, np.float32), np.zeros(size, np.float32)
+    def __init__(self, size: int, scale: float = 1.0) -> None:
+        self.scale, self.shift = np.full(size, scale, np.float32), np.zeros(size, np.float32)
 
-    def __call__(self, x: Array) -> Array:
-        centred = x - x.mean(axis=-1, keepdims=True)
-        variance = jnp.square(centred).mean(axis=-1, keepdims=True)
+    def __call__(self, x: Array, axes: tuple[int, ...] = (-1,)) -> Array:
+        centred = x - x.mean(axes, keepdims=True)
+        variance = jnp.square(centred).mean(axes, keepdims=True)
         y: Array = centred * jax.lax.rsqrt(variance + 1e-5) * self.scale + self.shift
         return y
 
