@@ -1,6 +1,7 @@
 """Everything that defines an agent, as one validated object."""
 
 import os
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -180,6 +181,8 @@ def open_config(
     source: PathLike | Mapping[str, Any], overrides: Mapping[str, Any], kind: type[Kind]
 ) -> Iterator[Kind]:
     """A `ConfigError` from inside gets its file and line, unless an override is at fault."""
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise ConfigError(f"expected a config file's path, or a dict; got {source!r:.80}.")
     if isinstance(source, Mapping):
         yield kind.parse(merge(source, overrides))
         return

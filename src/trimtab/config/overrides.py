@@ -19,6 +19,8 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
     A key of `overrides` may be dotted, as in `"algorithm.learning_rate"`. Lists are replaced whole.
     So is a space, or settings of another `type`, since their keys do not go with the old ones.
     """
+    if not isinstance(overrides, Mapping):
+        raise ConfigError(f"overrides: expected a dict of settings, got {overrides!r:.80}.")
     if too_deep(base) or too_deep(overrides):
         raise ConfigError(TOO_DEEP)
     merged: dict[str, Any] = _copy(dict(base))
