@@ -33,6 +33,8 @@ bare flang:
 
 speed: $(VENV)/.base $(VENV)-peers/.ready
 	-$(BIN)/python benchmarks/calls.py
+	-$(BIN)/python benchmarks/undoing.py
+	-$(BIN)/python benchmarks/csv_loading.py
 	-$(BIN)/python benchmarks/width.py
 	-$(BIN)/python benchmarks/matmul_rate.py
 	-$(BIN)/python benchmarks/startup.py

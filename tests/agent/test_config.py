@@ -159,3 +159,14 @@ def test_a_mask_that_comes_beside_the_observation_joins_its_space(space):
 def test_spaces_given_as_objects_are_never_reversed():
     space = Box(0, 1, (2, 3))
     assert Config(algorithm="dqn", order="fortran", observation=space).observation == space
+
+
+@pytest.mark.parametrize("wrong", [3, "gamma=0.9", [("gamma", 0.9)]])
+def test_a_path_or_overrides_of_the_wrong_kind_are_named(wrong, tmp_path):
+    config = {"algorithm": "q_learning", "observation": {"discrete": 2}, "action": {"discrete": 2}}
+    tt.Agent.from_config(config).save(tmp_path / "agent.tt")
+    for make, source in [(tt.Agent.from_config, config), (tt.Agent.load, tmp_path / "agent.tt")]:
+        with pytest.raises(tt.ConfigError, match="overrides: expected a dict"):
+            make(source, overrides=wrong)
+    with pytest.raises(tt.ConfigError, match="expected a config file's path, or a dict"):
+        tt.Agent.from_config(None)

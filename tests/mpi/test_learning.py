@@ -3,7 +3,9 @@
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 from support.scenarios import scenario
@@ -21,6 +23,7 @@ from support.toy_solver import (
 )
 
 import trimtab as tt
+from trimtab.learning import optimization
 from trimtab.machine import fair_threads
 
 pytestmark = pytest.mark.mpi
@@ -263,3 +266,22 @@ def test_ranks_divide_the_cores_between_their_threads(threads):
 def test_a_rank_shares_its_cores_only_with_those_that_may_use_them(cores_by_rank, share):
     cores = [set(ours) for ours in cores_by_rank]
     assert fair_threads(cores[0], cores) == share
+
+
+@scenario(4)
+def drifted(comm, folder):
+    """As if the ranks' processors had rounded differently."""
+    agent = build("dqn", comm)
+    model = agent._core.model
+    model.restore(jax.tree.map(lambda x: x + np.float32(1e-6 * comm.rank), model.state()))
+    with mock.patch.object(optimization, "_TURNS_BETWEEN_COPIES", 3):
+        drive(agent, comm.rank, range(2), 1)
+        apart = weights(agent)
+        drive(agent, comm.rank, range(2, 4), 1)
+    return apart, shared_state(agent)
+
+
+def test_ranks_that_have_drifted_apart_take_the_first_ones_state(drifted):
+    assert (drifted[0][0] != drifted[1][0]).any()
+    for _, state in drifted:
+        np.testing.assert_equal(state, drifted[0][1])

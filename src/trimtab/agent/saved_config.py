@@ -7,7 +7,7 @@ from trimtab.agent.pretrained import without_files
 from trimtab.algorithms.registry import class_of, without_unasked_code
 from trimtab.config.changes import Change, Keys, changes_for
 from trimtab.config.config import AnyConfig, Config
-from trimtab.config.overrides import merge
+from trimtab.config.overrides import check_overrides, merge
 from trimtab.encoders import Custom
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import Archive, PathLike
@@ -41,6 +41,7 @@ def saved_config(
         fault = error.under("algorithm")
         raise CheckpointError(f"{path} holds an invalid config: {fault}") from None
     # The algorithm's settings may be given without their section.
+    check_overrides(overrides or {})
     changes = {
         f"algorithm.{key}" if str(key).partition(".")[0] in algorithm.model_fields else key: value
         for key, value in (overrides or {}).items()

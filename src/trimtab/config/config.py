@@ -1,7 +1,6 @@
 """Everything that defines an agent, as one validated object."""
 
 import os
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path

@@ -13,14 +13,18 @@ class Whole(dict[str, Any]):
     """An override that replaces the old section, and is not laid over it."""
 
 
+def check_overrides(overrides: object) -> None:
+    if not isinstance(overrides, Mapping):
+        raise ConfigError(f"overrides: expected a dict of settings, got {overrides!r:.80}.")
+
+
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `base` with `overrides` laid over it, section by section.
 
     A key of `overrides` may be dotted, as in `"algorithm.learning_rate"`. Lists are replaced whole.
     So is a space, or settings of another `type`, since their keys do not go with the old ones.
     """
-    if not isinstance(overrides, Mapping):
-        raise ConfigError(f"overrides: expected a dict of settings, got {overrides!r:.80}.")
+    check_overrides(overrides)
     if too_deep(base) or too_deep(overrides):
         raise ConfigError(TOO_DEEP)
     merged: dict[str, Any] = _copy(dict(base))

@@ -16,6 +16,8 @@ _PATIENCE = 10
 """Skipped steps in a row that make a `DivergedError`."""
 _MOST_BYTES = 2**25
 """The most data that goes into one call of several steps."""
+_TURNS_BETWEEN_COPIES = 1_000
+"""Unlike processors round differently, so this often all ranks take the first one's state."""
 
 
 class Clock(Protocol):
@@ -63,6 +65,8 @@ class Optimization:
             sums, errors = engine.gradients(batch, now, self.turn, rng)
             self._book(engine.apply(self._ranks.sum(sums), now, self.turn), 1)
             all_errors[i] = 0 if errors is None else errors
+            if self.turn % _TURNS_BETWEEN_COPIES == 0:
+                engine.restore(*self._ranks.from_root((engine.weights(), engine.state())))
         return all_errors
 
     def _book(self, tally: Tally, count: int) -> None:
