@@ -44,6 +44,19 @@ def test_the_warm_up_spreads_out_inside_one_bound(space):
     assert ((actions == space.low) | (actions == space.high)).mean(axis=0).max() < 0.1
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_whole_numbers_with_one_bound_are_counted_from_it_in_steps_of_1(dtype):
+    for low, high, code, value in [(20, np.inf, 2, 22), (0, np.inf, 2, 2), (-np.inf, -9, -2, -11)]:
+        [action] = code_of(Box(low, high, (), dtype)).decode(np.float32([[code]]))
+        assert action == value
+
+
+def test_an_agent_that_took_the_limit_of_int32_for_a_bound_goes_on_doing_so(tmp_path):
+    old = tt.Agent(tt.TD3(hidden=[], centre_actions=False), NUMBER, Box(0, np.inf, (), np.int32))
+    old.save(tmp_path / "old.tt")
+    assert tt.Agent.load(tmp_path / "old.tt").predict([0]) == 2**30
+
+
 def test_an_agent_that_counted_from_0_goes_on_doing_so(tmp_path):
     old = tt.Agent.load(FILES / "agent-one-sided.tt")
     old.save(tmp_path / "again.tt")

@@ -30,7 +30,8 @@ class ActionCode:
     """The code of an action: its discrete entries from 0, then its continuous entries.
 
     A continuous entry with two bounds is scaled to [-1, 1]. One without is left as it is,
-    unless its one bound excludes 0. Then it is counted from that bound, if `centred`.
+    unless its one bound excludes 0. Then it is counted from that bound. Without `centred`,
+    as in files of the first release, it never is, and the limits of int32 count as bounds.
     """
 
     def __init__(self, spec: Spec, *, centred: bool = True) -> None:
@@ -48,7 +49,7 @@ class ActionCode:
         self.discrete = len(self.counts)
         self.continuous = self.size - self.discrete
 
-        limits = np.concatenate([_limits(leaf) for leaf in discrete + continuous], axis=1)
+        limits = np.concatenate([_limits(leaf, centred) for leaf in discrete + continuous], axis=1)
         (low, high, resolution), (self.low, self.high) = limits[:3], limits[3:]
         is_real = np.arange(self.size) >= self.discrete
         scaled = (np.abs(limits[:2]) < _NO_BOUND).all(axis=0) & is_real
@@ -82,8 +83,8 @@ class ActionCode:
 
     @property
     def is_moved(self) -> bool:
-        """Whether an entry is counted from its one bound."""
-        return bool(self.centre[self.discrete :][~self.bounded].any())
+        """Whether it differs from the code that is not `centred`."""
+        return not np.array_equal(self.centre, ActionCode(self.spec, centred=False).centre)
 
     def first_unbounded(self) -> str | None:
         """The first continuous entry that lacks a bound, as messages name it."""
@@ -138,15 +139,16 @@ class ActionCode:
         return [along_a_row(x) for x in (self.radius, self.centre, self.low, self.high)]
 
 
-def _limits(leaf: Leaf) -> Array:
+def _limits(leaf: Leaf, centred: bool) -> Array:
     """A column for each entry: its two bounds, its dtype's relative resolution, and the two bounds
     that it is clipped to, within which it cannot overflow that dtype."""
     exact = np.array([leaf.low.ravel(), leaf.high.ravel()])
     bounds = clipped = exact.astype(np.float64)
     floats = np.finfo(leaf.dtype if leaf.dtype.kind == "f" else np.float64)
     if leaf.kind == "box" and leaf.dtype.kind in "iu":
-        # An integer Box with no bound reports its dtype's.
-        bounds = np.where(np.abs(bounds) >= 2.0**63, np.copysign(np.inf, bounds), bounds)
+        # An integer Box with no bound reports its dtype's. Those of 8 or 16 bits may be meant.
+        largest = 2.0**31 - 1 if centred and leaf.dtype == np.int32 else 2.0**63
+        bounds = np.where(np.abs(bounds) >= largest, np.copysign(np.inf, bounds), bounds)
         clipped = bounds_within(exact, floats.dtype)
     elif floats.bits < 64:
         clipped = bounds.clip(floats.min, floats.max)
