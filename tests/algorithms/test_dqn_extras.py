@@ -214,3 +214,14 @@ def test_a_shift_as_large_as_the_grid_is_refused():
             Discrete(2),
             encoder=tt.encoders.Conv(channel_axis=None),
         )
+
+
+@pytest.mark.usefixtures("optimizing_compiler")
+def test_atoms_with_no_range_fit_returns_of_any_size():
+    algorithm = tt.DQN(atoms=21, hidden=(), learning_starts=20, learning_rate=0.05, epsilon=1)
+    agent = tt.Agent(algorithm, Discrete(1), Discrete(2), seed=0)
+    for _ in range(400):
+        agent.observe(0, 2000.0 + 1000 * agent.act(0), terminated=True)
+    assert agent.action_values(0) == pytest.approx([2000, 3000], rel=0.05)
+    given = tt.Agent(algorithm.replace(value_range=(-10, 10)), Discrete(1), Discrete(2))
+    assert not given.config["normalize_rewards"]

@@ -50,7 +50,8 @@ class DQN(OffPolicy):
         huber_delta: Where the loss turns from squared to linear. None keeps it squared.
         target_every: Copy the target network once in this many updates, in place of `tau`.
         atoms: Learn the distribution of returns, on this many values.
-        value_range: The lowest and the highest of the `atoms`.
+        value_range: The lowest and the highest of the `atoms`. If it is left unset, the agent
+            normalises rewards, so that returns of any size fit.
         noisy: Explore by learned noise on the weights. `epsilon` is then 0 unless it is set.
         noisy_sigma: The first scale of that noise.
         spr_weight: The weight of self-prediction, a loss on predicting its own latent states.
@@ -125,6 +126,10 @@ class DQN(OffPolicy):
 
     def adapted(self, problem: Problem) -> Self:
         return self.replace(epsilon=0.0) if self.noisy and self.unset("epsilon") else self
+
+    @property
+    def needs_scaled_rewards(self) -> bool:
+        return self.atoms is not None and self.unset("value_range")
 
     def sizes_for(self, streams: int) -> dict[str, Any]:
         return super().sizes_for(streams) | {"epsilon": exploration_for(streams, self.epsilon)}

@@ -13,7 +13,6 @@ from typing import Any
 
 from trimtab.algorithms.base import HOW_TO_EXTEND, Algorithm
 from trimtab.errors import CheckpointError, ConfigError, suggest
-from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.problem import Problem
 
 # Config name: module and class.
@@ -153,9 +152,7 @@ def parse_algorithm(data: Any) -> Algorithm:
 
 
 def check_fit(algorithm: Algorithm, problem: Problem) -> None:
-    """Give the problem the algorithm's code of actions, or refuse it and name those that serve."""
-    if not getattr(algorithm, "centre_actions", True):
-        problem.code = ActionCode(problem.action, centred=False)
+    """Refuse a problem that the algorithm cannot serve, and name those that can."""
     if (reason := algorithm.objection(problem)) is None:
         return
     able = [kind.__name__ for kind in map(find_algorithm, NAMES) if not kind.objection(problem)]

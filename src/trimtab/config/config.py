@@ -122,6 +122,7 @@ class Config(Settings):
         problem = Problem(
             observation,
             self.action,
+            centred=getattr(self.algorithm, "centre_actions", True),
             frame_stack=self.frame_stack,
             mask=self.mask,
             critic_only=self.critic_only,
@@ -136,7 +137,9 @@ class Config(Settings):
         """With the defaults that follow the spaces. No network is built, and no file is opened."""
         problem = problem or self.problem()
         algorithm = self.algorithm.adapted(problem)
-        return self.replace(algorithm=algorithm, observation=problem.observation.space)
+        scaled = self.normalize_rewards or getattr(algorithm, "needs_scaled_rewards", False)
+        space = problem.observation.space
+        return self.replace(algorithm=algorithm, observation=space, normalize_rewards=scaled)
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observation": self.observation, "action": self.action}

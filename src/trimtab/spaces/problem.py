@@ -24,6 +24,7 @@ class Problem:
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
+        centred: bool = True,
         frame_stack: int = 1,
         mask: str | None = None,
         critic_only: Sequence[str] = (),
@@ -33,7 +34,7 @@ class Problem:
     ) -> None:
         self.observation = Spec(observation_space, "observation")
         self.action = Spec(action_space, "action")
-        self.code = ActionCode(self.action)
+        self.code = ActionCode(self.action, centred=centred)
         if self.code.size == 0:
             raise ConfigError(f"the action space holds no values: {action_space}.")
         self.frame_stack = frame_stack

@@ -5,6 +5,7 @@ algorithm:
   hidden: [512]
   dueling: true
   atoms: 51
+  value_range: [-10, 10]
   noisy: true
   n_step: 10
   tau: 1
