@@ -1,6 +1,7 @@
 """Cut into a call at each of its lines in turn."""
 
 import itertools
+import re
 import sys
 from pathlib import Path
 
@@ -33,13 +34,17 @@ def _traced(call, on_line):
         sys.settrace(earlier)
 
 
-def first_runs(call):
-    """The numbers at which each line of the package runs for the first time, and the last."""
+def first_runs(call, within=""):
+    """The numbers at which each line of the package runs for the first time, and the last.
+
+    `within` is a pattern that the line's file must match.
+    """
     places = []
     _traced(call, lambda frame: places.append((frame.f_code, frame.f_lineno)))
     last = {place: number for number, place in enumerate(places)}
     first = {place: number for number, place in reversed(list(enumerate(places)))}
-    return sorted({*first.values(), *last.values()})
+    numbers = sorted({*first.values(), *last.values()})
+    return [number for number in numbers if re.search(within, places[number][0].co_filename)]
 
 
 def at_line(number, call, handler):

@@ -47,6 +47,8 @@ LAST = 15  # Its `observe` makes every algorithm learn.
 class Run:
     """An agent in a world that depends on the time alone."""
 
+    files = ""
+
     def __init__(self, name, general, steps=LAST):
         arguments, options, self.leading = AGENTS[name]
         self.agent, self.time = tt.Agent(*arguments, seed=0, **options), 0
@@ -92,7 +94,7 @@ def cut_everywhere(run, call, then, path):
     """`call(run)` is cut at each line, and `then(run)` goes on from where it has happened."""
     start, whole = run.twin(), run.twin()
     whole.reopen()
-    lines = first_runs(lambda: call(whole))
+    lines = first_runs(lambda: call(whole), run.files)
     before, after = run.state(), whole.state()
     assert before != after
     then(whole)
@@ -173,6 +175,8 @@ def test_so_are_added_steps_and_a_forced_update(name, tmp_path):
 
 
 class TeamRun(Run):
+    files = "team/|recorder|ring"  # The rest is the same as for an agent.
+
     def __init__(self):
         seen, chosen = dict.fromkeys("ab", VECTOR), dict.fromkeys("ab", FORCE)
         self.agent, self.time = tt.Team(tt.DDPG(**REPLAY), seen, chosen, seed=0), 0

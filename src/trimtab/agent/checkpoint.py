@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from trimtab.agent.state_checks import check_shared, check_statistics, checked_l
 from trimtab.config.config import Config
 from trimtab.data.integrity import DamageError, check_counts, check_form
 from trimtab.errors import CheckpointError, TrimtabError
-from trimtab.files.archive import Archive, ArchiveWriter, PathLike, open_archive
+from trimtab.files.archive import Archive, ArchiveWriter, PathLike, as_path, open_archive
 from trimtab.learning.model import Model
 from trimtab.ranks import Ranks
 
@@ -62,9 +61,8 @@ def checked_state(core: Core, with_store: bool) -> tuple[dict[str, Any], dict[st
 
 def file_of(path: PathLike) -> PathLike:
     """A run's folder stands for its checkpoint."""
-    if isinstance(path, str | os.PathLike) and (file := Path(path, "agent.tt")).is_file():
-        return file
-    return path
+    file = as_path(path) / "agent.tt"
+    return file if os.path.isfile(file) else path  # noqa: PTH113  Path's raises for a long name.
 
 
 def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any) -> None:

@@ -8,6 +8,7 @@ digest of the manifest is a member too, so an edit to anything shows even if it 
 import hashlib
 import json
 import os
+import re
 import shutil
 import struct
 import tempfile
@@ -50,7 +51,7 @@ PathLike = str | os.PathLike[str]
 def as_path(path: PathLike) -> Path:
     """A caller's path, with `~` expanded. That of an unknown user stays as it is."""
     name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
-    if not name or "\0" in name:
+    if not name or re.search("[\0\ud800-\udc7f\udd00-\udfff]", name):  # No file system takes these.
         raise ContractError(f"path: expected a file's name, as text or a Path, got {path!r:.80}.")
     return Path(os.path.expanduser(name))  # noqa: PTH111
 

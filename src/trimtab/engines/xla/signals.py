@@ -41,5 +41,7 @@ def _release(event: str, *_: Any, **__: Any) -> None:
 
 
 def hold_signals_while_compiling() -> None:
+    if not sys.orig_argv:  # Python is inside a host, whose own handlers it would replace.
+        return
     jax.monitoring.register_scalar_listener(_hold)  # JAX tells these when an event begins,
     jax.monitoring.register_event_duration_secs_listener(_release)  # and these when it ends.
