@@ -93,14 +93,6 @@ def test_nested_observations_and_actions(mode):
     assert successors == [{"count": [t], "pair": (t, 7)} for t in (1, 2, 3, 1)]
 
 
-def test_same_step_workers_that_overwrite_the_final_observation_earn_a_warning():
-    env = vector(AutoresetMode.SAME_STEP, [2], vectoriser=WORKERS)
-    with pytest.warns(TrimtabWarning, match="reuses one array") as caught:
-        drive(env, 6)
-    env.close()
-    assert len(caught) == 1
-
-
 def test_the_mode_attribute_outranks_shared_metadata():
     env = vector(AutoresetMode.SAME_STEP, [2])
     env.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}

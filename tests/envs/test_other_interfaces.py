@@ -1,6 +1,7 @@
 """Wrapped, batched and outdated environments, through the public calls."""
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from support.counting_envs import MODES, Counter, MaskedCounter, vector
 
 import trimtab as tt
@@ -196,9 +197,62 @@ def test_copies_that_terminate_together_need_no_final_observation(restarts):
     assert [seen[:-1] for seen in stored(env, 8)] == [[0, 1]] * 4
 
 
-def test_no_episode_ends_on_the_next_ones_first_observation():
-    with pytest.warns(tt.TrimtabWarning, match=r'Give info\["final_obs"\]'):
-        assert sorted(stored(Simulator(), 12)) == [[0, 1, 1]] * 3 + [[0, 1, 2, 2]] * 2
+def restarting(lengths, **options):
+    env = Simulator(lengths, **options)
+    env.metadata = {"autoreset_mode": SAME_STEP}
+    return env
+
+
+def test_a_simulator_that_does_not_say_when_it_restarts_is_asked_to():
+    with pytest.warns(tt.TrimtabWarning, match="taken to restart within that step"):
+        assert len(stored(Simulator(terminates=True), 12)) == 5
+
+
+@pytest.mark.parametrize("mask", [None, "action_mask"])
+def test_an_episode_with_no_final_observation_is_cut_off_at_the_last_one_seen(mask):
+    env, agent = restarting((3, 4)), idle(mask=mask)
+    env.action_masks = lambda: np.ones((2, 3), bool)
+    with pytest.warns(tt.TrimtabWarning, match="cut off before its last step") as caught:
+        [report] = tt.train(agent, env, 12, every=12)
+    episodes = agent.store.episodes()
+    seen = [(e.observations["observation"] if mask else e.observations) for e in episodes]
+    assert sorted(x[:, 0].tolist() for x in seen) == [[0, 1, 2]] * 3 + [[0, 1, 2, 3]] * 2
+    assert all(e.truncations[-1] and not e.terminations.any() for e in episodes)
+    assert (agent.steps, report.steps, len(caught)) == (12, 12, 1)
+    assert report.returns.tolist() == report.lengths.tolist() == [3, 4, 3]
+    assert tt.evaluate(agent, env, 2).returns.tolist() == [3, 4]
+
+
+@pytest.mark.filterwarnings("ignore:.*cut off before its last step")
+@pytest.mark.parametrize("lengths", [(2, 2), (2, 3), (3, 1)])
+def test_a_run_makes_up_for_the_steps_that_were_not_seen(lengths):
+    agent = idle()
+    for steps in range(1, 8):
+        before = agent.steps
+        tt.train(agent, restarting(lengths), steps)
+        assert agent.steps == len(agent.store) == before + steps
+    assert all((np.diff(e.observations[:, 0]) == 1).all() for e in agent.store.episodes())
+
+
+@pytest.mark.filterwarnings("ignore:.*cut off before its last step")
+def test_a_run_that_can_store_nothing_is_refused():
+    with pytest.raises(tt.ContractError, match=r'nothing to store.*info\["final_obs"\]'):
+        tt.train(idle(), restarting((1, 1)), 4)
+
+
+def test_workers_that_overwrite_a_final_observation_store_no_false_step():
+    workers = partial(AsyncVectorEnv, context="spawn")  # A fork of JAX can deadlock.
+    env = vector(SAME_STEP, [3], vectoriser=workers)
+    with pytest.warns(tt.TrimtabWarning, match="reuses one array"):
+        assert stored(env, 4) == [[0, 1, 2]] * 2
+    env.close()
+    for scale, expected in [(1, [0, 1, 2, 3]), (0, [0] * 4)]:
+        fresh = partial(
+            wrappers.TransformObservation, Counter(3), partial(np.multiply, scale), None
+        )
+        env = workers([fresh], autoreset_mode=SAME_STEP)
+        assert stored(env, 6) == [expected] * 2
+        env.close()
 
 
 def test_an_agent_for_the_batched_spaces_is_told_those_of_one_copy():

@@ -11,11 +11,12 @@ from gymnasium.vector import VectorEnv
 from trimtab.agent.agent import Agent
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
+from trimtab.envs.adapters.batches import rows_of
 from trimtab.envs.adapters.copies import Copies
 from trimtab.envs.adapters.parallel import Environment, open_parallel
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.envs.jax_env import JaxEnv, in_python
-from trimtab.errors import ConfigError
+from trimtab.errors import ConfigError, ContractError, warn
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Array
 from trimtab.team.team import Team
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 
 # An arbitrary key that keeps the environment's seeds apart from the agent's own random streams.
 _ENVIRONMENT_STREAM = 314_159
+_UNSEEN = (
+    "episodes are truncated with no final observation, or with one that is the next episode's "
+    'first, so {}. A batched simulator must give info["final_obs"]. In a same-step '
+    "AsyncVectorEnv, an environment that reuses one array must return a copy from step()."
+)
 
 
 @contextmanager
@@ -43,7 +49,7 @@ def open_loop(
 
 def _connect(
     agent: Agent | Team, env: Any, ranks: Ranks, stack: ExitStack
-) -> tuple[Adapter | Copies, Callable[[int], None]]:
+) -> tuple[Adapter | Copies, Callable[[int], int]]:
     """The environment's adapter, and a function that takes a step in so many of its streams."""
     if isinstance(agent, Team):
         envs = stack.enter_context(open_parallel(env))
@@ -90,21 +96,29 @@ def _collector(agent: Agent | Team, adapter: Adapter | Copies, ranks: Ranks) -> 
     return Collector(agent, adapter, sum(widths)) if all(widths) else None
 
 
-def _step_agent(agent: Agent, adapter: Adapter, count: int) -> None:
+def _step_agent(agent: Agent, adapter: Adapter, count: int) -> int:
+    """Returns how many of the `count` steps were stored."""
     if adapter.live:
         action = agent.act(adapter.observation, ids=adapter.ids)
-        observation, reward, terminated, truncated, ids = adapter.step(action, count)
+        outcome = adapter.step(action, count)
+        if adapter.unseen is not None and adapter.unseen.size:
+            agent.abandon(adapter.unseen)
+            outcome = rows_of(outcome, np.delete(np.arange(count), adapter.unseen))
+            count -= adapter.unseen.size
+        observation, reward, terminated, truncated, ids = outcome
         agent.observe(observation, reward, terminated, truncated, ids=ids)
     else:
         adapter.step(None, 0)
     adapter.advance()
+    return count
 
 
-def _step_team(team: Team, copies: Copies, count: int) -> None:
+def _step_team(team: Team, copies: Copies, count: int) -> int:
     obs, live, state = copies.batch(count)
     (obs, live, state), *outcome = copies.step(team.act(obs, state=state, live=live), count)
     team.observe(obs, *outcome, state=state, live=live)
     copies.advance()
+    return count
 
 
 class Loop:
@@ -114,7 +128,7 @@ class Loop:
         self,
         agent: Agent | Team,
         adapter: Adapter | Copies,
-        step: Callable[[int], None],
+        step: Callable[[int], int],
         collector: "Collector | None",
         ranks: Ranks,
         steps: int,
@@ -126,6 +140,7 @@ class Loop:
         """Whether `stop()` was true, on any rank, when `collect` last returned."""
         self._agent, self._step, self._collector, self._stop = agent, step, collector, stop
         self._updates_itself = ranks.comm is None and agent.config.get("auto_update") is not False
+        self._warned = self._stalled = False
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode in every stream. Abandoning the agent's own is up to the caller."""
@@ -172,9 +187,10 @@ class Loop:
 
     def _collect(self, target: int) -> None:
         while self.done < target and not self.stopped:
-            count = min(self.adapter.live, self.steps - self.done)
-            self._step(count)
-            self.done += count
+            left, live = self.steps - self.done, self.adapter.live
+            self.done += self._take(min(live, left))
+            if left < live:
+                self._restart_if_short()
             if not self._updates_itself:
                 self._agent.update()
             self.stopped = self._stop()
@@ -182,27 +198,49 @@ class Loop:
     def _collect_together(self, target: int) -> None:
         """Ranks keep in step: each learns how many streams the others have, and how they fared."""
         adapter, ranks = self.adapter, self.ranks
-        live, _, _ = self._exchange(failed=False)
+        live, *_ = self._exchange(0, failed=False)
         while self.done < target and not self.stopped:
             left = self.steps - self.done
             count = min(adapter.live, max(left - int(live[: ranks.rank].sum()), 0))
-            failure = None
+            stored, failure, spent = 0, None, left < live.sum()
             try:
                 if count or not adapter.live:
-                    self._step(count)
+                    stored = self._take(count)
             except Exception as error:
                 failure = error
-            self.done += min(left, int(live.sum()))
-            live, any_failed, self.stopped = self._exchange(failed=failure is not None)
+            failed = failure is not None
+            live, stored, any_failed, self.stopped = self._exchange(stored, failed=failed)
+            self.done += stored
             if any_failed:
                 with ranks.together():
                     if failure is not None:
                         raise failure
+            if spent:
+                self._restart_if_short()
             self._agent.update()
 
-    def _exchange(self, *, failed: bool) -> tuple[Array, bool, bool]:
-        """Each rank's live streams, whether any has failed, and whether any was told to stop."""
-        news = np.zeros(self.ranks.size + 2, np.int64)
-        news[[self.ranks.rank, -2, -1]] = self.adapter.live, failed, self._stop()
+    def _take(self, count: int) -> int:
+        """Step `count` streams. A step whose outcome was not seen is not stored, nor counted."""
+        stored = self._step(count)
+        if stored < count:
+            if self._stalled and not stored:
+                raise ContractError(_UNSEEN.format("those of one step leave nothing to store"))
+            if not self._warned:
+                warn(_UNSEEN.format("each is cut off before its last step"))
+            self._warned = True
+        self._stalled = count > 0 and not stored
+        return stored
+
+    def _restart_if_short(self) -> None:
+        """After the call that was to be the last, which has spent the episodes."""
+        if self.done < self.steps:
+            with self.ranks.together():
+                self._agent.abandon()
+            self.reset()
+
+    def _exchange(self, stored: int, *, failed: bool) -> tuple[Array, int, bool, bool]:
+        """Each rank's live streams, the steps that all stored, and whether any failed or stops."""
+        news = np.zeros(self.ranks.size + 3, np.int64)
+        news[[self.ranks.rank, -3, -2, -1]] = self.adapter.live, stored, failed, self._stop()
         news = self.ranks.sum(news)
-        return news[:-2], bool(news[-2]), bool(news[-1])
+        return news[:-3], int(news[-3]), bool(news[-2]), bool(news[-1])

@@ -33,8 +33,8 @@ def run(
             is closed at the end. A `tt.JaxEnv`, a gymnax environment and the built-in CartPole
             and Pendulum run in compiled blocks. A team takes a PettingZoo one, a list of copies,
             or an id.
-        steps: Transitions over all streams. Where a vector environment's last call gives more than
-            are left, the surplus is dropped. A team counts steps of its environment's copies.
+        steps: Transitions over all streams. In a vector environment's last call, only as many
+            streams count as there are steps left. A team counts steps of its environment's copies.
         every: Transitions between reports; by default a hundredth of `steps`. The last step
             always gives one.
         seed: Seeds the environment. By default it follows from the agent's seed and step count.

@@ -50,6 +50,8 @@ class Adapter(ABC):
         live: How many of them want an action now.
         observation: What the live streams see.
         ids: Which streams those are, or None where they are always all of them.
+        unseen: The streams that the last step truncated without showing their final observation.
+            Their outcome is no transition. None if that cannot happen; otherwise there are `ids`.
         finished: The stream, return and length of each episode that ended. The caller clears it.
     """
 
@@ -59,6 +61,7 @@ class Adapter(ABC):
     live: int
     observation: Any
     ids: Array | None
+    unseen: Array | None = None
     finished: list[tuple[int, float, int]]
 
     @abstractmethod

@@ -7,7 +7,7 @@ from gymnasium import Env, Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from trimtab.envs.adapters.batches import InNumPy, copied, rows_of
+from trimtab.envs.adapters.batches import InNumPy
 from trimtab.envs.jax_env import JaxEnv
 from trimtab.errors import warn
 from trimtab.spaces.spec import Spec
@@ -23,10 +23,10 @@ def as_vector(env: Any) -> Any:
         return env
     width, spaces = env.get_wrapper_attr("num_envs"), (env.observation_space, env.action_space)
     if all(map(env.has_wrapper_attr, _SINGLE)):
-        return _Batched(env, width, *map(env.get_wrapper_attr, _SINGLE))
+        return Batched(env, width, *map(env.get_wrapper_attr, _SINGLE))
     firsts = {leaf.shape[:1] for space in spaces for leaf in Spec(space, "environment").leaves}
     is_batched = firsts == {(width,)} and width > 1
-    return _Batched(env, width, *map(_first_row, spaces)) if is_batched else env
+    return Batched(env, width, *map(_first_row, spaces)) if is_batched else env
 
 
 def _first_row(space: Any) -> Space[Any]:
@@ -46,7 +46,7 @@ def _first_row(space: Any) -> Space[Any]:
     return type(space)(space.shape[1:], space.dtype)  # type: ignore[no-any-return]
 
 
-class _Batched(VectorEnv):  # type: ignore[type-arg,unused-ignore]
+class Batched(VectorEnv):  # type: ignore[type-arg,unused-ignore]
     """Unless it declares another mode, a copy restarts within the step that ends its episode."""
 
     def __init__(
@@ -61,9 +61,7 @@ class _Batched(VectorEnv):  # type: ignore[type-arg,unused-ignore]
         self._warned = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        observation, info = self._calls.reset(seed=seed, **{"options": options} if options else {})
-        self._previous = copied(observation)
-        return observation, info
+        return self._calls.reset(seed=seed, **{"options": options} if options else {})
 
     def step(self, actions: Any) -> Any:
         observation, reward, terminated, truncated, info = self._calls.step(actions)
@@ -71,12 +69,18 @@ class _Batched(VectorEnv):  # type: ignore[type-arg,unused-ignore]
         if ended.any() and AutoresetMode(self.autoreset_mode) is AutoresetMode.SAME_STEP:
             info = dict(info or {})
             if (finals := info.get("final_obs", info.get("final_observation"))) is None:
-                finals = self._stand_ins(np.broadcast_to(terminated, self.num_envs), ended)
+                finals = [None] * self.num_envs
                 if ended.all() and not self._declared:  # This is right in every mode.
                     observation, first = self.reset()
                     info = {**first, "final_info": info}
+                elif not (self._declared or self._warned):
+                    self._warned = True
+                    warn(
+                        'episodes of the environment end without info["final_obs"], and its copies '
+                        "are taken to restart within that step. Say when they do in "
+                        'metadata["autoreset_mode"].'
+                    )
             info["final_obs"] = finals
-        self._previous = copied(observation)
         return observation, reward, terminated, truncated, info
 
     def close_extras(self, **options: Any) -> None:
@@ -84,17 +88,3 @@ class _Batched(VectorEnv):  # type: ignore[type-arg,unused-ignore]
 
     def __del__(self) -> None:
         """Some releases of Gymnasium close a vector environment here, and `env` is the caller's."""
-
-    def _stand_ins(self, terminated: Any, ended: Any) -> list[Any]:
-        """A terminated episode needs no final observation. A truncated one has its last known."""
-        if not self._warned and (
-            (ended & ~terminated).any() or not (self._declared or ended.all())
-        ):
-            self._warned = True
-            warn(
-                'episodes of the environment end without info["final_obs"]. Its copies are taken '
-                "to restart within that step, and a truncated episode's value comes from the "
-                'observation before. Give info["final_obs"], or if they restart at another time, '
-                'say when in metadata["autoreset_mode"].'
-            )
-        return [None if over else rows_of(self._previous, i) for i, over in enumerate(terminated)]

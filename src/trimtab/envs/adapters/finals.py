@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Env, Wrapper
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from trimtab.envs.adapters.batched import Batched
 from trimtab.envs.adapters.batches import (
     InNumPy,
     copied,
@@ -18,7 +19,7 @@ from trimtab.envs.adapters.batches import (
     rows_of,
 )
 from trimtab.envs.adapters.masks import MASK_KEY, MASK_METHOD, OBSERVATION_KEY, is_masked
-from trimtab.errors import ContractError, warn
+from trimtab.errors import ContractError
 from trimtab.spaces.spec import Array
 
 
@@ -28,7 +29,8 @@ class SameStep(InNumPy):
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
         inner, self._masked = env.unwrapped, is_masked(env)
-        self._may_lose_final = isinstance(inner, AsyncVectorEnv)
+        self.may_lose_finals = isinstance(inner, AsyncVectorEnv | Batched)
+        self._reused = _ReusedArrays() if isinstance(inner, AsyncVectorEnv) else None
         self._watching = isinstance(self.env.env if self._masked else env, VectorWrapper)
         self._changed = False
         self._raw_finals: Any = None
@@ -40,9 +42,19 @@ class SameStep(InNumPy):
         for position, member in enumerate(self._members):
             self.env.unwrapped.envs[position] = member
 
+    def reset(self, **arguments: Any) -> Any:
+        result = super().reset(**arguments)
+        if self._reused:
+            self._reused.start(result[0])
+        return result
+
     def step(self, action: Any) -> Any:
-        if not self._watching:
-            return super().step(action)
+        result = self._watched_step(action) if self._watching else super().step(action)
+        if self._reused:
+            self._reused.see(result[0])
+        return result
+
+    def _watched_step(self, action: Any) -> Any:
         inner, raw = self.env.unwrapped, []
         step, is_own = inner.step, "step" in vars(inner)
 
@@ -66,17 +78,23 @@ class SameStep(InNumPy):
         self._changed = self._changed or (bool(raw) and not _close(self._bare(result[0]), raw[-1]))
         return result
 
-    def successor(self, observation: Any, finals: Any, ended: Array, terminated: Array) -> Any:
-        """`observation`, with the final ones in the streams that have `ended`."""
-        successor = copied(observation)
+    def successor(
+        self, observation: Any, finals: Any, ended: Array, terminated: Array
+    ) -> tuple[Any, Array | None]:
+        """`observation` with the final ones of the `ended` streams, and `Adapter.unseen`."""
+        successor, unseen = copied(observation), []
         for stream in ended:
             final = final_of(finals, stream)
             if self._watching and self._changed:
                 self._check_wrapped(self._bare(final), stream)
-            if self._may_lose_final and not terminated[stream]:
-                self._check_survived(final, rows_of(observation, stream))
-            put_rows(successor, stream, final)
-        return successor
+            lost = self._bare(final) is None
+            if self._reused and not lost:
+                lost = self._reused.overwrote(final, rows_of(observation, stream))
+            if lost and self.may_lose_finals and not terminated[stream]:
+                unseen.append(stream)
+            else:
+                put_rows(successor, stream, final)
+        return successor, np.array(unseen, np.int64) if self.may_lose_finals else None
 
     def _bare(self, observation: Any) -> Any:
         return observation[OBSERVATION_KEY] if self._masked else observation
@@ -95,15 +113,32 @@ class SameStep(InNumPy):
             )
         self._watching = False
 
-    def _check_survived(self, final: Any, first: Any) -> None:
-        pairs = zip(leaves_of(final), leaves_of(first), strict=False)
-        if any(np.asarray(a).dtype.kind in "fc" and np.array_equal(a, b) for a, b in pairs):
-            self._may_lose_final = False
-            warn(
-                "an episode's final observation equals the next episode's first. If the "
-                "environment reuses one array, same-step autoreset has overwritten it: return a "
-                "copy from step(), or use another autoreset mode."
-            )
+
+class _ReusedArrays:
+    """Finds final observations that a reset in another process wrote its own over.
+
+    Such a leaf equals the next episode's first every time. So does a constant, which loses nothing.
+    """
+
+    def start(self, observation: Any) -> None:
+        self._first = leaves_of(copied(observation))
+        self._varies, self._survives = np.zeros((2, len(self._first)), bool)
+
+    def see(self, observation: Any) -> None:
+        if not self._varies.all():
+            self._varies |= _differ(leaves_of(observation), self._first)
+
+    def overwrote(self, final: Any, first: Any) -> bool:
+        leaves = leaves_of(final)
+        self._survives |= _differ(leaves, leaves_of(first))
+        self._survives |= [np.isscalar(leaf) for leaf in leaves]
+        return bool((self._varies & ~self._survives).any())
+
+
+def _differ(ours: list[Any], theirs: list[Any]) -> list[bool]:
+    """By leaf. A batch has the space's dtypes, which the environment's own arrays may not."""
+    pairs = zip(ours, theirs, strict=True)
+    return [a is None or not np.array_equal(np.asarray(a, b.dtype), b) for a, b in pairs]
 
 
 def _close(one: Any, other: Any) -> bool:

@@ -204,15 +204,15 @@ class _MaskedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
 
     def _finals(self, info: Mapping[str, Any], terminated: Array, truncated: Array) -> Array:
         masks, given = self._in(info.get("final_info", {}))
-        if (truncated & ~terminated & ~given).any():
-            raise ContractError(
-                "a truncated episode's last action mask is gone: same-step autoreset has already "
-                f'reset the environment. Put it in info["{MASK_KEY}"], or wrap each '
-                "sub-environment with tt.with_action_mask."
-            )
         finals = np.full(self.num_envs, None, object)
         for stream in np.flatnonzero(terminated | truncated):
             final = final_of(info["final_obs"], stream)
+            if not (final is None or terminated[stream] or given[stream]):
+                raise ContractError(
+                    "a truncated episode's last action mask is gone: same-step autoreset has "
+                    f'already reset the environment. Put it in info["{MASK_KEY}"], or wrap each '
+                    "sub-environment with tt.with_action_mask."
+                )
             finals[stream] = {OBSERVATION_KEY: final, MASK_KEY: masks[stream]}
         return finals
 

@@ -33,12 +33,14 @@ class VectorAdapter(Adapter):
         self._all = np.arange(self.width)
         self._resetting = self._all[:0]
         self._plain = SameStep(env) if self._mode is AutoresetMode.SAME_STEP else InNumPy(env)
+        if isinstance(self._plain, SameStep) and self._plain.may_lose_finals:
+            self.unseen = self._all[:0]
 
     def reset(self, seed: int | None, *, named: bool = False) -> None:
         take_over(self.env, self)
         self.observation, _ = self._plain.reset(seed=seed)
         self.live = self.width
-        self.ids = self._all if named or self.ragged else None
+        self.ids = self._all if named or self.ragged or self.unseen is not None else None
         self._returns = np.zeros(self.width)
         self._calls = 0
         self._started = np.zeros(self.width, np.int64)
@@ -61,6 +63,8 @@ class VectorAdapter(Adapter):
             ended[self.ids[count] :] = False
         (self._ended,) = ended.nonzero()
         self._next, self._reward = observation, reward
+        if self.unseen is not None:
+            self.unseen = self._all[:0]
         if self._ended.size:
             self._info = batched_info(self.env, info)
             observation = self._true_successor(observation, terminated)
@@ -120,7 +124,8 @@ class VectorAdapter(Adapter):
             )
         if not isinstance(self._plain, SameStep):
             return observation
-        return self._plain.successor(observation, finals, self._ended, terminated)
+        successor, self.unseen = self._plain.successor(observation, finals, self._ended, terminated)
+        return successor
 
 
 def _autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
