@@ -104,6 +104,13 @@ def test_d4rl_without_timeouts_warns_unless_told(tmp_path):
     assert len(tt.Store.load(path, columns={"truncated": None}).episodes()) == 3
 
 
+def test_d4rl_without_timeouts_is_refused_where_it_outruns_the_time_limit(tmp_path):
+    arrays = dict.fromkeys(["observations", "actions", "rewards", "terminals"], np.zeros(1001))
+    with pytest.raises(tt.ContractError, match="no `timeouts`, and runs 1,001 rows"):
+        tt.Store.load(path := hdf5(tmp_path / "log.hdf5", arrays))
+    assert len(tt.Store.load(path, columns={"truncated": None})) == 1000
+
+
 def test_a_group_is_a_dict(tmp_path):
     nested = {"observations/arm/pos": frames(T), "observations/t": T}
     store = tt.Store.load(hdf5(tmp_path / "log.h5", without(D4RL, "observations") | nested))
@@ -173,6 +180,16 @@ def test_dqn_replay_drops_padding_and_stale_rows_and_keeps_shards_apart(tmp_path
     assert_paired(tt.Store.load(tmp_path), finals=False, episodes=episodes)
     one = tt.Store.load(logs / "$store$_observation_ckpt.2.gz")
     assert_paired(one, finals=False, episodes=episodes[:2])
+
+
+def test_dqn_replays_time_limit_is_a_truncation(tmp_path, monkeypatch):
+    monkeypatch.setattr(large, "BLOCK_BYTES", 2**20)
+    terminal = np.isin(np.arange(54_003), [3, 27_003, 54_002])
+    write_shard(tmp_path, 0, np.ones(len(terminal), int), terminal)
+    ends = [
+        (len(e), e.terminations[-1], e.truncations[-1]) for e in tt.Store.load(tmp_path).episodes()
+    ]
+    assert ends == [(4, True, False), (26_999, False, True), (26_999, True, False)]
 
 
 def test_faulty_shards(tmp_path):

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from support.logs import EPISODES, assert_paired, frames, stamped
 
 import trimtab as tt
+from trimtab.data.store import check_scale
 
 T, TERMINATED, TRUNCATED = stamped()
 STEPS = {"actions": T, "rewards": T / 2, "terminated": TERMINATED, "truncated": TRUNCATED}
@@ -61,6 +62,26 @@ CUT = [([1, 2, 3], "C"), ([7, 8, 9], "C")]
 )
 def test_marks_of_episodes(load, flags, columns, expected):
     assert episodes(load(SIX | flags, columns=columns)) == expected
+
+
+def test_episode_starts_alone(load):
+    with pytest.warns(tt.TrimtabWarning, match="all are read as truncated"):
+        store = load(SIX | {"episode_starts": [True, False, False] * 2})
+    assert episodes(store) == [CUT[0], ([7, 8, 9], "")]
+
+
+def test_terminals_at_every_time_limit_must_be_explained(load):
+    arrays = SIX | {"terminals": THIRD, "timeouts": THIRD}
+    with pytest.raises(tt.ContractError, match="'terminals' is set at every time limit"):
+        load(arrays)
+    assert episodes(load(arrays, columns={"done": "terminals"})) == CUT
+
+
+def test_a_replay_buffer_of_whole_episodes_needs_no_next_observations(load):
+    arrays = {name: np.reshape(values, (6, 1, 1)) for name, values in SIX.items()}
+    arrays |= dict.fromkeys(["rewards", "dones", "timeouts"], np.c_[THIRD])
+    assert episodes(load(arrays)) == CUT
+    assert episodes(load(arrays | {"pos": 0, "full": True})) == CUT
 
 
 @pytest.mark.parametrize(
@@ -242,18 +263,46 @@ def test_a_replay_buffer_that_saves_memory(load):
     arrays["timeouts"][:] = 0
     with pytest.raises(tt.ContractError, match="may have wrapped.* `pos` and `full`"):
         load(arrays)
-    with pytest.warns(tt.TrimtabWarning, match="all `dones` are read as terminations"):
+    with pytest.raises(tt.ContractError, match="may be terminations or time limits"):
         load(arrays | cursor)
+    with pytest.warns(tt.TrimtabWarning, match="an episode of one row"):
+        assert ([11, 12, 13], "C") in episodes(load(arrays | cursor, columns={"terminated": None}))
     expected = [([3, 3], "T"), ([11, 12, 13, 13], "T"), ([21, 22], "C")]
     found = episodes(load(arrays | cursor, columns={"truncated": None}))
     assert found[:2] == expected[:2]
     assert [obs for obs, _ in found] == [obs for obs, _ in in_each_environment(expected)]
 
 
-def test_a_replay_buffers_scaled_actions_are_pointed_out(load):
-    arrays = replay_buffer(6, 6) | {"actions": np.full((6, 2, 1), 0.5)}
-    with pytest.warns(tt.TrimtabWarning, match="unscale_action"):
-        load(arrays, action_space=Box(-2, 2, (1,)))
+def with_actions(values):
+    return replay_buffer(3, 5, 1) | {
+        "actions": np.float32([*values, 0, 0])[:, None, None],
+        "pos": 3,
+    }
+
+
+@pytest.mark.parametrize(
+    ("saved", "bounds", "expected"),
+    [
+        ([-1, 0.5, 1], (-2, 2), [-2, 1, 2]),
+        ([-1, 0.5, 1], (20, 30), [20, 27.5, 30]),
+        ([-1, 0.5, 1], (0, 1), [0, 0.75, 1]),
+        ([-1, 0.5, 1], (-1, 1), [-1, 0.5, 1]),
+        ([-2, 0.5, 1], (-2, 2), [-2, 0.5, 1]),  # These two were never scaled.
+        ([0, 0.5, 1], (0, 1), [0, 0.5, 1]),
+    ],
+)
+def test_a_replay_buffers_actions_are_scaled_back(load, saved, bounds, expected):
+    [episode] = load(with_actions(saved), action_space=Box(*bounds, (1,))).episodes()
+    assert episode.actions[:, 0].tolist() == expected
+
+
+def test_a_store_remembers_that_its_actions_are_still_scaled(load, tmp_path):
+    load(with_actions([-1, 0.5, 1])).save(tmp_path / "scaled.tt")
+    store = tt.Store.load(tmp_path / "scaled.tt")
+    with pytest.raises(tt.ContractError, match="Load the buffer with that action_space"):
+        check_scale(store, Box(-2, 2, (1,)))
+    check_scale(store, Box(-1, 1, (1,)))
+    check_scale(load(with_actions([-2, 0.5, 1])), Box(-2, 2, (1,)))
 
 
 @pytest.mark.parametrize("trained_on", [False, True])

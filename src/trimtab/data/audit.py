@@ -3,7 +3,7 @@
 For each shift, a regression predicts that row's action from what is known anyway, and again with
 the change in observation added. The shift's score is the share of the held-out error that the
 change removes. What counts as known is chosen so that, in aligned data from a Markov policy and
-environment, only shift 0 has anything to gain. docs/audit.md has the rules and their limits.
+environment, only shift 0 has anything to gain. docs/logged-data.md has the rules and limits.
 """
 
 from dataclasses import dataclass, field, replace

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from trimtab import machine
 from trimtab.data.episodes import Episode, episodes_in
@@ -206,3 +207,14 @@ def ring_of(store: Store) -> Ring:
 def inferred_in(store: Store) -> tuple[str, ...]:
     """Which of "observation" and "action" have a space that was only inferred from the data."""
     return store._inferred
+
+
+def check_scale(store: Store, wanted: Space[Any]) -> None:
+    """Only a Stable-Baselines3 buffer's scaled actions are inferred to lie in [-1, 1]."""
+    spaces = store.action_space, wanted
+    unit = [isinstance(x, Box) and (x.low == -1).all() and (x.high == 1).all() for x in spaces]
+    if "action" in store._inferred and isinstance(wanted, Box) and unit == [True, False]:
+        raise ContractError(
+            "the store's actions are from a Stable-Baselines3 buffer, which scales them to "
+            f"[-1, 1], and the agent's are in {wanted}. Load the buffer with that action_space."
+        )

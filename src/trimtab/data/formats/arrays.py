@@ -18,7 +18,9 @@ from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
 from trimtab.files.large import Column, FileColumn, Streams, joined
 from trimtab.files.limits import check_zip, column_in, whole
+from trimtab.spaces.spec import Array
 
+_D4RL_TIME_LIMIT = 1_000
 _BYTES_PER_LINK = 8
 """Less than any link takes in an HDF5 file. More names than that allows come from a maze."""
 
@@ -78,18 +80,14 @@ def _ring_from_arrays(names: list[str], array: Arrays, options: LogOptions, *, d
     if groups:
         array, runs = _joined_groups(groups, roles["rewards"], array)
     elif buffer := unstacked(roles, names, array, options):
-        (array, runs), names = buffer, []
-        options = options.replace(convention=options.convention or "action_follows")
+        (array, runs, options), names = buffer, []
     elif isinstance(roles["rewards"], str):
         array = _with_rows_first(array, array(roles["rewards"]).shape)
     if d4rl and not groups and roles.get("terminated") == "terminals":
         options = options.replace(convention=options.convention or "action_follows")
         told = roles.keys() | (options.columns or {}).keys()
         if not told & {"truncated", "done", "episode", "episode_starts", "next_observations"}:
-            warn(
-                "the file has no `timeouts`, so episodes that ended at a time limit run on into "
-                'the next. If there are none, say so with columns={"truncated": None}.'
-            )
+            _check_without_timeouts(whole(array("terminals")))
 
     def fetch(role: str, names: str | list[str]) -> Column:
         if isinstance(names, str):
@@ -97,6 +95,19 @@ def _ring_from_arrays(names: list[str], array: Arrays, options: LogOptions, *, d
         return np.column_stack([whole(array(name)) for name in names])
 
     return ring_from_table(roles, fetch, options, names, runs)
+
+
+def _check_without_timeouts(terminals: Array) -> None:
+    cure = (
+        'Add `timeouts`, or if there are no time limits, say so with columns={"truncated": None}.'
+    )
+    longest = np.diff(np.flatnonzero(terminals), prepend=-1, append=terminals.size - 1).max()
+    if longest > _D4RL_TIME_LIMIT:
+        raise ContractError(
+            f"the file has no `timeouts`, and runs {longest:,} rows without an end, which is past "
+            f"D4RL's time limits. Its episodes would run on into each other. {cure}"
+        )
+    warn(f"the file has no `timeouts`, so only `terminals` end its episodes. {cure}")
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:

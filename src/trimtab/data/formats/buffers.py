@@ -21,8 +21,8 @@ Arrays = Callable[[str], Column]
 
 def unstacked(
     roles: Mapping[str, Any], present: Collection[str], array: Arrays, options: LogOptions
-) -> tuple[Arrays, list[int]] | None:
-    """A buffer's arrays with the environments end to end, and the length of each one's run.
+) -> tuple[Arrays, list[int], LogOptions] | None:
+    """A buffer's arrays with the environments end to end, each one's length, and how to read them.
 
     None for any other log, and for a buffer's arrays that are in that order already.
     """
@@ -56,29 +56,34 @@ def unstacked(
     if "pos" not in cursor and replay and "next_observations" in roles:
         cursor |= _cursor_by_seam(roles, arrays)
     order = _oldest_first(arrays.values(), steps, cursor)
-    if replay and "next_observations" not in roles:  # As with `optimize_memory_usage`.
-        if len(order) == steps and "pos" not in cursor:
+    if replay and "next_observations" not in roles:
+        # `optimize_memory_usage` keeps no next observations, and records no time limits.
+        timed = whole(array("timeouts")).any()
+        if len(order) == steps and "pos" not in cursor and not (timed and flag[-1].all()):
             raise ContractError(
                 "this replay buffer may have wrapped, and has no `next_observations` to show "
                 "where. Save its `pos` and `full` too."
             )
-        if len(order) == steps:
+        if len(order) == steps and not timed:
             order = order[1:]  # The newest next observation has replaced this row's own.
-        if flag.any() and "timeouts" in arrays and not arrays["timeouts"].any():
-            warn(
-                "all `dones` are read as terminations, since `optimize_memory_usage` records no "
-                '`timeouts`. In `columns`, set "terminated" to null if they are time limits, or '
+        unsaid = "timeouts" in arrays and "terminated" not in (options.columns or {})
+        if unsaid and flag.any() and not timed:
+            raise ContractError(
+                "`dones` may be terminations or time limits, since `optimize_memory_usage` records "
+                'no `timeouts`. In `columns`, set "terminated" to null if they are time limits, or '
                 '"truncated" if none is.'
             )
-    if replay and stacked:
-        _warn_if_scaled([arrays[name] for name in names_in(roles["actions"])], options.action_space)
+    options = options.replace(convention=options.convention or "action_follows")
+    if replay and stacked and isinstance(name := roles["actions"], str):
+        arrays[name], space = _unscaled(arrays[name], order, options.action_space)
+        options = options.replace(action_space=space)
 
     def flat(name: str) -> Array:
         values = arrays[name].swapaxes(0, 1)[:, order]
         is_discrete = by_environment and values.dtype.kind == "i" and values.shape[2:] == (1,)
         return values.reshape(width * len(order), *(() if is_discrete else values.shape[2:]))
 
-    return flat, [len(order)] * width
+    return flat, [len(order)] * width, options
 
 
 def _ends_written(column: Column) -> bool:
@@ -113,10 +118,21 @@ def _oldest_first(arrays: Collection[Array], steps: int, cursor: Mapping[str, Ar
     return np.roll(np.arange(steps), -pos) if cursor.get("full", written > pos) else np.arange(pos)
 
 
-def _warn_if_scaled(actions: list[Array], space: Any) -> None:
-    is_other_box = isinstance(space, Box) and ((space.low != -1) | (space.high != 1)).any()
-    if is_other_box and all(np.abs(values).max() <= 1 for values in actions):
-        warn(
-            "Stable-Baselines3's agents keep their actions scaled to [-1, 1], and these are read "
-            f"as they are. For {space}, save `model.policy.unscale_action(buffer.actions)`."
-        )
+def _unscaled(actions: Array, rows: Array, space: Any) -> tuple[Array, Any]:
+    """Stable-Baselines3's agents store actions in [-1, 1]. Others fill its buffers with their own.
+
+    With no space to scale them to, their space says that they are scaled, for `check_scale`.
+    """
+    used = actions[rows]
+    if actions.dtype.kind != "f" or not (np.abs(used) <= 1).all():
+        return actions, space
+    if space is None:
+        return actions, Box(-1, 1, actions.shape[2:], actions.dtype.type)
+    is_box = isinstance(space, Box) and space.low.dtype.kind == "f" and space.is_bounded()
+    if not is_box or space.low.size != np.prod(actions.shape[2:]):
+        return actions, space
+    low, high = (bound.reshape(actions.shape[2:]) for bound in (space.low, space.high))
+    # Random actions come first and fill the range, so scaled ones would not fit a narrower box.
+    if ((low >= -1) & (low <= used) & (used <= high) & (high <= 1)).all():
+        return actions, space
+    return np.clip(low + (actions + 1) / 2 * (high - low), low, high), space

@@ -21,6 +21,7 @@ from trimtab.files.limits import MOST_DEFLATION, column_in, whole
 from trimtab.spaces.spec import Array
 
 _PADDING = 3
+_TIME_LIMIT = 27_000
 _FRAMES = re.compile(r"\$store\$_observation_ckpt\.(\d+)\.gz")
 _ANY_PART = re.compile(r".+_ckpt\.(\d+)\.gz")
 
@@ -43,7 +44,10 @@ def read_dqn_replay(path: Path, options: LogOptions) -> Ring:
         # The next shard need not go on where one stops.
         ends = np.cumsum(list(map(len, frames)))
         cut = np.isin(np.arange(len(terminal)), ends - 1) & (terminal == 0)
-        log = joined(frames), action, reward, terminal, cut
+        # Dopamine flags an episode that reaches its time limit as terminal too.
+        flagged = np.flatnonzero(terminal)
+        cut[flagged[np.diff(flagged, prepend=-1) == _TIME_LIMIT]] = True
+        log = joined(frames), action, reward, np.where(cut, 0, terminal), cut
         spaces = options.observation_space, options.action_space
         return ring_from_log(*log, "action_follows", None, *spaces)
 

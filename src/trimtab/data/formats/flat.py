@@ -96,6 +96,12 @@ def _flags(
     is_done = from_done or plain(roles.get("terminated", "")) in USUAL_NAMES["done"]
     if is_done and terminated[truncated].all():  # It marks the time limits too.
         terminated &= ~truncated
+    guessed = "terminated" not in (options.columns or {}) and roles.get("terminated", "")
+    if "terminal" in plain(guessed or "") and truncated.sum() > 1 and terminated[truncated].all():
+        raise ContractError(
+            f'{guessed!r} is set at every time limit too. In `columns`, name it as "done" if it '
+            'marks all ends, or as "terminated" if those episodes did terminate.'
+        )
     ended[:-1] |= starts[1:]
     ended[np.cumsum(runs[:-1], dtype=int) - 1] = True
     if "episode" in log:

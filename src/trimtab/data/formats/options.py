@@ -83,12 +83,19 @@ class LogOptions(Settings):
                 )
         told = roles.keys() | given.keys()
         # The ends that are not time limits are the terminations.
-        if "terminated" not in told and not ("done" in roles and "truncated" in told):
+        if "terminated" in told or ("done" in roles and "truncated" in told):
+            return roles
+        if "done" in roles or "episode_starts" not in roles:
             raise ContractError(
                 f"found no `terminated` among {_listed(present)}. Name it in `columns`, or set it "
                 "to null there if no episode terminates. A `done` that also marks time limits is "
                 "not the same thing."
             )
+        warn(
+            f"{roles['episode_starts']!r} does not say how episodes end, so all are read as "
+            'truncated. In `columns`, name the flag of terminations as "terminated", or set that '
+            "to null if there are none."
+        )
         return roles
 
 
