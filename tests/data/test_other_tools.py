@@ -7,7 +7,6 @@ from gymnasium.spaces import Box, Discrete
 from support.logs import EPISODES, assert_paired, frames, stamped
 
 import trimtab as tt
-from trimtab.data.store import check_scale
 
 T, TERMINATED, TRUNCATED = stamped()
 STEPS = {"actions": T, "rewards": T / 2, "terminated": TERMINATED, "truncated": TRUNCATED}
@@ -299,10 +298,12 @@ def test_a_replay_buffers_actions_are_scaled_back(load, saved, bounds, expected)
 def test_a_store_remembers_that_its_actions_are_still_scaled(load, tmp_path):
     load(with_actions([-1, 0.5, 1])).save(tmp_path / "scaled.tt")
     store = tt.Store.load(tmp_path / "scaled.tt")
+    wide, unit = (tt.Agent(tt.SAC(hidden=[4]), Discrete(9), Box(-x, x, (1,))) for x in (2, 1))
     with pytest.raises(tt.ContractError, match="Load the buffer with that action_space"):
-        check_scale(store, Box(-2, 2, (1,)))
-    check_scale(store, Box(-1, 1, (1,)))
-    check_scale(load(with_actions([-2, 0.5, 1])), Box(-2, 2, (1,)))
+        wide.add_store(store)
+    unit.add_store(store)
+    wide.add_store(load(with_actions([-2, 0.5, 1])))
+    assert len(wide.store) == len(unit.store) == 3
 
 
 @pytest.mark.parametrize("trained_on", [False, True])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab.data.ring import Ring
-from trimtab.data.store import Store, inferred_in, ring_of
+from trimtab.data.store import Store, check_scale, inferred_in, ring_of
 from trimtab.data.windows import link_steps
 from trimtab.errors import ContractError
 from trimtab.learning.progress import Progress
@@ -36,6 +36,7 @@ def add_store(
         compare = _other_shapes if own.label in inferred_in(store) else Spec.mismatch
         if reason := compare(own, other):
             raise ContractError(f"add_store: the store has other spaces than the agent. {reason}.")
+    check_scale(store, ours.action.space)
     rows = theirs.completed()
     if not len(rows):
         return
