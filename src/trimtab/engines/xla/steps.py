@@ -80,18 +80,14 @@ class GradientSteps:
 
     def hold(self, state: State) -> Held:
         """Of host arrays."""
-        self._dtypes = jax.tree.map(lambda x: x.dtype, state[1:])
-        self._rest = Bundling(rest := _as_floats(state[1:]))
-        return Held(state.weights, self._rest.join(rest))
+        self._rest = Bundling(state[1:])
+        return Held(state.weights, self._rest.join(state[1:]))
 
     def _hold(self, state: State) -> Held:
-        return Held(state.weights, self._rest.join_traced(_as_floats(state[1:])))
+        return Held(state.weights, self._rest.join_traced(state[1:]))
 
     def state(self, held: Held) -> State:
-        rest = jax.tree.map(
-            lambda x, dtype: x.astype(dtype), self._rest.split(held.rest), self._dtypes
-        )
-        return State(held.weights, *rest)
+        return State(held.weights, *self._rest.split(held.rest))
 
     def on_rows(self, shape: Shape, columns: Columns) -> Callable[..., Any]:
         """`several`, of the state and one array: gathered `Rows` of this shape, then scalars."""
@@ -176,8 +172,3 @@ class GradientSteps:
         change = jnp.stack([taken, ~finite, jnp.where(finite, -counts[STREAK], 1)])
         joined = jnp.concatenate([jnp.zeros(0, jnp.float32), *metrics])
         return state, counts + change, jnp.where(finite, joined, 0.0)
-
-
-def _as_floats(tree: Any) -> Any:
-    """So that counts need no array of their own. Adam's stops at 2²⁴, long after it matters."""
-    return jax.tree.map(lambda x: x.astype(np.float32), tree)
