@@ -60,12 +60,12 @@ class SpyModel(Model):
 
 
 class SpyTrainer(Trainer):
-    def __init__(self, algorithm, model, shop):
-        self._model, self._shop = model, shop
+    def __init__(self, algorithm, model, context):
+        self._model, self._context = model, context
 
     def update(self, fresh, force):
-        self._model.normalizers.settle(self._shop.ranks)
-        self._shop.ring.release()
+        self._model.normalizers.settle(self._context.ranks)
+        self._context.ring.release()
         return {"fresh": fresh} if fresh else {}
 
     state = local_state = SpyModel.state
