@@ -4,14 +4,11 @@ from typing import Any
 
 from trimtab import undo
 from trimtab.agent.core import Core
-from trimtab.data.ring import Steps
 from trimtab.data.store import Store
 from trimtab.errors import ContractError, warn
-from trimtab.spaces.spec import Array
 from trimtab.streams.add_store import add_store as copy_store
 from trimtab.streams.call_checker import check_leading
-from trimtab.streams.index import Call, check_ids
-from trimtab.streams.recorder import Recorder
+from trimtab.streams.index import check_ids
 
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
@@ -76,11 +73,6 @@ def abandon(core: Core, ids: Any) -> None:
     if ids is None:
         core.adding.abandon()
     after_choice(core)
-
-
-def record(core: Core, recorder: Recorder, call: Call, steps: Steps, lost: Array | None) -> None:
-    """Store and count steps that have passed their checks."""
-    recorder.record(call, steps, lost)
 
 
 def add_store(core: Core, store: Store) -> None:
