@@ -182,6 +182,7 @@ def bad_files(comm, folder):
     agent.save(path)
     for name, other in [("missing", "none.tt"), ("different", "earlier.tt")]:
         errors[name] = caught(tt.Agent.load, folder / other if rank == 2 else path, comm=comm)
+    errors["no path"] = caught(tt.Agent.load, None if rank == 2 else path, comm=comm)
     return errors, intact, len(tt.Agent.load(path, comm=comm).store)
 
 
@@ -201,6 +202,10 @@ def test_a_bad_file_fails_on_every_rank(bad_files, fault, culprit, words):
         assert kind == "CheckpointError"
         assert words in message
         assert message.startswith(f"on rank {culprit}: ") == (rank != culprit)
+
+
+def test_so_does_a_path_that_is_none_on_one(bad_files):
+    assert [errors["no path"][0] for errors, _, _ in bad_files] == ["ContractError"] * 4
 
 
 def test_a_failed_save_loses_nothing(bad_files):

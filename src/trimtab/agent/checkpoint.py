@@ -88,8 +88,9 @@ def load_agent(
     allow_code: bool,
 ) -> tuple[Core, Any]:
     """The agent's core and the caller's metadata."""
-    ranks, path = Ranks(comm), file_of(path)
+    ranks = Ranks(comm)
     with ranks.together("load"):
+        path = file_of(path)
         with open_archive(path, "agent") as first:
             config = saved_config(first, path, overrides, device, allow_code, Config)
         if ranks.size > 1 and config.auto_update and "auto_update" not in (overrides or {}):
