@@ -47,6 +47,7 @@ def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
         "notes": model.notes_size,
         "memory": model.carry_size if model.remembers else 0,
         "priority": int(algorithm.draws_by_priority),
+        "error": int(algorithm.keeps_errors),
         CHOSEN: int(algorithm.waits_for_action),
     }
 

@@ -93,6 +93,11 @@ class Algorithm(Settings):
     def draws_by_priority(self) -> bool:
         return False
 
+    @property
+    def keeps_errors(self) -> bool:
+        """Whether the store holds each step's latest TD error."""
+        return False
+
     def sizes_for(self, streams: int) -> dict[str, Any]:
         """The defaults of the `sized` settings for this many streams."""
         return {}

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from jax import Array
 
-from trimtab.algorithms.interface import Future, Transitions
+from trimtab.algorithms.interface import Future, Later, Past, Transitions
 from trimtab.nets.inputs import Observation
 from trimtab.nets.network import Memory
 
-__all__ = ["Future", "Rollout", "Sequences", "Transitions"]
+__all__ = ["Future", "Later", "Past", "Rollout", "Sequences", "Transitions"]
 
 
 class Sequences(NamedTuple):

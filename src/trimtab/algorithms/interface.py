@@ -82,6 +82,11 @@ class Network(eqx.Module):
         """The outputs, from the features that `encode` gave."""
         return self._network.head(features, random)
 
+    def projected(self) -> Self:
+        """This network with each hidden unit's weights scaled to length 1, for `Part.project`."""
+        inner = self._network
+        return replace(self, _network=replace(inner, hidden=inner.hidden.projected()))
+
     def with_noise(self, noise: Any, random: Random) -> Self:
         """This network with `noise`, from `Builder.noise`, drawn afresh for each sample."""
         return replace(self, _network=noisy.with_noise(self._network, noise, random))
@@ -122,6 +127,7 @@ class Builder:
         activation: Activation | None = None,
         gain: float = 1.0,
         layer_norm: bool = False,
+        normalized: bool = False,
         dropout: float = 0.0,
         memory: str | None = None,
         memory_size: int = 64,
@@ -140,6 +146,7 @@ class Builder:
             activation: That of its hidden layers, if not the algorithm's.
             gain: The scale of its last layer's first weights.
             layer_norm: Normalise each hidden layer.
+            normalized: Layer norm, and weights of length 1. `Network.projected` keeps them so.
             dropout: The share of hidden units that it drops when it is given `random`.
             memory: "gru" or "lstm", for a recurrent core after the encoder.
             memory_size: The width of that core.
@@ -162,6 +169,7 @@ class Builder:
             extra=extra,
             core=(memory, memory_size) if memory else None,
             layer_norm=layer_norm,
+            normalized=normalized,
             dropout=dropout,
             own=(own, getattr(self._settings, own)) if own else ("", None),
         )
@@ -233,7 +241,7 @@ class Loss:
     Attributes:
         value: What is minimised.
         metrics: Reported by `Agent.update`.
-        error: The TD error, which `prioritized` replay needs.
+        error: The TD error, for `prioritized` and `errors_after`. NaN leaves a step's last one.
         report: Whether `value` is a metric too, named as the method that returns it.
     """
 
@@ -305,6 +313,35 @@ class Future:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class Past:
+    """The steps that led to an observation, `[batch, steps_before]`, the latest last.
+
+    Attributes:
+        valid: False before the episode's start, where the rest is only filling.
+    """
+
+    action: Array
+    reward: Array
+    valid: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Later:
+    """What the critic got wrong in the steps after a replayed one.
+
+    Attributes:
+        error: `[batch, errors_after]`. Each step's `Loss.error` when it was last drawn, discounted
+            by its distance. It is 0 from the episode's end on, and for a step not yet drawn.
+        held_out: `[batch]`. True of a fixed quarter of the store, on which to test a forecast.
+    """
+
+    error: Array
+    held_out: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Transitions:
     """Replayed steps, whose target is `reward + discount * value(next_obs)`.
 
@@ -314,6 +351,8 @@ class Transitions:
             `next_obs` has no legal action.
         weight: Each sample's share in the mean loss, up to a common factor. Padding has 0.
         future: The next `lookahead` steps, or None if that is 0.
+        past, next_past: The steps before `obs` and `next_obs`, or None if `steps_before` is 0.
+        later: The errors of the next steps, or None if `errors_after` is 0.
     """
 
     obs: Observation
@@ -323,6 +362,9 @@ class Transitions:
     next_obs: Observation
     weight: Array
     future: Future | None = None
+    past: Past | None = None
+    next_past: Past | None = None
+    later: Later | None = None
 
 
 @dataclass(frozen=True)
@@ -455,6 +497,16 @@ class OffPolicy(_Methods):
         """The steps in `Transitions.future`, for a loss that needs more than one."""
         return 0
 
+    @property
+    def steps_before(self) -> int:
+        """The steps in `Transitions.past`, for a critic that needs more than the observation."""
+        return 0
+
+    @property
+    def errors_after(self) -> int:
+        """The steps in `Transitions.later`. The store then keeps each step's `Loss.error`."""
+        return 0
+
     # The rest tells the agent how to feed it, and is not public.
 
     @model_validator(mode="after")
@@ -479,6 +531,10 @@ class OffPolicy(_Methods):
     @property
     def draws_by_priority(self) -> bool:
         return self.prioritized
+
+    @property
+    def keeps_errors(self) -> bool:
+        return self.errors_after > 0
 
     @property
     def capacity(self) -> int:

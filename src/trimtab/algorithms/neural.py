@@ -18,7 +18,7 @@ Actions = Literal["discrete", "bounded", "any"]
 MemoryKind = Annotated[Literal["gru", "lstm"] | None, ANY_CASE]
 
 _METHODS = {"parts", "act", "loss", "value", "q_value", "action_values"}
-_PROPERTIES = {"sequence", "lead_in", "lookahead"}
+_PROPERTIES = {"sequence", "lead_in", "lookahead", "steps_before", "errors_after"}
 
 
 class HostOnly:

@@ -32,6 +32,7 @@ _ALGORITHMS = {
     "ddpg": ("td3", "DDPG"),
     "td3": ("td3", "TD3"),
     "sac": ("sac", "SAC"),
+    "nsac": ("nsac", "NSAC"),
 }
 NAMES = tuple(_ALGORITHMS)
 

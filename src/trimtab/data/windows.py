@@ -38,6 +38,25 @@ def n_step(ring: Ring, rows: Array, n: int, gamma: float) -> NStep:
     return NStep(total, discount, np.take_along_axis(path, ahead[..., None], -1)[..., 0], ahead)
 
 
+def steps_before(ring: Ring, rows: Array, count: int) -> tuple[Array, Array]:
+    """The rows of the `count` steps that led to each row, oldest first, and which of them exist."""
+    path = ring.history(rows, count + 1)
+    linked = (path[..., :-1] < path[..., 1:]) & (path[..., :-1] >= ring.oldest)
+    # Beyond a row that was overwritten, the links are another episode's.
+    valid = np.logical_and.accumulate(linked[..., ::-1], axis=-1)[..., ::-1]
+    return np.where(valid, path[..., :-1], rows[..., None]), valid
+
+
+def later_values(ring: Ring, column: Array, rows: Array, count: int) -> Array:
+    """`column` at the `count` rows after each. An episode's last row is repeated."""
+    following, slots = ring.next, rows % ring.capacity
+    path = np.empty((count, *rows.shape), np.int64)
+    for step in path:
+        slots = following.take(slots, out=step, mode="wrap")
+    values: Array = np.moveaxis(column.take(path % ring.capacity), 0, -1)
+    return values
+
+
 def link_steps(ring: Ring, rows: Array) -> Array:
     """For each step in `rows`, the position in `rows` of its episode's next step, or -1."""
     if not len(rows):

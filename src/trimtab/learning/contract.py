@@ -122,5 +122,5 @@ def checked_loss(loss: Any, shape: tuple[int, ...], owner: str, name: str, error
     value = shaped(loss.value, shape, what)
     metrics = {key: shaped(x, shape, f"{what}, metric {key}") for key, x in loss.metrics.items()}
     if errors or getattr(loss.error, "shape", None) == shape:
-        error = jnp.abs(shaped(loss.error, shape, f"{what}, `error` for `prioritized`"))
+        error = shaped(loss.error, shape, f"{what}, `error` for `prioritized` or `errors_after`")
     return Loss(value, metrics=({name: value} if loss.report else {}) | metrics, error=error)

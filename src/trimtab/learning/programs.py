@@ -63,7 +63,9 @@ class Programs:
         self._algorithm = algorithm = build._settings
         self._name = type(settings).__name__
         self._on_policy = isinstance(settings, interface.OnPolicy)
-        self._needs_errors = isinstance(settings, Neural) and settings.draws_by_priority
+        self._needs_errors = isinstance(settings, Neural) and (
+            settings.draws_by_priority or settings.keeps_errors
+        )
         self._lead_in = settings.lead_in if isinstance(settings, interface.OffPolicy) else 0
         # Not on the base class, where it would hide a user's setting of this name.
         explores_alone = getattr(type(algorithm), "random_warm_up", True) is False

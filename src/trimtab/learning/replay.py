@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.algorithms.batches import Future, Sequences, Transitions
+from trimtab import undo
+from trimtab.algorithms.batches import Future, Later, Past, Sequences, Transitions
 from trimtab.data.priorities import Priorities
 from trimtab.data.starts import Starts
-from trimtab.data.windows import n_step
+from trimtab.data.windows import later_values, n_step, steps_before
 from trimtab.learning.model import Completer, TrainingContext
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.transition_cache import TransitionCache
@@ -19,6 +20,8 @@ from trimtab.spaces.spec import Array
 
 # Keeps a step whose error is 0 from never being drawn again.
 _LEAST_ERROR = 1e-6
+# Rows are held out in runs, since a step is much like its neighbours.
+_RUN, _ONE_RUN_IN = 50, 4
 
 
 class ReplaySource:
@@ -26,6 +29,7 @@ class ReplaySource:
         self._normalizers, self._context, self._ring = normalizers, context, context.ring
         settings = self._settings
         self.prioritized: bool = settings.prioritized
+        self.takes_errors: bool = self.prioritized or settings.keeps_errors
         depth = context.problem.frame_stack + settings.lead_in
         self._starts = Starts(context.ring, depth)
         self._priorities = Priorities(context.ring, depth) if self.prioritized else None
@@ -44,6 +48,7 @@ class ReplaySource:
         weighted = self.prioritized or self._context.ranks.size > 1
         grows = settings.window > 1 or settings.lookahead or settings.sequence
         # A team fills in its critics' leaves later.
+        grows = grows or settings.steps_before or settings.errors_after
         changes = self._normalizers.named() or problem.critic_only
         return not (weighted or grows or changes or problem.shared)
 
@@ -82,10 +87,20 @@ class ReplaySource:
             return self._sequences(rows, weight), rows
         return self._transitions(rows, weight, complete), rows
 
-    def reprioritize(self, rows: Array, weight: Array, errors: Array) -> None:
-        """After a step on the samples of `rows`. A sequence counts by its largest error."""
-        assert self._priorities is not None
+    def take_errors(self, rows: Array, weight: Array, errors: Array) -> None:
+        """After a step on the samples of `rows`."""
         used = weight > 0
+        if self._settings.keeps_errors:
+            known = used & np.isfinite(errors)
+            column, slots = self._ring.extras["error"], rows[known] % self._ring.capacity
+            undo.keep_items(column, slots)
+            column[slots, 0] = errors[known]
+        if self.prioritized:
+            self._reprioritize(rows, used, np.abs(errors))
+
+    def _reprioritize(self, rows: Array, used: Array, errors: Array) -> None:
+        """A sequence counts by its largest error."""
+        assert self._priorities is not None
         if self._settings.sequence:
             errors, used = np.where(used, errors, 0.0).max(axis=-1), used[..., 0]
         priorities = (errors[used] + _LEAST_ERROR) ** self._settings.priority_alpha
@@ -125,8 +140,30 @@ class ReplaySource:
     def _transitions(self, rows: Array, weight: Any, complete: Completer | None) -> Transitions:
         action, reward, discount, bootstrap, _ = self._steps(rows)
         next_obs = self._inputs(bootstrap, complete)
-        future = self._future(rows) if self._settings.lookahead else None
-        return Transitions(self._inputs(rows), action, reward, discount, next_obs, weight, future)
+        settings, around = self._settings, dict[str, Any]()
+        if settings.lookahead:
+            around["future"] = self._future(rows)
+        if settings.steps_before:
+            around["past"], around["next_past"] = self._pasts(np.stack([rows, bootstrap]))
+        if settings.errors_after:
+            around["later"] = self._later(rows)
+        return Transitions(self._inputs(rows), action, reward, discount, next_obs, weight, **around)
+
+    def _pasts(self, rows: Array) -> list[Past]:
+        ring = self._ring
+        steps, valid = steps_before(ring, rows, self._settings.steps_before)
+        *action, reward = ring.gather([*ring.actions, ring.reward], steps)
+        code = self._context.problem.code.encode(action)
+        reward = self._normalizers.rewards(reward).astype(np.float32)
+        return [Past(*each) for each in zip(code, reward, valid, strict=True)]
+
+    def _later(self, rows: Array) -> Later:
+        """A row with no step is never drawn, so its error is 0."""
+        count, gamma = self._settings.errors_after, self._settings.gamma
+        errors = later_values(self._ring, self._ring.extras["error"], rows, count)
+        discounts = gamma ** np.arange(1, count + 1, dtype=np.float32)
+        held_out: Any = rows // _RUN % _ONE_RUN_IN == 0
+        return Later(errors * discounts, held_out)
 
     def _unweighted(self, rows: Array) -> Transitions:
         return self._transitions(rows, np.ones(rows.shape, np.float32), None)

@@ -20,7 +20,7 @@ class ReplayTrainer(Trainer):
         self.cadence = ReplayCadence(context.progress)
         self.source = ReplaySource(model.normalizers, context)
         self.optimization = Optimization(
-            model.engine, context.progress, context.ranks, errors=self.source.prioritized
+            model.engine, context.progress, context.ranks, errors=self.source.takes_errors
         )
         self.changing = [model.engine, self.optimization]
 
@@ -42,8 +42,8 @@ class ReplayTrainer(Trainer):
                 count = min(block, steps - done)
                 batches, rows = source.draw(block, optimization.turn, self.complete)
                 errors = optimization.run(batches, count, context.rng)
-                if source.prioritized and errors is not None:
-                    source.reprioritize(rows[:count], batches.weight[:count], errors[:count])
+                if source.takes_errors and errors is not None:
+                    source.take_errors(rows[:count], batches.weight[:count], errors[:count])
         return optimization.take_metrics(self._normalizers.reward_unit)
 
     def state(self) -> dict[str, Any]:

@@ -100,9 +100,7 @@ class ActionDistribution:
         return reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups]) + density.sum(-1)
 
     def discrete_entropy(self) -> Array:
-        # An illegal value's log is so large that its gradient could overflow into 0 · inf.
-        terms = [(jnp.exp(x) * jnp.maximum(x, -1e4)).sum(axis=(-2, -1)) for x in self._log_probs]
-        return -reduce(jnp.add, terms)
+        return discrete_entropy(self._log_probs)
 
     def gaussian_entropy(self) -> Array:
         """Each parameter counts by the chance that it is used."""
@@ -118,6 +116,13 @@ class ActionDistribution:
             used = jnp.matmul(chance, matrix.astype(np.float32), precision="highest")
             usage = usage.at[..., parameters].set(used)
         return usage
+
+
+def discrete_entropy(log_probs: list[Array]) -> Array:
+    """Of all entries together, which are in groups as `Entries.split` gives them."""
+    # An illegal value's log is so large that its gradient could overflow into 0 · inf.
+    terms = [(jnp.exp(x) * jnp.maximum(x, -1e4)).sum(axis=(-2, -1)) for x in log_probs]
+    return -reduce(jnp.add, terms)
 
 
 def any_action(legal: Array, counts: tuple[int, ...]) -> Array:

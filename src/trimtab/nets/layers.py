@@ -17,6 +17,9 @@ from trimtab.maths.random import Random
 Weight = Any
 """A NumPy array when a layer is built, and a traced one inside a compiled call."""
 
+NORM_EPSILON = 1e-5
+_FIRST_BIAS = 0.5
+
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
@@ -77,7 +80,7 @@ class LayerNorm(eqx.Module):
     def __call__(self, x: Array, axes: tuple[int, ...] = (-1,)) -> Array:
         centred = x - x.mean(axes, keepdims=True)
         variance = jnp.square(centred).mean(axes, keepdims=True)
-        y: Array = centred * jax.lax.rsqrt(variance + 1e-5) * self.scale + self.shift
+        y: Array = centred * jax.lax.rsqrt(variance + NORM_EPSILON) * self.scale + self.shift
         return y
 
 
@@ -104,6 +107,21 @@ class Hidden(eqx.Module):
         self.layers = tuple(Dense(*pair, math.sqrt(2), rng) for pair in pairwise(sizes))
         self.norms = tuple(LayerNorm(width) for width in widths if layer_norm)
         self.activation, self.dropout, self.size = activation, dropout, sizes[-1]
+
+    def projected(self) -> "Hidden":
+        """With each unit's weights of length 1. Under layer norm longer ones only learn slower."""
+        xp: Any = np if all(isinstance(x.weight, np.ndarray) for x in self.layers) else jnp
+        weights = [x.weight / xp.sqrt((x.weight**2).sum(axis=0) + 1e-12) for x in self.layers]
+        hidden: Hidden = eqx.tree_at(lambda h: [x.weight for x in h.layers], self, weights)
+        return hidden
+
+    def normalized(self, rng: np.random.Generator) -> "Hidden":
+        """As a normalised network starts. Without a bias, layer norm would erase an input's size."""
+        if not self.layers:
+            return self
+        bias = _FIRST_BIAS * rng.standard_normal(len(self.layers[0].bias), np.float32)
+        hidden: Hidden = eqx.tree_at(lambda h: h.layers[0].bias, self.projected(), bias)
+        return hidden
 
     def __call__(self, x: Array, random: Random | None = None) -> Array:
         for depth, layer in enumerate(self.layers):

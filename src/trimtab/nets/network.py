@@ -122,6 +122,7 @@ class Builder:
         extra: int = 0,
         core: tuple[str, int] | None = None,
         layer_norm: bool = False,
+        normalized: bool = False,
         dropout: float = 0.0,
         own: tuple[str, settings.Custom | None] = ("", None),
     ) -> Network:
@@ -146,7 +147,9 @@ class Builder:
         if core is not None:
             recurrent = Core(core[0], encoder.size, core[1], rng, self.memory_size)
             width, self.memory_size = width + recurrent.size, recurrent.stop
+        layer_norm |= normalized
         layers = Hidden(width, hidden, activation, rng, layer_norm=layer_norm, dropout=dropout)
+        layers = layers.normalized(rng) if normalized else layers
         output = None if outputs is None else Dense(layers.size, outputs, gain, rng)
         return Network(encoder, recurrent, layers, output, extra_size=extra)
 

@@ -1,0 +1,224 @@
+"""Normalised soft actor-critic: the learner for few, costly steps, on any bounded action.
+
+From XQC (Palenicek et al., 2025) and SimbaV2 (Lee et al., 2025) it takes normalised layers and
+weights, critics that learn a histogram of scaled returns, and a low first temperature. Departures:
+layer norm in place of batch norm, small networks with a high rate, and no entropy in the targets.
+The critics also see the last few actions and rewards, which tell them what is under way in a plant
+with dead time. `delays.py` covers what takes longer.
+"""
+
+import math
+from functools import reduce
+from typing import Annotated, Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import Field, model_validator
+
+from trimtab.algorithms.base import needs_bounds
+from trimtab.algorithms.delays import Delays
+from trimtab.algorithms.interface import (
+    Builder,
+    Choice,
+    Context,
+    Loss,
+    Nets,
+    Network,
+    Objective,
+    Observation,
+    OffPolicy,
+    Part,
+    Past,
+    Transitions,
+)
+from trimtab.algorithms.neural import HostOnly
+from trimtab.maths import histogram
+from trimtab.maths.bounds import lesser
+from trimtab.maths.losses import td_target
+from trimtab.maths.noise import correlated_normal, noise_state_size
+from trimtab.maths.soft_policy import SoftPolicy, action_features, outputs_for
+from trimtab.schedules import Linear, Scheduled, ScheduledProbability
+from trimtab.settings import Count, FixedByWeights, Fraction, Natural, Positive, Widths
+from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.problem import Problem
+
+_UNTOLD = 0.1
+"""The share of samples whose past the critics are not told, so that they can value any state."""
+_PAST_WEIGHT = 0.5
+_STEPS_IN_A_RETURN = 100
+_MOST_GRADIENT_STEPS = 32
+
+
+class NSAC(OffPolicy):
+    """Normalised soft actor-critic, for discrete, bounded and hybrid actions. `Auto` sizes it."""
+
+    name = "nsac"
+    masks = True
+    random_warm_up: ClassVar[bool] = False
+    needs_scaled_rewards: ClassVar[bool] = True
+
+    learning_rate: Scheduled = Linear(start=3e-3, end=5e-4, steps=20_000)
+    max_grad_norm: Positive | None = None
+    batch_size: Count = 128
+    tau: Annotated[Positive, Fraction] = 0.02
+    critic_hidden: Widths = (128, 128)
+    policy_delay: Count = 2
+    initial_temperature: Positive = 0.01
+    spread: ScheduledProbability = Linear(start=0.6, end=0.15, steps=20_000)
+    choice_entropy: ScheduledProbability = Linear(start=0.6, end=0.1, steps=20_000)
+    noise_steps: Scheduled = Linear(start=16, end=4, steps=20_000)
+    recall: Annotated[Natural, Field(le=1000), FixedByWeights] = 4
+    longest_delay: Annotated[Natural, Field(le=1000), FixedByWeights] = 48
+
+    @classmethod
+    def objection(cls, problem: Problem) -> str | None:
+        return needs_bounds(problem)
+
+    @property
+    def steps_before(self) -> int:
+        return self.recall
+
+    @property
+    def errors_after(self) -> int:
+        return self.longest_delay
+
+    def parts(self, build: Builder) -> dict[str, Part]:
+        code, width = build.problem.code, sum(build.choices) + build.reals
+        build.reserve_carry(noise_state_size(width))
+        improve = [Objective(self.actor_loss, every=self.policy_delay)]
+        actor = Actor(build.network(outputs_for(code), gain=0.01, normalized=True), code)
+        extra = width + (self.recall * (width + 1) + 2 if self.recall else 0)
+        critics = tuple(
+            build.network(
+                histogram.BINS,
+                extra=extra,
+                critic=True,
+                hidden=self.critic_hidden,
+                gain=0.1,
+                normalized=True,
+            )
+            for _ in range(2)
+        )
+        temperatures = np.full(2, math.log(self.initial_temperature), np.float32)
+        parts = {
+            "actor": Part(actor, acts=True, objectives=improve, project=Actor.projected),
+            "critics": Part(critics, target=True, project=_projected),
+            "log_temperatures": Part(temperatures, objectives=improve),
+        }
+        if self.longest_delay:
+            network = build.network(
+                self.longest_delay, extra=width, critic=True, gain=0.01, normalized=True
+            )
+            parts["delays"] = Part(Delays(network), objectives=improve, project=Delays.projected)
+        return parts
+
+    def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
+        policy = nets["actor"](obs)
+        if not explore:
+            return Choice(policy.mode())
+        noise, carry = correlated_normal(context.carry, context.now["noise_steps"], context.random)
+        return Choice(policy.draw(noise), carry=carry)
+
+    def value(self, nets: Nets, obs: Observation) -> Array:
+        return self.q_value(nets, obs, nets["actor"](obs).mode())
+
+    def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
+        code = nets["actor"].code
+        features = action_features(code, action)
+        untold = jnp.zeros((len(action), self.recall * (features.shape[-1] + 1) + 2 * bool(self.recall)))
+        q = _lowest(nets["critics"], obs, features, untold)
+        if "delays" not in nets:
+            return q
+        delays, usual = nets["delays"], action_features(code, nets["actor"](obs).mode())
+        return q + delays.credit(delays.network(obs, features) - delays.network(obs, usual))
+
+    def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The critics' histograms move towards one about r + γ Q', by their target copies."""
+        code, random, rows = nets["actor"].code, context.random, len(batch.reward)
+        features = action_features(code, batch.action)
+        chosen = nets["actor"](batch.next_obs).draw(random.normal(features.shape))
+        following = action_features(code, chosen), _recalled(code, batch.next_past, rows)
+        ahead = _lowest(context.targets["critics"], batch.next_obs, *following)
+        target = td_target(batch.reward, batch.discount, ahead)
+        told = random.uniform((rows, 1)) >= (_UNTOLD if self.recall else 0)
+        inputs = jnp.concatenate([features, told * _recalled(code, batch.past, rows)], axis=-1)
+        logits = [critic(batch.obs, inputs) for critic in nets["critics"]]
+        wanted = histogram.histogram_of(target)
+        loss = reduce(jnp.add, [histogram.cross_entropy(x, wanted) for x in logits])
+        q = histogram.mean_of(logits[0])
+        cut = (jnp.abs(target) > histogram.MOST).astype(jnp.float32)
+        error = jnp.where(told[:, 0], jnp.clip(target, -histogram.MOST, histogram.MOST) - q, jnp.nan)
+        metrics = {"critic_loss": loss / 2, "q": q, "clipped_targets": cut}
+        return Loss(loss, metrics=metrics, error=error, report=False)
+
+    def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
+        """The actor climbs Q + α H. The choices and the reals each have an α and a target for H."""
+        code, obs, fixed = nets["actor"].code, batch.obs, jax.lax.stop_gradient
+        policy, past = nets["actor"](obs), _recalled(code, batch.past, len(batch.reward))
+        actions, weight, entropies, reals = policy.candidates(context.random)
+        features = action_features(code, actions)
+
+        def mean(values: Array) -> Array:
+            return (fixed(weight) * values).sum(axis=0)
+
+        q = _for_each(lambda each: _lowest(nets["critics"], obs, each, past), features)
+        loss, metrics = jnp.zeros_like(batch.reward), {}
+        if batch.later is not None:
+            delays = fixed(nets["delays"])
+            forecasts = _for_each(lambda each: delays.network(obs, each), features)
+            usual = (weight[..., None] * forecasts).sum(axis=0)
+            q += delays.credit(forecasts)
+            loss += nets["delays"].loss(obs, action_features(code, batch.action), batch.later, usual)
+            metrics["delays"] = jnp.full_like(loss, delays.shares.sum())
+        log_temperatures = nets["log_temperatures"]
+        for_choices, for_reals = jnp.exp(fixed(log_temperatures))
+        (choice_entropy, most), entropy = policy.choice_entropy(), mean(entropies)
+        soft = q + for_reals * entropies
+        # About the mean, which takes most of the noise out of the gradient of drawn choices.
+        level = fixed(mean(soft))
+        actor_loss = -(level + (weight * (soft - level)).sum(axis=0) + for_choices * choice_entropy)
+        wanted = mean(reals) * jnp.log(2 * jnp.maximum(context.now["spread"], 1e-3))
+        loss += log_temperatures[0] * fixed(choice_entropy - context.now["choice_entropy"] * most)
+        loss += log_temperatures[1] * fixed(entropy - wanted)
+        temperature = jnp.full_like(loss, for_reals if code.continuous else for_choices)
+        metrics |= {"entropy": entropy + choice_entropy, "temperature": temperature}
+        return Loss(loss + actor_loss, metrics=metrics | {"actor_loss": actor_loss}, report=False)
+
+
+class Actor(eqx.Module):
+    network: Network
+    code: ActionCode = eqx.field(static=True)
+
+    def __call__(self, obs: Observation) -> SoftPolicy:
+        return SoftPolicy(self.code, self.network(obs), obs.legal)
+
+    def projected(self) -> "Actor":
+        return Actor(self.network.projected(), self.code)
+
+
+def _projected(critics: tuple[Network, ...]) -> tuple[Network, ...]:
+    return tuple(critic.projected() for critic in critics)
+
+
+def _for_each(function: Any, candidates: Array) -> Array:
+    """An encoder runs once for all of them."""
+    return function(candidates[0])[None] if len(candidates) == 1 else jax.vmap(function)(candidates)
+
+
+def _lowest(critics: tuple[Network, ...], obs: Observation, action: Array, past: Array) -> Array:
+    inputs = jnp.concatenate([action, past], axis=-1)
+    return reduce(lesser, [histogram.mean_of(critic(obs, inputs)) for critic in critics])
+
+
+def _recalled(code: ActionCode, past: Past | None, rows: int) -> Array:
+    """The steps before, as inputs. The last is always 1, so that zeros mean "not told"."""
+    if past is None:
+        return jnp.zeros((rows, 0), jnp.float32)
+    rewards = jnp.arcsinh(_STEPS_IN_A_RETURN * past.reward)[..., None]
+    steps = jnp.concatenate([action_features(code, past.action), rewards], axis=-1)
+    steps = jnp.where(past.valid[..., None], steps, 0.0).reshape(rows, -1)
+    missing = 1 - past.valid.mean(axis=-1, keepdims=True, dtype=jnp.float32)
+    return _PAST_WEIGHT * jnp.concatenate([steps, missing, jnp.ones_like(missing)], axis=-1)
