@@ -10,6 +10,7 @@ from .agent.agent import Agent as Agent
 from .agent.policy import Policy as Policy
 from .algorithms.a2c import A2C as A2C
 from .algorithms.a2c import Reinforce as Reinforce
+from .algorithms.auto import Auto as Auto
 from .algorithms.bandits import UCB as UCB
 from .algorithms.bandits import EpsilonGreedy as EpsilonGreedy
 from .algorithms.bandits import GradientBandit as GradientBandit
@@ -17,6 +18,7 @@ from .algorithms.bandits import Thompson as Thompson
 from .algorithms.base import Algorithm as Algorithm
 from .algorithms.dqn import DQN as DQN
 from .algorithms.optimizer import Optimizer as Optimizer
+from .algorithms.nsac import NSAC as NSAC
 from .algorithms.pdqn import PDQN as PDQN
 from .algorithms.ppo import PPO as PPO
 from .algorithms.sac import SAC as SAC

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from gymnasium import Space
 
@@ -30,12 +30,14 @@ class Agent:
     and `observe` each leading position is a stream: a sequence of episodes of its own.
 
     Args:
-        algorithm: Settings such as `tt.PPO()`.
+        algorithm: `tt.Auto()`, or settings such as `tt.PPO()`.
         seed: Makes the whole run reproducible. By default one is drawn, and kept as `seed`.
         encoder: One of `tt.encoders` or an Equinox module; or a dict of those by leaf path.
         frame_stack: How many of the latest observations the networks see.
-        normalize_observations: Standardise real leaves by their running statistics.
-        normalize_rewards: Divide rewards by the running size of the discounted return.
+        normalize_observations: Standardise real leaves by their running statistics. "auto" does
+            so for all but images.
+        normalize_rewards: Divide rewards by the running size of the discounted return. "auto"
+            does so unless a setting of the algorithm is in units of reward.
         mask: The path of the leaf that flags the legal actions.
         critic_only: The paths of leaves that the actor never sees.
         shared: The paths of leaves that all streams of a call have in common. They come with no
@@ -61,8 +63,8 @@ class Agent:
         seed: int | None = None,
         encoder: Any = None,
         frame_stack: int = 1,
-        normalize_observations: bool = False,
-        normalize_rewards: bool = False,
+        normalize_observations: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] = "auto",
         mask: str | None = None,
         critic_only: str | Sequence[str] = (),
         shared: str | Sequence[str] = (),

@@ -36,10 +36,22 @@ def with_pretrained(config: AnyConfig, problem: Problem | None = None) -> AnyCon
     opened: AnyConfig = _changed(config, _open)
     if problem is None:
         return opened
+    if opened.normalize_observations == "auto":
+        opened = _scaled_as_pretrained(opened, problem)
     for name, encoder, positions in _uses(opened, problem):
         if encoder.contents and (misfit := _misfit(opened, problem, name, positions)):
             raise ConfigError(f"{encoder.path} {misfit}", ("encoder", *([name] if name else [])))
     return opened
+
+
+def _scaled_as_pretrained(config: AnyConfig, problem: Problem) -> AnyConfig:
+    real, usual = problem.normalized(True), problem.normalized("auto")
+    for _, encoder, positions in _uses(config, problem):
+        seen = encoder.contents.moments if encoder.contents else []
+        for position, moments in zip(positions, seen, strict=False):
+            if position in real and (moments is not None) != (position in usual):
+                return config.replace(normalize_observations=moments is not None)
+    return config
 
 
 def without_files(config: AnyConfig) -> AnyConfig:
@@ -157,15 +169,16 @@ def _misfit(config: Config, problem: Problem, name: str | None, positions: list[
             f"was pretrained on {_listed(theirs)}, and is given {_listed(ours)}. Pretrain with "
             "the agent's `mask` and `critic_only`, or name its `part` of the observation."
         )
-    for leaf, before, moments in zip(leaves, contents.leaves, contents.moments, strict=True):
+    normalized = problem.normalized(config.normalize_observations)
+    for at, before, moments in zip(positions, contents.leaves, contents.moments, strict=True):
+        leaf = spec.leaves[at]
         form = partial(_form, normalized=moments is not None)
         if form(leaf) != form(before):
             return (
                 f"was pretrained on {before.space}, and {spec.where(leaf)} is {leaf.space}. If the "
                 "data's space was only inferred, load the data with `observation_space`."
             )
-        scalable = not leaf.discrete and leaf.dtype != bool
-        if scalable and config.normalize_observations != (moments is not None):
+        if (at in normalized) != (moments is not None):
             return (
                 f"was pretrained with normalize_observations={moments is not None}, and the agent "
                 f"has normalize_observations={config.normalize_observations}."

@@ -10,7 +10,7 @@ from trimtab.agent.checkpoint import check_same_file, file_of, must_fit
 from trimtab.agent.core import Core
 from trimtab.agent.saved_config import other_meanings
 from trimtab.agent.state_checks import check_statistics
-from trimtab.config.config import Config
+from trimtab.config.config import AnyConfig, Config
 from trimtab.data.integrity import check_form
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import Archive, open_archive
@@ -22,12 +22,26 @@ _RETURNS_KEPT = 100
 
 def start_core(config: Config, ranks: Ranks) -> Core:
     """The core of an agent that is not being resumed. Collective."""
-    core = Core(config, ranks)
+    core = Core(suited_to_weights(config, "agent", "policy"), ranks)
     if (path := config.weights) is not None:
         with _source(path, core.config, "agent", "policy") as archive:
             check_same_file(archive, path, ranks)
             _take(core, archive, archive.manifest["state"])
     return core
+
+
+def suited_to_weights(config: AnyConfig, *kinds: str) -> AnyConfig:
+    """With what it leaves to Trimtab as the file of its `weights` has it."""
+    if (path := config.weights) is None:
+        return config
+    with _opened(path, *kinds) as archive:
+        saved = archive.manifest["config"]
+        # If Auto picks the same kind anew, its schedules fit the new budget.
+        other = config.resolve().algorithm.name != saved["algorithm"]["name"]
+        # A policy has no use for rewards, so its file may not tell how they were scaled.
+        if archive.manifest["kind"] == "policy":
+            saved = saved | {"normalize_rewards": "auto"}
+        return config.following(saved, algorithm=other)
 
 
 def start_team(config: Config, cores: list[Core]) -> None:
@@ -39,16 +53,22 @@ def start_team(config: Config, cores: list[Core]) -> None:
 
 
 @contextmanager
-def _source(path: str, config: Config, *kinds: str) -> Iterator[Archive]:
-    """The config is the caller's own, so nothing that the file names is ever run."""
+def _opened(path: str, *kinds: str) -> Iterator[Archive]:
     try:
         with open_archive(file_of(path), *kinds) as archive, must_fit(path):
-            for change in other_meanings(config, archive.manifest["config"]):
-                reason = f"were trained with {change.before!r:.200}, not {change.after!r:.200}."
-                raise ConfigError(f"the weights in {path} {reason}", change.keys)
             yield archive
     except CheckpointError as error:
         raise CheckpointError(f"weights: {error}") from None
+
+
+@contextmanager
+def _source(path: str, config: Config, *kinds: str) -> Iterator[Archive]:
+    """The config is the caller's own, so nothing that the file names is ever run."""
+    with _opened(path, *kinds) as archive:
+        for change in other_meanings(config, archive.manifest["config"]):
+            reason = f"were trained with {change.before!r:.200}, not {change.after!r:.200}."
+            raise ConfigError(f"the weights in {path} {reason}", change.keys)
+        yield archive
 
 
 def _take(core: Core, archive: Archive, state: Mapping[str, Any]) -> None:

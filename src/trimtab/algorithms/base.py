@@ -51,6 +51,10 @@ class Algorithm(Settings):
         """These settings with the defaults that depend on the spaces filled in."""
         return self
 
+    def with_scaled_rewards(self) -> Self:
+        """These settings with the defaults that suit returns of size 1."""
+        return self
+
     def at(self, steps: int) -> dict[str, float]:
         """The value after `steps` transitions of each `Scheduled` setting that is not None."""
         return {
@@ -58,6 +62,11 @@ class Algorithm(Settings):
             for name in scheduled_settings(type(self))
             if (setting := getattr(self, name)) is not None
         }
+
+    @property
+    def scales_rewards(self) -> bool:
+        """Whether it does by default. It does not if one of its settings is in units of reward."""
+        return False
 
     @property
     def warm_up(self) -> int:

@@ -128,6 +128,10 @@ class DQN(OffPolicy):
         return self.replace(epsilon=0.0) if self.noisy and self.unset("epsilon") else self
 
     @property
+    def scales_rewards(self) -> bool:
+        return self.atoms is None or self.needs_scaled_rewards
+
+    @property
     def needs_scaled_rewards(self) -> bool:
         return self.atoms is not None and self.unset("value_range")
 

@@ -63,6 +63,10 @@ class Neural(Algorithm):
         return None if problem.mask is None or cls.masks else "does not honour a `mask`"
 
     @property
+    def scales_rewards(self) -> bool:
+        return True
+
+    @property
     def discount(self) -> float:
         return self.gamma
 

@@ -34,11 +34,12 @@ from trimtab.algorithms.interface import (
     Past,
     Transitions,
 )
-from trimtab.algorithms.neural import HostOnly
+from trimtab.errors import ConfigError
 from trimtab.maths import histogram
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import td_target
 from trimtab.maths.noise import correlated_normal, noise_state_size
+from trimtab.maths.shapes import bucket
 from trimtab.maths.soft_policy import SoftPolicy, action_features, outputs_for
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count, FixedByWeights, Fraction, Natural, Positive, Widths
@@ -49,11 +50,25 @@ _UNTOLD = 0.1
 """The share of samples whose past the critics are not told, so that they can value any state."""
 _PAST_WEIGHT = 0.5
 _STEPS_IN_A_RETURN = 100
-_MOST_GRADIENT_STEPS = 32
+_MOST_GRADIENT_STEPS, _MOST_SAMPLES = 32, 512
 
 
 class NSAC(OffPolicy):
-    """Normalised soft actor-critic, for discrete, bounded and hybrid actions. `Auto` sizes it."""
+    """Normalised soft actor-critic, for discrete, bounded and hybrid actions.
+
+    Its schedules are for 20,000 steps. `Auto` fits them to a budget. Rewards are always scaled.
+
+    Attributes:
+        critic_hidden: The widths of the critics' hidden layers. `hidden` is for the actor.
+        policy_delay: The critics' gradient steps for each of the actor's.
+        initial_temperature: What the weight of entropy starts at.
+        spread: The share of its range that each continuous entry explores, about its mean.
+        choice_entropy: The entropy that discrete entries keep, as a share of the most they can.
+        noise_steps: How many steps the exploration noise takes to change. With 0 it is white.
+        recall: How many of the latest actions and rewards the critics see.
+        longest_delay: How many steps later an action can earn credit for an effect that the
+            observation does not show. With 0 it earns none.
+    """
 
     name = "nsac"
     masks = True
@@ -72,6 +87,19 @@ class NSAC(OffPolicy):
     noise_steps: Scheduled = Linear(start=16, end=4, steps=20_000)
     recall: Annotated[Natural, Field(le=1000), FixedByWeights] = 4
     longest_delay: Annotated[Natural, Field(le=1000), FixedByWeights] = 48
+
+    @model_validator(mode="after")
+    def _check_use(self) -> Self:
+        if self.n_step > 1 and self.longest_delay:
+            reason = "both would credit the same later rewards. Set `longest_delay` to 0."
+            raise ConfigError(reason, ("n_step",))
+        return self
+
+    def sizes_for(self, streams: int) -> dict[str, Any]:
+        """A gradient step for each transition, until a call would take too many."""
+        every = -(-streams // _MOST_GRADIENT_STEPS)
+        batch = min(self._least_batch() * bucket(every), _MOST_SAMPLES)
+        return super().sizes_for(streams) | {"train_every": every, "batch_size": batch}
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:

@@ -34,6 +34,10 @@ class PPO(ActorCritic):
     target_kl: Annotated[Positive | None, HostOnly] = None
 
     @property
+    def scales_rewards(self) -> bool:
+        return self.value_clip is None
+
+    @property
     def passes(self) -> tuple[int, int | None, float | None]:
         return self.epochs, self.batch_size, self.target_kl
 

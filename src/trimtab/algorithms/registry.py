@@ -17,6 +17,7 @@ from trimtab.spaces.problem import Problem
 
 # Config name: module and class.
 _ALGORITHMS = {
+    "auto": ("auto", "Auto"),
     "epsilon_greedy": ("bandits", "EpsilonGreedy"),
     "ucb": ("bandits", "UCB"),
     "thompson": ("bandits", "Thompson"),
@@ -134,18 +135,19 @@ def without_unasked_code(section: Mapping[str, Any], path: object, allowed: bool
 
 
 def parse_algorithm(data: Any) -> Algorithm:
-    """From a settings object, a name, or a config section with a `name`."""
+    """From a settings object, a name, or a config section. With no name it is `Auto`."""
     if isinstance(data, Algorithm):
         return data
     if isinstance(data, type) and issubclass(data, Algorithm):
         prefix = "tt." if data.__module__.startswith("trimtab.") else ""
         raise ConfigError(f"expected settings, got their class. Write {prefix}{data.__name__}().")
-    if isinstance(data, str):
+    if data is None or isinstance(data, str):
         data = {"name": data}
-    if not isinstance(data, Mapping) or not data.get("name"):
+    if not isinstance(data, Mapping):
         raise ConfigError(
             f"expected an algorithm with a `name` ({', '.join(NAMES)}), got {data!r}."
         )
+    data = {**data, "name": "auto" if data.get("name") is None else data["name"]}
     kind = class_of(data)
     if missing := sorted(kind.__abstractmethods__):
         raise ConfigError(f"{kind.__name__} does not define {', '.join(missing)}.", ("name",))

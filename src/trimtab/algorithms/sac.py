@@ -38,13 +38,16 @@ from trimtab.maths.losses import td_target
 from trimtab.maths.random import Random
 from trimtab.settings import Count, NonNegative, Positive, Real
 
+_FOR_SCALED_REWARDS = 0.01
+
 
 class SAC(WithCritics):
     """Soft actor-critic, for bounded continuous actions.
 
     Attributes:
         temperature: The weight of entropy. None learns it.
-        initial_temperature: What a learned temperature starts at.
+        initial_temperature: What a learned temperature starts at. With scaled rewards the
+            default is 0.01.
         target_entropy: The entropy that a learned temperature aims for. None is -1 for each
             action value.
         state_dependent_sigma: If false, σ is one learned number for each action value.
@@ -65,6 +68,16 @@ class SAC(WithCritics):
     def _check_use(self) -> Self:
         if self.temperature is not None:
             self._refuse_idle("with a fixed `temperature`", "initial_temperature", "target_entropy")
+        return self
+
+    @property
+    def scales_rewards(self) -> bool:
+        return not self.temperature
+
+    def with_scaled_rewards(self) -> Self:
+        # A step's scaled reward is about 0.01, and a temperature far above that would drown it.
+        if self.temperature is None and self.unset("initial_temperature"):
+            return self.replace(initial_temperature=_FOR_SCALED_REWARDS)
         return self
 
     def parts(self, build: Builder) -> dict[str, Part]:

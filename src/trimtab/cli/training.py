@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import typer
 
+from trimtab.algorithms.auto import Auto
 from trimtab.cli import launch, screen
 from trimtab.cli.progress import duration_text, show_progress
 from trimtab.config.overrides import merge
@@ -138,7 +139,9 @@ def _introduce(experiment: Experiment, folder: Path) -> None:
     copies = f" × {experiment.envs_per_rank}" if experiment.envs_per_rank > 1 else ""
     each = f" on each of {ranks} ranks" if ranks > 1 else ""
     screen.show("environment", f"{experiment.env_id}{copies}{each}", "bold")
-    if plan.file is not None:
+    if isinstance(plan.config.algorithm, Auto):
+        origin = "picked by Auto"
+    elif plan.file is not None:
         origin = f"from {plan.file.path}"
     else:
         origin = f"preset {plan.preset}" if plan.preset else "default settings"

@@ -1,7 +1,7 @@
 """Everything that defines an agent, as one validated object."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -10,8 +10,10 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, MultiBinary
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
+from trimtab.algorithms.auto import Auto
 from trimtab.algorithms.base import Algorithm
-from trimtab.algorithms.registry import check_fit, parse_algorithm
+from trimtab.algorithms.registry import NAMES, check_fit, find_algorithm, parse_algorithm
+from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config_file import ConfigFile
 from trimtab.config.overrides import is_set, merge
 from trimtab.config.run_settings import RunSettings
@@ -34,6 +36,8 @@ from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Spec
+
+_SCALINGS = ("normalize_observations", "normalize_rewards")
 
 
 def _as_path(value: Any) -> Any:
@@ -72,6 +76,20 @@ def _as_limits(value: Any) -> float | dict[str, float] | None:
     return None if value is None else _as_limit(value)
 
 
+class _Flag(Settings):
+    on: bool
+
+
+def _as_scaling(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
+    try:
+        return _Flag(on=value).on
+    except ConfigError:
+        raise ConfigError(f"expected true, false or auto; got {value!r:.80}.") from None
+
+
+Scaling = Annotated[bool | Literal["auto"], PlainValidator(_as_scaling)]
 LeafPath = Annotated[str, BeforeValidator(_as_path)]
 LeafPaths = Annotated[tuple[LeafPath, ...], BeforeValidator(_as_paths)]
 _Limits = Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)]
@@ -82,15 +100,17 @@ OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
 class Config(Settings):
     """The top level of a config file. Once parsed, spaces and axes are in C order."""
 
-    algorithm: Annotated[Algorithm, PlainValidator(parse_algorithm), Deliberate]
+    algorithm: Annotated[Algorithm, PlainValidator(parse_algorithm), Deliberate] = Field(
+        default_factory=Auto
+    )
     order: Annotated[Literal["c", "fortran"], ANY_CASE] = "c"
     observation: Annotated[OptionalSpace, FixedByWeights] = None
     action: Annotated[OptionalSpace, FixedByWeights] = None
     seed: Natural | None = None
     encoder: Annotated[Encoders, FixedByWeights] = None
     frame_stack: Annotated[Count, FixedByWeights] = 1
-    normalize_observations: Annotated[bool, FixedByWeights] = False
-    normalize_rewards: bool = False
+    normalize_observations: Annotated[Scaling, FixedByWeights] = "auto"
+    normalize_rewards: Scaling = "auto"
     mask: Annotated[LeafPath | None, FixedByWeights] = None
     critic_only: Annotated[LeafPaths, FixedByWeights] = ()
     shared: Annotated[LeafPaths, FixedByWeights] = ()
@@ -136,10 +156,48 @@ class Config(Settings):
     def resolve(self, problem: Problem | None = None) -> Self:
         """With the defaults that follow the spaces. No network is built, and no file is opened."""
         problem = problem or self.problem()
-        algorithm = self.algorithm.adapted(problem)
-        scaled = self.normalize_rewards or getattr(algorithm, "needs_scaled_rewards", False)
-        space = problem.observation.space
-        return self.replace(algorithm=algorithm, observation=space, normalize_rewards=scaled)
+        algorithm = self.chosen([problem]).algorithm.adapted(problem)
+        rewards = self.normalize_rewards
+        rewards = algorithm.scales_rewards if rewards == "auto" else rewards
+        rewards = rewards or getattr(algorithm, "needs_scaled_rewards", False)
+        observations = self.normalize_observations
+        if observations == "auto":
+            # It stays "auto" only where some leaves are images, and some are not.
+            if isinstance(algorithm, TableAlgorithm):
+                observations = False
+            elif not problem.images:
+                observations = True
+            elif not problem.normalized("auto"):
+                observations = False
+        return self.replace(
+            algorithm=algorithm.with_scaled_rewards() if rewards else algorithm,
+            observation=problem.observation.space,
+            normalize_observations=observations,
+            normalize_rewards=rewards,
+        )
+
+    def chosen(self, problems: Sequence[Problem]) -> Self:
+        """With `Auto` replaced by its choice."""
+        if not isinstance(auto := self.algorithm, Auto):
+            return self
+        algorithm = auto.within(self.run.steps).choose(problems, encoded=self.encoder is not None)
+        for problem in problems:
+            check_fit(algorithm, problem)
+        return self.replace(algorithm=algorithm)
+
+    def following(self, saved: Mapping[str, Any], *, algorithm: bool) -> Self:
+        """With the scaling that it leaves to Trimtab as a saved config has it, and so with `Auto`.
+
+        Weights mean nothing under other choices, whatever Trimtab would choose today.
+        """
+        taken = {key: saved[key] for key in _SCALINGS if getattr(self, key) == "auto"}
+        section = dict(saved["algorithm"])
+        # Parsing an algorithm of the user's own would run code that the caller has not named.
+        if algorithm and isinstance(self.algorithm, Auto) and section["name"] in NAMES:
+            if "source" not in section:
+                kind = find_algorithm(section.pop("name"))
+                taken["algorithm"] = self.algorithm.laid_over(kind, section)
+        return self.replace(**taken)
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observation": self.observation, "action": self.action}

@@ -61,6 +61,16 @@ static inline float gelu_of(float x) {
     return x * (1 + tanh_of(0.7978845608f * (x + 0.044715f * x * x * x))) / 2;
 }
 """,
+    "standardize": """\
+static void standardize(float *x, size_t n, double epsilon) {
+    double mean = 0, variance = 0;
+    for (size_t i = 0; i < n; i++) mean += x[i];
+    mean /= (double)n;
+    for (size_t i = 0; i < n; i++) variance += (x[i] - mean) * (x[i] - mean);
+    const double scale = 1 / sqrt(variance / (double)n + epsilon);
+    for (size_t i = 0; i < n; i++) x[i] = (float)((x[i] - mean) * scale);
+}
+""",
     "expectation_of": """\
 /* The mean of the atoms under the softmax of the logits. */
 static float expectation_of(const float *logits, const float *atoms, size_t n) {

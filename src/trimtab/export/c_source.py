@@ -232,7 +232,7 @@ const char *{interface.name}_message(int status) {{
             start += width_of(part)
         result = self._declare("x", width_of(node))
         with self._block():
-            for depth, (weight, bias, activation) in enumerate(node.layers, 1):
+            for depth, (weight, bias, activation, norm) in enumerate(node.layers, 1):
                 size, count = len(bias), sum(term[0] for term in terms)
                 kind = "float" if count <= _LONGEST_FLOAT_SUM else "double"
                 total = self._declare("sum", size, kind)
@@ -242,6 +242,11 @@ const char *{interface.name}_message(int status) {{
                     self._each(count, f"add_{kind}_row({total}, {x}, {weights}, {size});")
                 y = result if depth == len(node.layers) else self._declare("hidden", size)
                 summed = f"{total}[i]" if kind == "float" else f"(float){total}[i]"
+                if norm is not None:
+                    self._each(size, f"{y}[i] = {summed};")
+                    self._say(f"standardize({y}, {size}, {norm.epsilon!r});")
+                    scale = self._tables.entry("scale", norm.scale)
+                    summed = f"{y}[i] * {scale} + {self._tables.entry('shift', norm.shift)}"
                 self._each(size, f"{y}[i] = {_applied(activation, summed)};")
                 terms = [(size, f"{y}[i]", "i")]
         return result

@@ -125,10 +125,20 @@ class Squash(Node):
     where: Array
 
 
+class Norm(NamedTuple):
+    """Layer normalisation: `(x - mean) / sqrt(variance + epsilon) * scale + shift`."""
+
+    scale: Array
+    shift: Array
+    epsilon: float
+
+
 class Layer(NamedTuple):
     weight: Array
     bias: Array
     activation: str | None
+    norm: Norm | None = None
+    """It comes before the activation."""
 
 
 class Layers(Node):

@@ -81,6 +81,12 @@ def _sac(wiring: "Wiring", task: Task) -> Node:
     return _squashed(graph.Pick(outputs, heaviest, size), "tanh")
 
 
+def _nsac(wiring: "Wiring", task: Task) -> Node:
+    outputs, flags = wiring.run(wiring.nets["actor"], "actor"), sum(task.code.counts)
+    means = cut(outputs, flags, flags + task.code.continuous)
+    return join(task.best(cut(outputs, 0, flags)), _squashed(means, "tanh"))
+
+
 def _pdqn(wiring: "Wiring", task: Task) -> Node:
     parameters = _squashed(wiring.run(wiring.nets["actor"], "actor"), "clip")
     critic = wiring.nets["critic"]
@@ -102,5 +108,6 @@ GREEDY: dict[str, Callable[["Wiring", Task], Node]] = {
     "ddpg": _deterministic,
     "td3": _deterministic,
     "sac": _sac,
+    "nsac": _nsac,
     "pdqn": _pdqn,
 }

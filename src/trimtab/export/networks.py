@@ -1,6 +1,7 @@
 """Networks as nodes of the graph, from the observation's leaves to a network's output."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.normalizers import LIMIT
 from trimtab.nets import encoders, inputs
 from trimtab.nets.inverted_residual import Residual
-from trimtab.nets.layers import Dense, Hidden
+from trimtab.nets.layers import NORM_EPSILON, Dense, Hidden
 from trimtab.nets.network import networks_in
 
 _EXPORTABLE = "Only the encoders mlp, conv, nature and site_mlp can."
@@ -102,7 +103,7 @@ def _layer(dense: Dense, activation: str | None) -> Layer:
 
 
 def _through(x: Node, hidden: Hidden, *last: Layer) -> Node:
-    if hidden.norms:
-        raise ExportError("algorithm.layer_norm cannot be exported in a network that acts.")
-    layers = (*(_layer(dense, hidden.activation) for dense in hidden.layers), *last)
+    norms = [graph.Norm(norm.scale, norm.shift, NORM_EPSILON) for norm in hidden.norms]
+    inner = zip_longest(hidden.layers, norms)
+    layers = (*(Layer(d.weight, d.bias, hidden.activation, norm) for d, norm in inner), *last)
     return graph.Layers(x, layers) if layers else x

@@ -200,8 +200,11 @@ class _Writer:
                 )
             case graph.Layers():
                 x = value(node.x)
-                for weight, bias, activation in node.layers:
-                    x = self._activate(op("Add", op("MatMul", x, weight), bias), activation)
+                for weight, bias, activation, norm in node.layers:
+                    x = op("Add", op("MatMul", x, weight), bias)
+                    if norm is not None:
+                        x = op("LayerNormalization", x, *norm[:2], epsilon=norm.epsilon)
+                    x = self._activate(x, activation)
                 return x
             case graph.Expectation():
                 x = self._finite(value(node.logits))

@@ -62,16 +62,20 @@ class Experiment:
             if plan.run.tensorboard:
                 require_tensorboard()
             with located(plan.file, plan.overrides):
-                self._config = plan.config.replace(run=plan.run.replace(**_LAUNCH)).resolve()
+                self._given = plan.config.replace(run=plan.run.replace(**_LAUNCH))
+                self._config = self._given.resolve()
         self.env_id, self.steps = str(plan.run.env), plan.run.steps or 0
-        self.algorithm = plan.config.algorithm.name
-        self.title = f"{algorithm_title(self.algorithm)} on {self.env_id}"
+        self.algorithm = self._config.algorithm.name
         self.envs_per_rank = -(-plan.run.num_envs // self.ranks.size)
         self.path: Path | None = None
         self.folder: RunFolder | None = None
         """On the rank that leads."""
         self.changes: list[Change] = []
         """How a resumed run's settings differ from those it was saved with."""
+
+    @property
+    def title(self) -> str:
+        return f"{algorithm_title(self.algorithm)} on {self.env_id}"
 
     @cached_property
     def agent(self) -> Agent | Team:
@@ -106,8 +110,9 @@ class Experiment:
             if resumes:
                 refusal = partial(_another_run, path)
                 self.agent, self.changes = resume(
-                    path / CHECKPOINT, self._config, self.ranks, refusal, deliberate=deliberate
+                    path / CHECKPOINT, self._given, self.ranks, refusal, deliberate=deliberate
                 )
+                self.algorithm = self.agent.algorithm.name
             config = self.config  # Every rank takes part in building a new agent.
             with self.ranks.together():
                 if self.folder:
@@ -143,7 +148,7 @@ class Experiment:
             raise ConfigError(f"{folder.path} holds {held}. Give --seeds as it was given then.")
         if written and not has_checkpoint:
             refusal = partial(_another_run, folder.path)
-            self.changes = allowed_changes(written, self._config, refusal, deliberate=deliberate)
+            self.changes = allowed_changes(written, self._given, refusal, deliberate=deliberate)
         return has_checkpoint
 
     def train(

@@ -10,7 +10,8 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from trimtab.algorithms.registry import NAMES, find_algorithm
+from trimtab.algorithms.auto import USUAL_BUDGET, Auto
+from trimtab.algorithms.registry import NAMES, find_algorithm, parse_algorithm
 from trimtab.config.config import Config, located, with_code_beside
 from trimtab.config.config_file import ConfigFile
 from trimtab.config.overrides import merge
@@ -20,7 +21,7 @@ from trimtab.envs.adapters.base import spaces_of
 from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.adapters.parallel import is_parallel_id, make_parallel
 from trimtab.errors import ConfigError, nearest, suggest
-from trimtab.jobs.presets import default_name, load_preset, preset_names
+from trimtab.jobs.presets import load_preset, preset_names
 from trimtab.team.config import TeamConfig, with_env
 
 _DEFAULT_STEPS = 100_000
@@ -65,7 +66,6 @@ def plan_run(
             data, env, name = _from_id(data, preset)
         else:
             env, name = _Survey.of(_run_section(data)), None
-            data["algorithm"] = data.get("algorithm") or default_name("", env.action_space)
         data = _with_spaces(_with_run(data, env.id, _run_section(data)), env)
         return Plan(data, Config.parse(data), env.observation_space, name, file, given)
 
@@ -74,11 +74,20 @@ def _for_team(data: dict[str, Any]) -> dict[str, Any]:
     run = _run_section({key: value for key, value in data.items() if key != "team"})
     with closing(make_parallel(str(run.env), run.env_options)) as env:
         data = _with_run(with_env(data, env), str(run.env), run)
-    return data | {"algorithm": {"name": "ppo", **_algorithm_section(data)}}
+    return data
 
 
 def _with_run(data: dict[str, Any], env_id: str, run: RunSettings) -> dict[str, Any]:
-    return merge({"seed": 0} | data, {"run.env": env_id, "run.steps": run.steps or _DEFAULT_STEPS})
+    return merge({"seed": 0} | data, {"run.env": env_id, "run.steps": run.steps or _steps(data)})
+
+
+def _steps(data: Mapping[str, Any]) -> int:
+    """For a run that names none."""
+    try:
+        algorithm = parse_algorithm(data.get("algorithm"))
+    except ConfigError as error:
+        raise error.under("algorithm") from error.__cause__
+    return algorithm.budget or USUAL_BUDGET if isinstance(algorithm, Auto) else _DEFAULT_STEPS
 
 
 def _algorithm_section(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,7 +184,7 @@ def _from_id(data: dict[str, Any], use_preset: bool) -> tuple[dict[str, Any], _S
     env = _Survey.of(run)
     env_id = env.id.rpartition(":")[2]
     settings = _algorithm_section(data)
-    name = str(settings.pop("name", None) or default_name(env_id, env.action_space))
+    name = str(settings.pop("name", None) or Auto.name)
     if ":" in name:  # An algorithm of the user's own, which has no preset.
         return data | {"algorithm": {"name": name, **settings}}, env, None
     name = name.lower()

@@ -24,7 +24,7 @@ Refusal = Callable[[Change], str]
 def resume(
     checkpoint: Path, wanted: Config, ranks: Ranks, refusal: Refusal, *, deliberate: bool = False
 ) -> tuple[Any, list[Change]]:
-    """The saved agent or team, with the changes that a resolved config asks for. Collective.
+    """The saved agent or team, with the changes that a config asks for. Collective.
 
     Args:
         deliberate: Whether the caller is known to mean this very run, and so may adjust it.
@@ -49,7 +49,12 @@ def allowed_changes(
     saved: Mapping[str, Any], wanted: Config, refusal: Refusal, *, deliberate: bool
 ) -> list[Change]:
     """How `wanted` differs from the `saved` config, unless that makes it another run."""
-    changes = [change for change in changes_for(saved, wanted) if not _is_left_open(change, wanted)]
+    given = wanted.following(saved, algorithm=True)
+    wanted = given.resolve()
+    filled = wanted.algorithm.model_fields_set - given.algorithm.model_fields_set
+    left_open = {f"algorithm.{name}" for name in filled}
+    changes = changes_for(saved, wanted)
+    changes = [c for c in changes if c.key not in left_open and not _is_left_open(c, wanted)]
     is_longer = any(change.key == "run.steps" for change in changes)
     # Another environment or algorithm differs in much else, so it is named first.
     for change in sorted(changes, key=lambda c: (c.key != "run.env", c.key != "algorithm.name")):

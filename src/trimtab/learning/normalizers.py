@@ -20,6 +20,8 @@ LIMIT = 10.0
 """Normalised observations are clipped to this many standard deviations."""
 _OUTLIER_MEMORY = 4096
 """Far observations that come less often than 32 in this many would be clipped in any case."""
+_LARGE = 30.0
+"""A reward is large from this many times the usual size, which is the square of the mean root."""
 
 
 class Running:
@@ -75,12 +77,21 @@ class Running:
             self.use(merge(self.settled, fresh))
             self.pending = no_moments(mean.shape)
 
+    def local_state(self) -> dict[str, Any]:
+        return self.pending._asdict() | {"outliers": self.outliers.state()}
+
+    def add_local(self, state: Mapping[str, Any]) -> None:
+        self.pending = merge(self.pending, Moments(*(state[field] for field in Moments._fields)))
+        if "outliers" in state:  # The first release's files have none.
+            self.outliers.restore(state["outliers"])
+
 
 class Returns(Running):
     """The size of the discounted return, which rewards are divided by."""
 
     def __init__(self) -> None:
         super().__init__((), memory=math.inf)  # A reward that comes again matters, however rare.
+        self._roots = np.zeros(2)  # How many rewards were not 0, and the sum of their roots.
 
     def use(self, moments: Moments) -> None:
         super().use(moments)
@@ -91,11 +102,28 @@ class Returns(Running):
         constant reward is not blown up."""
 
     def ordinary(self, reward: Array) -> Array:
-        """A copy with 0 for each outlier, which would otherwise echo through the later returns."""
-        if not np.count_nonzero(np.abs(reward) > self._usual):
-            return reward.copy()
-        known = _about_zero(merge(self.settled, self.pending))
-        return np.where(self.outliers.find(reward, known), 0.0, reward)
+        """The rewards as they count towards the unit.
+
+        An outlier counts as 0, or it would echo through the later returns. A rare large reward,
+        such as the penalty for a shutdown, counts in part, so that it does not drown the others.
+        """
+        size = np.abs(reward)
+        if np.count_nonzero(size > self._usual):
+            known = _about_zero(merge(self.settled, self.pending))
+            size = np.where(self.outliers.find(reward, known), 0.0, size)
+        roots = np.sqrt(size)
+        count, total = self._roots = self._roots + (np.count_nonzero(size), roots.sum())
+        # Beyond the limit, it counts as the geometric mean of its size and the limit.
+        limit = math.sqrt(_LARGE) * total / max(count, 1)
+        counted: Array = np.copysign(np.minimum(size, limit * roots), reward)
+        return counted
+
+    def local_state(self) -> dict[str, Any]:
+        return super().local_state() | {"roots": self._roots}
+
+    def add_local(self, state: Mapping[str, Any]) -> None:
+        super().add_local(state)
+        self._roots = self._roots + state.get("roots", 0.0)  # Older files have none.
 
     def scaled(self, reward: Array) -> Array:
         """In units, and with an outlier cut to a size that a gradient can bear."""
@@ -135,16 +163,15 @@ def network_input(leaf: Leaf, values: Any, scaling: Sequence[Any] | None, xp: An
 
 
 class Normalizers:
-    def __init__(self, problem: Problem, *, observations: bool, rewards: bool) -> None:
+    def __init__(self, problem: Problem, *, observations: bool | str, rewards: bool) -> None:
         self._spec, self._encoded_once = problem.observation, sorted(problem.encoded_once)
         self.leaves: dict[int, Running] = {}
         self.returns = Returns() if rewards else None
         self._watches: dict[int, _CastWatch] = {}
-        for position in problem.critic_inputs:
+        normalized = problem.normalized(observations)
+        for position in problem.normalized(True):
             leaf = self._spec.leaves[position]
-            if leaf.discrete or leaf.dtype == bool:
-                continue
-            if observations:
+            if position in normalized:
                 self.leaves[position] = Running(_as_real(leaf, np.zeros(leaf.shape)).shape)
             elif not np.can_cast(leaf.dtype, np.complex64) and leaf.size:
                 self._watches[position] = _CastWatch(self._spec.where(leaf))
@@ -212,6 +239,11 @@ class Normalizers:
         if self.returns is not None:
             self.returns.settle(ranks)
 
+    @property
+    def blank(self) -> bool:
+        """Whether a leaf has no statistics yet."""
+        return any(not running.settled.samples for running in self.leaves.values())
+
     def frozen(self) -> Self:
         frozen = copy.copy(self)
         frozen.leaves = {position: copy.copy(running) for position, running in self.leaves.items()}
@@ -228,17 +260,11 @@ class Normalizers:
             running.use(Moments(**state[name]))
 
     def local_state(self) -> dict[str, Any]:
-        return {
-            name: running.pending._asdict() | {"outliers": running.outliers.state()}
-            for name, running in self.named().items()
-        }
+        return {name: running.local_state() for name, running in self.named().items()}
 
     def add_local(self, state: Mapping[str, Any]) -> None:
         for name, running in self.named().items():
-            pending = Moments(*(state[name][field] for field in Moments._fields))
-            running.pending = merge(running.pending, pending)
-            if "outliers" in state[name]:  # The first release's files have none.
-                running.outliers.restore(state[name]["outliers"])
+            running.add_local(state[name])
 
 
 class _CastWatch:

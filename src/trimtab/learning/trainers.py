@@ -82,7 +82,10 @@ class RolloutTrainer(Trainer):
         )
         if not ranks.sum(np.array([len(rows)]))[0]:
             return {}
-        if normalizers.returns is not None:
+        if normalizers.blank:
+            # Raw inputs would teach nothing that lasts, and an untrained policy barely sees any.
+            normalizers.settle(ranks)
+        elif normalizers.returns is not None:
             # Values are computed below, so rewards can take their new scale at once.
             normalizers.returns.settle(ranks)
         undo.keep_generator(self._context.rng)

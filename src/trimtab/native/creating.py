@@ -32,7 +32,7 @@ def create_agent(
     if (slot := ranks.from_root(slot)) is None:
         return Agent.from_config(file.path, overrides=overrides, comm=ranks.comm), None
     bring_up_to_date(slot, ranks)
-    agent, _ = resume(slot.checkpoint, config, ranks, partial(_another_run, slot.checkpoint))
+    agent, _ = resume(slot.checkpoint, given, ranks, partial(_another_run, slot.checkpoint))
     start_afresh(agent, ranks)  # The host cannot know at which step the checkpoint was written.
     return agent, slot.checkpoint
 

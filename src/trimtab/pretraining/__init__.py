@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from trimtab.algorithms.sgi import SGI
 from trimtab.data.store import Store
@@ -24,7 +24,7 @@ def pretrain(
     encoder: Any = None,
     part: str | None = None,
     frame_stack: int = 1,
-    normalize_observations: bool = False,
+    normalize_observations: bool | Literal["auto"] = "auto",
     mask: str | None = None,
     critic_only: str | Sequence[str] = (),
     held_out: float = 0.05,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator
 
 from trimtab.algorithms.sgi import SGI
-from trimtab.config.config import Device, LeafPath
+from trimtab.config.config import Device, LeafPath, Scaling
 from trimtab.encoders import MLP, Encoders, Pretrained, by_path
 from trimtab.errors import ConfigError
 from trimtab.settings import ONE_OR_MORE, Count, Free, Natural, NonNegative, Settings
@@ -21,7 +21,7 @@ class PretrainConfig(Settings):
     encoder: Encoders = None
     part: LeafPath | None = None
     frame_stack: Count = 1
-    normalize_observations: bool = False
+    normalize_observations: Scaling = "auto"
     mask: LeafPath | None = None
     critic_only: Annotated[tuple[LeafPath, ...], ONE_OR_MORE] = ()
     held_out: Annotated[NonNegative, Field(lt=1)] = 0.05

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
 from trimtab.errors import ConfigError
 from trimtab.spaces.actions import ActionCode
-from trimtab.spaces.spec import KeyPath, Spec
+from trimtab.spaces.spec import KeyPath, Leaf, Spec
 
 SHARED_FEATURES = 64
 """Shared leaves with more values than this are encoded once, by default into this many features."""
+_LEAST_IMAGE_SIDE = 8
 
 
 class Problem:
@@ -57,6 +59,17 @@ class Problem:
         self.observation_limits = self._find_limits(observation_limit)
         """The largest magnitude that is accepted, for each leaf that has one."""
         self.reward_limit = reward_limit
+
+    @property
+    def images(self) -> frozenset[int]:
+        """The leaves of pixels, whose range is known and the same for each."""
+        return frozenset(i for i in self.critic_inputs if _is_image(self.observation.leaves[i]))
+
+    def normalized(self, setting: bool | str) -> tuple[int, ...]:
+        """The leaves that `normalize_observations` standardises. "auto" leaves images out."""
+        leaves, fixed = self.observation.leaves, self.images if setting == "auto" else ()
+        real = (i for i in self.critic_inputs if not leaves[i].discrete and leaves[i].dtype != bool)
+        return tuple(i for i in real if setting and i not in fixed)
 
     def _large_shared(self) -> frozenset[int]:
         leaves = self.observation.leaves
@@ -106,3 +119,13 @@ class Problem:
         else:
             return position
         raise ConfigError(reason, ("mask",))
+
+
+def _is_image(leaf: Leaf) -> bool:
+    if leaf.kind != "box" or len(leaf.shape) < 2:
+        return False
+    if leaf.dtype == np.uint8:
+        return True
+    # A small table of fractions is no image, and may well be badly scaled.
+    is_large = sorted(leaf.shape)[-2] >= _LEAST_IMAGE_SIDE
+    return is_large and bool((leaf.low == 0).all() and (leaf.high == 1).all())

@@ -16,13 +16,13 @@ from trimtab.spaces.spec import Array, Leaves, Shape
 
 
 class CallChecker:
-    def __init__(self, problem: Problem, *, normalized: bool) -> None:
+    def __init__(self, problem: Problem, *, normalized: bool | str) -> None:
         self._problem = problem
         self._actions = Reader(problem.action)
         reader = partial(
             Reader,
             problem.observation,
-            as_float32=() if normalized else problem.critic_inputs,
+            as_float32=set(problem.critic_inputs).difference(problem.normalized(normalized)),
             shared=problem.shared,
             limits=problem.observation_limits,
         )

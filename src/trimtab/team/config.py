@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 from pydantic import BeforeValidator, PlainValidator
 
+from trimtab.algorithms.auto import Auto
 from trimtab.config.config import Config, LeafPath
 from trimtab.encoders import Encoders
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size
@@ -122,8 +123,11 @@ class TeamConfig(Config):
     team: Annotated[TeamSettings, FixedByWeights]
 
     def resolve(self, problem: Problem | None = None) -> Self:
-        """As it is, since each policy has defaults of its own."""
-        return self
+        """All have one algorithm. Otherwise each policy has defaults of its own."""
+        if not isinstance(self.algorithm, Auto):
+            return self
+        roles = self.team.roles().values()
+        return self.chosen([self.for_policy(agents[0], 0).problem() for agents in roles])
 
     def mask_of(self, member: Member) -> str | None:
         agents = self.team.agents

@@ -68,7 +68,7 @@ class Group:
         self._own, self._view = own, view
         self.core = Core(own if view is None else view.config(own, critic_encoder), ranks)
         self.problem = self.core.problem if view is None else own.problem()
-        self.normalized = own.normalize_observations
+        self.normalized = self.core.config.normalize_observations
         self.checker = CallChecker(self.problem, normalized=self.normalized)
         self.blank_obs, self.blank_action = map(
             blanks, (self.problem.observation, self.problem.action)
@@ -177,7 +177,10 @@ class Group:
         if isinstance(getattr(algorithm, "critic", None), Custom):
             algorithm = algorithm.replace(critic=None)  # It expects the composed observation.
         config = self._own.replace(
-            algorithm=algorithm, observation=self.problem.observation.space, normalize_rewards=False
+            algorithm=algorithm,
+            observation=self.problem.observation.space,
+            normalize_observations=self.normalized,
+            normalize_rewards=False,
         )
         return config, build_model(config, self.problem)
 

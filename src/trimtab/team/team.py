@@ -17,7 +17,7 @@ from trimtab.agent.forked import unless_forked
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
 from trimtab.agent.saved_config import saved_config
-from trimtab.agent.weights import start_team
+from trimtab.agent.weights import start_team, suited_to_weights
 from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import open_config
 from trimtab.data.integrity import check_counts
@@ -71,8 +71,8 @@ class Team:
         seed: int | None = None,
         encoder: Any = None,
         frame_stack: int = 1,
-        normalize_observations: bool = False,
-        normalize_rewards: bool = False,
+        normalize_observations: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] = "auto",
         mask: str | Mapping[Any, str] | None = None,
         critic_only: str | Sequence[str] = (),
         observation_limit: float | Mapping[str, float] | None = None,
@@ -115,7 +115,7 @@ class Team:
             ):
                 policies = archive.manifest["config"]["team"]["policies"]
                 config = config.replace(team=config.team.replace(policies=policies))
-        self._build(config)
+        self._build(suited_to_weights(config, "team").resolve())
         start_team(self._config, [group.core for group in self._groups.values()])
         return self
 

@@ -93,7 +93,8 @@ class _Converter:
         self._algorithm = source.block("algorithm", _ALGORITHMS)
         self._optimization = Optimization(source)
         self._settings: dict[str, Any] = {"name": self._algorithm.type}
-        self._options: dict[str, Any] = {}
+        # TorchFort scales nothing unless it is told to.
+        self._options = {"normalize_observations": False, "normalize_rewards": False}
 
     def config(self) -> dict[str, Any]:
         algorithm, given = self._algorithm, self._algorithm.keys

@@ -1,16 +1,12 @@
 """Tuned settings for known environments.
 
 `<environment id>/<name>.yaml` is a config file, and `name` is what `--algo` takes. It is usually
-the algorithm's name, but need not be: the file says which algorithm it sets up. `defaults.yaml`
-gives the name to use for an environment when none is asked for.
+the algorithm's name, but need not be: the file says which algorithm it sets up.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from gymnasium import Space
-from gymnasium.spaces import Box
 
 from trimtab.config.config_file import ConfigFile
 from trimtab.settings import as_number
@@ -22,15 +18,6 @@ DURATIONS = ("steps", "every", "milestones")
 
 def preset_names(env_id: str) -> list[str]:
     return sorted(path.stem for path in (_FOLDER / env_id).glob("*.yaml"))
-
-
-def default_name(env_id: str, action_space: Space[Any]) -> str:
-    """The preset or algorithm to use when the caller names none."""
-    if env_id in (defaults := ConfigFile.read(_FOLDER / "defaults.yaml").data):
-        return str(defaults[env_id])
-    if isinstance(action_space, Box) and action_space.low.dtype.kind == "f":
-        return "sac" if action_space.is_bounded() else "ppo"
-    return "ppo"
 
 
 def load_preset(env_id: str, name: str, steps: int | None = None) -> dict[str, Any] | None:
