@@ -17,8 +17,8 @@ from .algorithms.bandits import GradientBandit as GradientBandit
 from .algorithms.bandits import Thompson as Thompson
 from .algorithms.base import Algorithm as Algorithm
 from .algorithms.dqn import DQN as DQN
-from .algorithms.optimizer import Optimizer as Optimizer
 from .algorithms.nsac import NSAC as NSAC
+from .algorithms.optimizer import Optimizer as Optimizer
 from .algorithms.pdqn import PDQN as PDQN
 from .algorithms.ppo import PPO as PPO
 from .algorithms.sac import SAC as SAC

@@ -25,7 +25,9 @@ def build_model(config: Config, problem: Problem) -> Model:
     rng = np.random.default_rng(config.seed)
     engine = build_engine(config.algorithm, problem, config.encoder, rng, config.device)
     normalizers = Normalizers(
-        problem, observations=config.normalize_observations, rewards=config.normalize_rewards is True
+        problem,
+        observations=config.normalize_observations,
+        rewards=config.normalize_rewards is True,
     )
     return NeuralModel(engine, problem, normalizers)
 

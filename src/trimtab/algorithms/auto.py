@@ -48,7 +48,7 @@ class Auto(Algorithm):
             super().__init__(*positional, **values, given=others)
 
     def to_data(self) -> dict[str, Any]:
-        return {"name": self.name, "budget": self.budget} | plain(self.given)
+        return {"name": self.name, "budget": self.budget, **plain(self.given)}
 
     def within(self, steps: int | None) -> Self:
         """With `steps` as its budget, unless it has one."""

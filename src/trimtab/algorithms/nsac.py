@@ -8,6 +8,7 @@ with dead time. `delays.py` covers what takes longer.
 """
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Self
 
@@ -156,12 +157,15 @@ class NSAC(OffPolicy):
     def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
         code = nets["actor"].code
         features = action_features(code, action)
-        untold = jnp.zeros((len(action), self.recall * (features.shape[-1] + 1) + 2 * bool(self.recall)))
+        untold = jnp.zeros(
+            (len(action), self.recall * (features.shape[-1] + 1) + 2 * bool(self.recall))
+        )
         q = _lowest(nets["critics"], obs, features, untold)
         if "delays" not in nets:
             return q
         delays, usual = nets["delays"], action_features(code, nets["actor"](obs).mode())
-        return q + delays.credit(delays.network(obs, features) - delays.network(obs, usual))
+        credit: Array = delays.credit(delays.network(obs, features) - delays.network(obs, usual))
+        return q + credit
 
     def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The critics' histograms move towards one about r + γ Q', by their target copies."""
@@ -178,7 +182,9 @@ class NSAC(OffPolicy):
         loss = reduce(jnp.add, [histogram.cross_entropy(x, wanted) for x in logits])
         q = histogram.mean_of(logits[0])
         cut = (jnp.abs(target) > histogram.MOST).astype(jnp.float32)
-        error = jnp.where(told[:, 0], jnp.clip(target, -histogram.MOST, histogram.MOST) - q, jnp.nan)
+        error = jnp.where(
+            told[:, 0], jnp.clip(target, -histogram.MOST, histogram.MOST) - q, jnp.nan
+        )
         metrics = {"critic_loss": loss / 2, "q": q, "clipped_targets": cut}
         return Loss(loss, metrics=metrics, error=error, report=False)
 
@@ -190,7 +196,7 @@ class NSAC(OffPolicy):
         features = action_features(code, actions)
 
         def mean(values: Array) -> Array:
-            return (fixed(weight) * values).sum(axis=0)
+            return jnp.sum(fixed(weight) * values, axis=0)
 
         q = _for_each(lambda each: _lowest(nets["critics"], obs, each, past), features)
         loss, metrics = jnp.zeros_like(batch.reward), {}
@@ -199,7 +205,9 @@ class NSAC(OffPolicy):
             forecasts = _for_each(lambda each: delays.network(obs, each), features)
             usual = (weight[..., None] * forecasts).sum(axis=0)
             q += delays.credit(forecasts)
-            loss += nets["delays"].loss(obs, action_features(code, batch.action), batch.later, usual)
+            loss += nets["delays"].loss(
+                obs, action_features(code, batch.action), batch.later, usual
+            )
             metrics["delays"] = jnp.full_like(loss, delays.shares.sum())
         log_temperatures = nets["log_temperatures"]
         for_choices, for_reals = jnp.exp(fixed(log_temperatures))
@@ -231,7 +239,7 @@ def _projected(critics: tuple[Network, ...]) -> tuple[Network, ...]:
     return tuple(critic.projected() for critic in critics)
 
 
-def _for_each(function: Any, candidates: Array) -> Array:
+def _for_each(function: Callable[[Array], Array], candidates: Array) -> Array:
     """An encoder runs once for all of them."""
     return function(candidates[0])[None] if len(candidates) == 1 else jax.vmap(function)(candidates)
 

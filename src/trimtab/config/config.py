@@ -193,10 +193,10 @@ class Config(Settings):
         taken = {key: saved[key] for key in _SCALINGS if getattr(self, key) == "auto"}
         section = dict(saved["algorithm"])
         # Parsing an algorithm of the user's own would run code that the caller has not named.
-        if algorithm and isinstance(self.algorithm, Auto) and section["name"] in NAMES:
-            if "source" not in section:
-                kind = find_algorithm(section.pop("name"))
-                taken["algorithm"] = self.algorithm.laid_over(kind, section)
+        built_in = section["name"] in NAMES and "source" not in section
+        if algorithm and built_in and isinstance(self.algorithm, Auto):
+            kind = find_algorithm(section.pop("name"))
+            taken["algorithm"] = self.algorithm.laid_over(kind, section)
         return self.replace(**taken)
 
     def to_data(self) -> dict[str, Any]:

@@ -282,7 +282,7 @@ class _Writer:
             if before or after:
                 size = shape_of(node.x)[axis]
                 x = op("Gather", x, _ints(range(-before, size + after)) % size, axis=axis + 2)
-        weight, bias, activation = node.layer
+        weight, bias, activation, _ = node.layer
         x = op(
             "Conv",
             x,

@@ -73,8 +73,7 @@ def plan_run(
 def _for_team(data: dict[str, Any]) -> dict[str, Any]:
     run = _run_section({key: value for key, value in data.items() if key != "team"})
     with closing(make_parallel(str(run.env), run.env_options)) as env:
-        data = _with_run(with_env(data, env), str(run.env), run)
-    return data
+        return _with_run(with_env(data, env), str(run.env), run)
 
 
 def _with_run(data: dict[str, Any], env_id: str, run: RunSettings) -> dict[str, Any]:

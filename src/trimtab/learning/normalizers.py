@@ -112,7 +112,7 @@ class Returns(Running):
             known = _about_zero(merge(self.settled, self.pending))
             size = np.where(self.outliers.find(reward, known), 0.0, size)
         roots = np.sqrt(size)
-        count, total = self._roots = self._roots + (np.count_nonzero(size), roots.sum())
+        count, total = self._roots = np.add(self._roots, (np.count_nonzero(size), roots.sum()))
         # Beyond the limit, it counts as the geometric mean of its size and the limit.
         limit = math.sqrt(_LARGE) * total / max(count, 1)
         counted: Array = np.copysign(np.minimum(size, limit * roots), reward)

@@ -23,7 +23,7 @@ _WIDTH = math.asinh(MOST / _KNEE) / ((BINS - 1) / 2 - _MARGIN)
 _PLACES = np.arange(BINS, dtype=np.float32) - (BINS - 1) / 2
 # Blurring inflates the mean of a sinh by this factor, which every backup would compound.
 _INFLATION = math.exp((_BLUR * _WIDTH) ** 2 / 2)
-_CENTRES = _KNEE * np.sinh(_WIDTH * _PLACES) / _INFLATION
+_CENTRES = (_KNEE * np.sinh(_WIDTH * _PLACES) / _INFLATION).astype(np.float32)
 
 
 def histogram_of(value: Array) -> Array:

@@ -91,7 +91,7 @@ class SoftPolicy:
         return self._entries.best([log_probs + noise for log_probs, noise in groups])
 
     def candidates(self, random: Random) -> Candidates:
-        """Every combination of choices if they are few, or else a few draws. All share the reals."""
+        """Every combination of choices if they are few, or a few draws. All share the reals."""
         code, rows = self._code, len(self._mean)
         if math.prod(code.counts) <= _MOST_LISTED:
             listed = np.array(list(itertools.product(*map(range, code.counts))), np.float32)

@@ -116,7 +116,7 @@ class Hidden(eqx.Module):
         return hidden
 
     def normalized(self, rng: np.random.Generator) -> "Hidden":
-        """As a normalised network starts. Without a bias, layer norm would erase an input's size."""
+        """As a normalised network starts. With no bias, layer norm would erase an input's size."""
         if not self.layers:
             return self
         bias = _FIRST_BIAS * rng.standard_normal(len(self.layers[0].bias), np.float32)

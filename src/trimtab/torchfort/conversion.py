@@ -94,7 +94,10 @@ class _Converter:
         self._optimization = Optimization(source)
         self._settings: dict[str, Any] = {"name": self._algorithm.type}
         # TorchFort scales nothing unless it is told to.
-        self._options = {"normalize_observations": False, "normalize_rewards": False}
+        self._options: dict[str, Any] = {
+            "normalize_observations": False,
+            "normalize_rewards": False,
+        }
 
     def config(self) -> dict[str, Any]:
         algorithm, given = self._algorithm, self._algorithm.keys
