@@ -8,7 +8,7 @@ PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" * (sys.versi
 # Without bytecode files, each process that a test starts would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning
+.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps
 
 demo: $(VENV)/.base
 	$(BIN)/trimtab train CartPole-v1
@@ -43,6 +43,9 @@ speed: $(VENV)/.base $(VENV)-peers/.ready
 learning: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/learning.py
 
+few-steps: $(VENV)/.benchmarks $(VENV)-peers/.ready
+	$(BIN)/python benchmarks/few_steps.py --peers $(VENV)-peers/bin/python
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -63,8 +66,9 @@ $(VENV)/.mpi: constraints.txt | $(BIN)/pip
 $(BIN)/uv: | $(BIN)/pip
 	$(BIN)/pip install --quiet -c constraints.txt uv
 
-$(VENV)-peers/.ready:
+$(VENV)-peers/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)-peers
 	$(VENV)-peers/bin/pip install --quiet torch==2.13.0
 	$(VENV)-peers/bin/pip install --quiet stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
+	$(VENV)-peers/bin/pip install --quiet $(PINS) -e '.[benchmarks]'
 	touch $@

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import stable_baselines3
 import torch
-from few_steps_tasks import TASKS, Run, curve_of, play
+from few_steps_tasks import PEER, TASKS, Run, curve_of, play
 from gymnasium.spaces import Dict
 from stable_baselines3.common.monitor import Monitor
 
@@ -30,7 +30,7 @@ def main(name: str, algorithm: str, seed: str, results: str) -> None:
 
     score = round(play(lambda: greedy, task.make(), task.episodes), 4)
     curve = curve_of(env.get_episode_rewards(), env.get_episode_lengths(), task.budget)
-    Run(name, f"SB3 {algorithm}", int(seed), score, milliseconds, curve).store(Path(results))
+    Run(name, PEER + algorithm, int(seed), score, milliseconds, curve).store(Path(results))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,12 @@ import trimtab  # noqa: F401  # So does this.
 
 SEEDS = (0, 1, 2, 3, 4)
 """The reported seeds. Everything was tuned on seeds from 100 up."""
+SIDE_SEEDS = SEEDS[:3]
+"""For Stable-Baselines3, and for the check of units."""
 RESULTS = Path(__file__).with_name("few_steps_results.jsonl")
+
+# The names of learners. Any other is a class of Trimtab's, with its defaults.
+AUTO, RULE, NOTHING, PEER, CONVERTED = "Auto", "Rule", "Nothing", "SB3 ", " in other units"
 
 Controller = Callable[[Any], Any]
 
@@ -30,6 +35,7 @@ class Task:
         mark: The least median score. "rule" asks for more than the task's own controller scores.
         seeds: How many of `SEEDS` are run.
         episodes: How many a policy is scored on.
+        peers: The algorithms of Stable-Baselines3 that take its actions.
     """
 
     name: str
@@ -38,10 +44,13 @@ class Task:
     mark: float | str | None = None
     seeds: int = 5
     episodes: int = 50
+    peers: tuple[str, ...] = (f"{PEER}SAC", f"{PEER}PPO")
 
     def make(self) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(self.env)
 
+
+_FOR_CHOICES = (f"{PEER}DQN", f"{PEER}PPO")
 
 TASKS = (
     Task("Burgers", "trimtab/Burgers-v0", 25_000, -1.0, episodes=10),
@@ -53,10 +62,17 @@ TASKS = (
     Task("Hopper", "Hopper-v5", 50_000, 2_300, seeds=3, episodes=10),
     Task("Walker2d", "Walker2d-v5", 50_000, 1_900, seeds=3, episodes=10),
     Task("MountainCar", "MountainCarContinuous-v0", 30_000, 90, episodes=20),
-    Task("CartPole", "CartPole-v1", 10_000, 475, episodes=20),
-    Task("LunarLander", "LunarLander-v3", 60_000, 200),
-    Task("Platform", "trimtab/Platform-v0", 20_000, 0.9, episodes=100),
+    Task("CartPole", "CartPole-v1", 10_000, 475, episodes=20, peers=_FOR_CHOICES),
+    Task("LunarLander", "LunarLander-v3", 60_000, 200, peers=_FOR_CHOICES),
+    Task("Platform", "trimtab/Platform-v0", 20_000, 0.9, episodes=100, peers=()),
 )
+_NAMED = {task.name: task for task in TASKS}
+UNITS = (
+    *((_NAMED["Reactor"], name) for name in (AUTO, "SAC", "TD3", "DDPG", "PPO")),
+    *((_NAMED["CartPole"], name) for name in ("DQN", "A2C", "REINFORCE")),
+    (_NAMED["Platform"], "PDQN"),
+)
+"""Each neural algorithm runs a task as it is, and again in other units."""
 
 
 def play(
@@ -106,9 +122,12 @@ class Run:
             file.write(json.dumps(asdict(self), separators=(",", ":")) + "\n")
 
 
-def stored_runs(path: Path) -> dict[tuple[str, str], dict[int, Run]]:
+Runs = dict[tuple[str, str], dict[int, Run]]
+
+
+def stored_runs(path: Path) -> Runs:
     """By task and learner, the latest run of each seed."""
-    runs: dict[tuple[str, str], dict[int, Run]] = {}
+    runs: Runs = {}
     for line in path.read_text("utf-8").splitlines() if path.exists() else []:
         run = Run(**json.loads(line))
         runs.setdefault((run.task, run.learner), {})[run.seed] = run

@@ -17,7 +17,7 @@ PLOT = PAGE.with_suffix(".png")
 Results = Mapping[Task, Sequence[Run]]
 """The tasks that have all of their reported seeds."""
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
 _PANELS_IN_A_ROW = 3
 
 
@@ -39,7 +39,7 @@ def misses(task: Task, runs: Sequence[Run]) -> bool:
     )
 
 
-def _count(number: float) -> str:
+def count_text(number: float) -> str:
     return f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number else "0"
 
 
@@ -47,15 +47,15 @@ def _mark(task: Task) -> str:
     if task.mark is None:
         return ""
     if task.most_episodes:
-        return f"{task.mark:,} in {_count(task.most_episodes)} episodes"
-    return f"{task.mark:,}" + (f" in {_count(task.most_steps)}" if task.most_steps else "")
+        return f"{task.mark:,} in {count_text(task.most_episodes)} episodes"
+    return f"{task.mark:,}" + (f" in {count_text(task.most_steps)}" if task.most_steps else "")
 
 
 def _row(task: Task, runs: Sequence[Run] | None) -> dict[str, str]:
     row = {"Environment": task.env, "Algorithm": task.label}
     if runs is None:
         return row | {"Median": "not measured"}
-    steps = _count(runs[0].steps)
+    steps = count_text(runs[0].steps)
     if task.most_episodes:
         steps += f" (at most {max(run.episodes for run in runs):,} episodes)"
     score = return_text(median(run.score for run in runs))
@@ -73,8 +73,11 @@ def _row(task: Task, runs: Sequence[Run] | None) -> dict[str, str]:
 
 
 def table(tasks: Sequence[Task], results: Results) -> str:
-    """Markdown, without the columns that would be empty."""
-    rows = [_row(task, results.get(task)) for task in tasks]
+    return markdown([_row(task, results.get(task)) for task in tasks])
+
+
+def markdown(rows: Sequence[Mapping[str, str]]) -> str:
+    """A table, without the columns that would be empty."""
     columns = [name for name in max(rows, key=len) if any(row.get(name) for row in rows)]
     lines = [columns, ["---"] * len(columns), *([row.get(c, "") for c in columns] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -99,7 +102,7 @@ def draw(results: Results, path: Path) -> None:
     figure = Figure(figsize=(12, 2.9 * rows), layout="constrained")
     for number, (env, tasks) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, _PANELS_IN_A_ROW, number)
-        for task, colour in zip(tasks, _COLOURS, strict=False):
+        for task, colour in zip(tasks, COLOURS, strict=False):
             steps = np.array(results[task][0].curve)[:, 0]
             curves = [np.interp(steps, *np.array(run.curve).T) for run in results[task]]
             low, middle, high = np.quantile(curves, [0, 0.5, 1], axis=0)
@@ -112,7 +115,7 @@ def draw(results: Results, path: Path) -> None:
         lengths = [results[task][0].steps for task in tasks]
         if max(lengths) > 10 * min(lengths):
             axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(lambda value, _: _count(value))
+        axes.xaxis.set_major_formatter(lambda value, _: count_text(value))
         axes.set_title(env, loc="left", fontsize=11)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
