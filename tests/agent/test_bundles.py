@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_array_equal
+from support.networks import UNSCALED
 
 import trimtab as tt
 from trimtab.algorithms import registry
@@ -84,7 +85,7 @@ def feed(agent, steps):
 def test_kept_transitions_equal_fresh_ones_over_many_laps_of_the_store(batches):
     algorithm = tt.DQN(buffer_size=40, learning_starts=1, batch_size=8, gradient_steps=2)
     keeping, building = (
-        tt.Agent(algorithm, NEST, Discrete(3), frame_stack=2, seed=0) for _ in range(2)
+        tt.Agent(algorithm, NEST, Discrete(3), frame_stack=2, seed=0, **UNSCALED) for _ in range(2)
     )
     building._core.trainer.source._cache = None
     feed(keeping, 200)

@@ -127,7 +127,7 @@ def test_overrides_that_cannot_work(path, overrides, message):
         ("algorithm.squash", True),
         ("encoder.path.activation", "tanh"),
         ("order", "fortran"),
-        ("normalize_observations", True),
+        ("normalize_observations", False),
     ],
 )
 def test_overrides_that_fit_the_weights_and_change_their_meaning(tmp_path, key, value):

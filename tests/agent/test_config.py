@@ -74,7 +74,7 @@ def test_a_wrong_override_is_not_blamed_on_the_file(load):
         (TABLE + "mask: legal", 4, "mask: the observation has no leaf 'legal'."),
         (TABLE + "run:\n  steps: 1e4\n  step: 1", 6, "run.step: unknown setting. Did you mean 'st"),
         (TABLE + "critic_only: [0]", 4, "critic_only: the observation has no leaf '0'."),
-        ("seed: 1", 1, "algorithm: this setting is required."),
+        ("seed: 1\nalgorithm: {budgte: 9}", 2, "algorithm.budgte: unknown setting. Did you mean"),
         ("seed: 1\nalgorithm: q_lerning", 2, "algorithm.name: unknown algorithm 'q_lerning'. Did"),
         ("algorithm: q_learning\naction: {discrete: 2}", 1, "observation: this space is required"),
         (
@@ -104,7 +104,7 @@ def test_a_wrong_override_is_not_blamed_on_the_file(load):
             "observation: {shape: 3}\naction: {shape: 2, low: 0, high: [1, .inf]}\nalgorithm: td3",
             3,
             "algorithm: TD3 needs finite bounds on every action, and action dimension [1] lacks "
-            "them. These can serve it: Reinforce, A2C, PPO.",
+            "them. These can serve it: Auto, Reinforce, A2C, PPO.",
         ),
     ],
 )

@@ -112,8 +112,7 @@ def test_a_broken_file_is_refused_with_its_line(read, content, message):
 
 
 def test_an_empty_name_is_not_the_algorithm_none(read):
-    with pytest.raises(ConfigError, match="expected an algorithm with a `name`"):
-        Config.parse(read("algorithm:\n  name:\n").data)
+    assert Config.parse(read("algorithm:\n  name:\n").data).algorithm.name == "auto"
 
 
 def test_a_missing_file_and_a_folder(tmp_path):

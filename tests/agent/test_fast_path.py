@@ -9,6 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.networks import UNSCALED
 from support.spy import spy_agent
 
 import trimtab as tt
@@ -263,7 +264,7 @@ def test_they_agree_on_a_network(memory, observation, action, leading):
 
 def test_they_agree_on_a_network_that_overflows():
     algorithm, space = tt.SAC(hidden=(16,), learning_starts=0), Box(-np.inf, np.inf, (40,))
-    twins = Twins(lambda: tt.Agent(algorithm, space, VECTOR, seed=0, auto_update=False))
+    twins = Twins(lambda: tt.Agent(algorithm, space, VECTOR, seed=0, auto_update=False, **UNSCALED))
     calm, huge = np.zeros(40, np.float32), np.full(40, 3.4e38, np.float32)
     twins.call("act", calm)
     twins.call("observe", huge, 0.0)

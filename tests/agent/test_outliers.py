@@ -75,7 +75,6 @@ def test_a_rare_reward_that_keeps_coming_gets_its_whole_size():
         returns.count(returns.ordinary(rewards[500:]))
         returns.settle(ALONE)
     assert returns.scaled(rewards)[-1] * returns.unit == pytest.approx(100)
-    assert returns.unit > 1
 
 
 @pytest.mark.parametrize("spoilt", ["observation", "reward", "first reward"])

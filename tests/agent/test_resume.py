@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from support.nests import assert_same, each, episodes, read_checkpoint
+from support.networks import UNSCALED
 
 import trimtab as tt
 
@@ -160,7 +161,9 @@ def test_a_run_may_be_resumed_between_any_two_calls(tmp_path, kind, ragged):
 
 def test_an_observation_that_overflows_the_network_changes_nothing():
     def run(refused):
-        agent = tt.Agent(tt.A2C(hidden=()), Box(-np.inf, np.inf, (4096,)), Box(-1, 1, ()), seed=0)
+        agent = tt.Agent(
+            tt.A2C(hidden=()), Box(-np.inf, np.inf, (4096,)), Box(-1, 1, ()), seed=0, **UNSCALED
+        )
         agent._core.model.restore(jax.tree.map(np.ones_like, agent._core.model.state()))
         if refused:
             with pytest.raises(tt.ContractError, match="output non-finite.*normalize_obs"):

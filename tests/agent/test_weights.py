@@ -71,7 +71,8 @@ def test_the_reward_scale_is_kept_and_soon_follows_a_new_reward(tmp_path):
     new = tt.Agent(*settings, normalize_rewards=True, weights=path)
     assert scale_after(new, 0, 0) == pytest.approx(50**0.5)
     assert scale_after(new, 1, 9_900) == pytest.approx((0.01 * 50 + 0.99 * 1) ** 0.5)
-    assert state_of(tt.Agent(*settings, weights=path), tmp_path)["normalizers"] == {}
+    unscaled = tt.Agent(*settings, normalize_rewards=False, weights=path)
+    assert "return" not in state_of(unscaled, tmp_path)["normalizers"]
 
 
 def test_from_a_policy_the_critic_is_fresh(tmp_path):

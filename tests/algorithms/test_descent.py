@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import affine, target_weights, weights
+from support.networks import UNSCALED, affine, target_weights, weights
 
 import trimtab as tt
 
@@ -15,7 +15,7 @@ def regression(reward=1.0, **settings):
     """Q = w·o + b from w = 1 and b = 2, with one step to learn from: o = 2, and then the end."""
     defaults = {"learning_rate": 0.1, "huber_delta": None, "max_grad_norm": None}
     algorithm = tt.DQN(critic=affine([[1]], 2), learning_starts=10**6, **defaults | settings)
-    agent = tt.Agent(algorithm, NUMBER, Discrete(1), seed=0)
+    agent = tt.Agent(algorithm, NUMBER, Discrete(1), seed=0, **UNSCALED)
     agent.add([2], 0, reward, None, terminated=True)
     return agent
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import table, target_weights, weights
+from support.networks import UNSCALED, table, target_weights, weights
 
 import trimtab as tt
 
@@ -14,7 +14,7 @@ ZEROS = np.zeros((4, 2))
 def tabular(rows=ZEROS, actions=None, **settings):
     defaults = {"optimizer": "sgd", "learning_rate": 1.0, "gamma": 0.5, "learning_starts": 10**6}
     algorithm = tt.DQN(critic=table(rows), **defaults | settings)
-    return tt.Agent(algorithm, Discrete(4), actions or Discrete(2), seed=0)
+    return tt.Agent(algorithm, Discrete(4), actions or Discrete(2), seed=0, **UNSCALED)
 
 
 def update(agent, rounds):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import table, weights
+from support.networks import UNSCALED, table, weights
 
 import trimtab as tt
 from trimtab.extend import Network, SelfPrediction
@@ -101,7 +101,7 @@ def test_spr_pairs_each_stack_with_the_actions_that_follow_it(monkeypatch):
     monkeypatch.setattr(Network, "encode", spy_encode)
     monkeypatch.setattr(SelfPrediction, "loss", spy_loss)
     algorithm = tt.DQN(hidden=3, spr_weight=1, spr_steps=3, n_step=2, batch_size=256, **IDLE)
-    agent = tt.Agent(algorithm, Box(0, 99, ()), Discrete(99), frame_stack=2, seed=0)
+    agent = tt.Agent(algorithm, Box(0, 99, ()), Discrete(99), frame_stack=2, seed=0, **UNSCALED)
     # Three streams take turns, with t in each frame and action. One is terminated at 15, one is
     # truncated at 25, and one is still going at 35.
     for t in range(5):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import weights
+from support.networks import UNSCALED, weights
 
 import trimtab as tt
 from trimtab.learning.optimization import Optimization
@@ -36,7 +36,7 @@ def test_acting_learning_a_policy_and_a_history_all_remember_alike(kind, memory)
     sequences that start anywhere and cross episodes, every error is 0."""
     still = {"epsilon": 0} if kind is dqn else {"clip": 1e-5}
     algorithm = kind(memory, learning_rate=0, **still)
-    agent = tt.Agent(algorithm, NUMBER, CHOICE, seed=0, auto_update=False)
+    agent = tt.Agent(algorithm, NUMBER, CHOICE, seed=0, auto_update=False, **UNSCALED)
     policy, rng = agent.policy(), np.random.default_rng(0)
     histories = [[rng.normal(size=1)] for _ in range(STREAMS)]
     ids, forgetful = np.arange(STREAMS), 0
@@ -102,7 +102,7 @@ def test_a_running_sum_restarts_with_each_episode(kind, monkeypatch):
     batches, run = [], Optimization.run
     monkeypatch.setattr(network, "Core", Adder)
     monkeypatch.setattr(Optimization, "run", lambda *call: batches.append(call[1]) or run(*call))
-    agent = tt.Agent(kind("gru", memory_size=1), NUMBER, CHOICE, seed=0)
+    agent = tt.Agent(kind("gru", memory_size=1), NUMBER, CHOICE, seed=0, **UNSCALED)
     for obs, following, ends in [(1, 2, False), (2, 3, True), (10, 20, False), (20, 30, True)]:
         agent.act([obs])
         agent.observe([following], 0.0, terminated=ends)

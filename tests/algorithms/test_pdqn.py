@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import affine, weights
+from support.networks import UNSCALED, affine, weights
 
 import trimtab as tt
 from trimtab.extend import Observation
@@ -68,7 +68,7 @@ def test_the_online_critic_chooses_and_the_target_critic_values():
     critic = affine([[0, 0], [4, 2], [0, 0]])
     settings = {"gamma": 0.5, "tau": 1e-12, "optimizer": "sgd", "learning_rate": 0.5}
     algorithm = tt.PDQN(critic=critic, hidden=(), n_step=2, prioritized=True, **settings)
-    agent = tt.Agent(algorithm, Discrete(2), Parameterized([None, LEVER]), seed=0)
+    agent = tt.Agent(algorithm, Discrete(2), Parameterized([None, LEVER]), seed=0, **UNSCALED)
     agent.add(0, (0, ([], [0])), 0.0, 1, truncated=True)
     agent.add(1, (1, ([], [0])), 6.0, None, terminated=True)
     for _ in range(200):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import affine, play_bandit, table, weights
+from support.networks import UNSCALED, affine, play_bandit, table, weights
 
 import trimtab as tt
 from trimtab.spaces.spec import Spec
@@ -81,7 +81,7 @@ def gaussian(space=LEVER, *, mean=0.0, **settings):
     """A policy that starts as N(mean, 1), with a value of 0, and learns after each call."""
     networks = {"actor": table([[mean]] * 2), "critic": table([[0]] * 2)}
     sizes = {"rollout_size": STREAMS, "batch_size": STREAMS, "epochs": 1}
-    return tt.Agent(tt.PPO(**networks | sizes | settings), STATES, space, seed=0)
+    return tt.Agent(tt.PPO(**networks | sizes | settings), STATES, space, seed=0, **UNSCALED)
 
 
 def push_up(agent, calls=1):
@@ -170,7 +170,7 @@ def test_a2c_weighs_later_errors_by_lambda_and_reinforce_takes_the_return(kind, 
     # With values of 0 and a rate of 1 / (value_coef · 2 · share of the batch), one step fits them.
     critic = {"critic": affine([[0], [0]]), "optimizer": "sgd", "max_grad_norm": None}
     algorithm = kind(**critic, hidden=(), gamma=0.5, learning_rate=2.0, rollout_size=2)
-    agent = tt.Agent(algorithm, STATES, Discrete(2), seed=0)
+    agent = tt.Agent(algorithm, STATES, Discrete(2), seed=0, **UNSCALED)
     for state in (0, 1):
         agent.act(state)
         agent.observe(1, 1.0, terminated=state == 1)

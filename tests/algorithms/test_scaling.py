@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import affine, play_bandit
+from support.networks import UNSCALED, affine, play_bandit
 
 import trimtab as tt
 
@@ -28,13 +28,13 @@ def learn_the_sign(algorithm, **options):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=["dqn", "ppo"])
-def test_a_tiny_signal_on_a_large_offset_is_learned_with_normalisation(algorithm):
-    assert learn_the_sign(algorithm, seed=0, normalize_observations=True) == [0, 1]
+def test_a_tiny_signal_on_a_large_offset_is_learned(algorithm):
+    assert learn_the_sign(algorithm, seed=0) == [0, 1]
 
 
 def test_without_normalisation_it_is_lost_and_one_warning_says_so():
     with pytest.warns(tt.TrimtabWarning, match=r'\["pressure"\] varies by 0.002') as warnings:
-        first, second = learn_the_sign(ALGORITHMS[0], seed=0)
+        first, second = learn_the_sign(ALGORITHMS[0], seed=0, normalize_observations=False)
     assert len(warnings) == 1
     assert first == second
 
@@ -42,7 +42,7 @@ def test_without_normalisation_it_is_lost_and_one_warning_says_so():
 def mirror(**options):
     """Its value is what its network sees, in the units of reward."""
     algorithm = tt.PPO(critic=affine([[1]]), hidden=(), learning_rate=0, rollout_size=4, clip=1e-5)
-    return tt.Agent(algorithm, NUMBER, NUMBER, seed=0, **options)
+    return tt.Agent(algorithm, NUMBER, NUMBER, seed=0, normalize_rewards=False, **options)
 
 
 def test_the_network_sees_standard_scores_which_evaluation_and_saving_keep(tmp_path):
@@ -82,7 +82,7 @@ def test_normalised_rewards_make_learning_the_same_at_any_scale(algorithm):
 
 def test_an_observation_that_overflows_the_network_is_refused_and_changes_nothing():
     algorithm = tt.PPO(actor=affine([[1e10]]), hidden=())
-    agent, twin = (tt.Agent(algorithm, NUMBER, NUMBER, seed=0) for _ in range(2))
+    agent, twin = (tt.Agent(algorithm, NUMBER, NUMBER, seed=0, **UNSCALED) for _ in range(2))
     with pytest.raises(tt.ContractError, match="non-finite.*normalize_observations"):
         agent.act([1e30])
     assert agent.act([0]) == twin.act([0])
@@ -99,7 +99,7 @@ def test_an_observation_that_overflows_the_network_is_refused_and_changes_nothin
     ids=["dqn", "ppo", "pdqn"],
 )
 def test_no_discrete_choice_is_made_from_scores_that_overflowed(algorithm, actions, call):
-    agent = tt.Agent(algorithm, NUMBER, actions, seed=0)
+    agent = tt.Agent(algorithm, NUMBER, actions, seed=0, **UNSCALED)
     with pytest.raises(tt.ContractError, match="non-finite"):
         getattr(agent, call)([1e30])
     getattr(agent, call)([1e20])

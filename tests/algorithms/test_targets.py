@@ -6,7 +6,7 @@ Each critic is a table whose target copy never moves, so a state's entry converg
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
-from support.networks import table
+from support.networks import UNSCALED, table
 
 import trimtab as tt
 
@@ -56,7 +56,7 @@ def fit(name):
 
     space = Dict(state=STATES, legal=MultiBinary(3)) if masked else STATES
     mask = "legal" if masked else None
-    agent = tt.Agent(algorithm, space, actions, mask=mask, seed=0, auto_update=False)
+    agent = tt.Agent(algorithm, space, actions, mask=mask, seed=0, auto_update=False, **UNSCALED)
     starts = dict(zip(EPISODES, range(len(VALUES), STATES.n, 2), strict=True))
     for case, (rewards, final, legal, terminated, truncated, _) in EPISODES.items():
         for time, reward in enumerate(rewards[:-1], start=1):

@@ -58,7 +58,11 @@ def test_an_earlier_run_is_overwritten_only_when_asked(trimtab):
 
 def test_the_preset_and_the_mask_are_named_and_a_terminal_gets_a_bar(trimtab, monkeypatch):
     quick = "--steps 8 --set run.eval_episodes=0 --set algorithm.hidden=[4]"
-    assert "ppo (preset CartPole-v1/ppo)" in trimtab(f"train CartPole-v1 {quick}")[1]
+    assert "ppo (preset CartPole-v1/ppo)" in trimtab(f"train CartPole-v1 --algo ppo {quick}")[1]
+    assert (
+        "nsac (picked by Auto)"
+        in trimtab(f"train CartPole-v1 {quick} --set algorithm.learning_starts=99")[1]
+    )
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     status, output, _ = trimtab(f"train MaskedCounter-v0 {IDLE} --steps 30 --set run.num_envs=2")

@@ -8,6 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
 from numpy.testing import assert_allclose, assert_equal
 from support.interrupts import Cut
+from support.networks import UNSCALED
 from support.plain_engine import PlainEngine
 
 import trimtab as tt
@@ -166,7 +167,7 @@ def test_an_agent_learns_on_it_as_on_the_plain_one(engine, name, monkeypatch):
     def trained(kind):
         monkeypatch.setattr("trimtab.engines.xla.engine.XlaEngine", kind)
         algorithm, action = ALGORITHMS[name]
-        agent = tt.Agent(algorithm, SEEN, action, seed=0)
+        agent = tt.Agent(algorithm, SEEN, action, seed=0, **UNSCALED)
         assert type(agent._core.model.engine) is kind
         frames = seeded().normal(size=(13, 2)).astype("f4")
         for time in range(12):

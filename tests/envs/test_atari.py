@@ -64,7 +64,7 @@ def test_the_preset_trains_on_clipped_rewards_and_is_scored_on_raw_ones():
     experiment = Experiment(
         ID,
         {
-            "algorithm": tiny | {"spr_steps": 1, "gradient_steps": 1},
+            "algorithm": tiny | {"name": "spr", "spr_steps": 1, "gradient_steps": 1},
             "encoder": {"type": "conv", "channel_axis": None, "channels": 2, "stride": 21},
             "run": {"steps": 12, "eval_episodes": 1, "eval_max_steps": 40},
             "run.env_options.game": "Qbert",

@@ -24,6 +24,9 @@ LIMITS = {
     "Platform": 200,
     "Moving": None,
     "CueRecall": None,
+    "Burgers": 200,
+    "Reactor": 120,
+    "Building": 192,
 }
 VARIANTS = [(name, {}) for name in LIMITS] + [
     ("GridWorld", {"observation": "one_hot", "slip": 0.3}),
@@ -31,6 +34,7 @@ VARIANTS = [(name, {}) for name in LIMITS] + [
 ]
 # The checker's advice on spaces that these tasks' definitions fix.
 ADVICE = {"CartPole": "infinity", "Pendulum": "normalized space", "Platform": "normalized space"}
+ADVICE |= dict.fromkeys(["Burgers", "Reactor", "Building"], "(infinity|normalized space)")
 
 
 def make(name, **options):
@@ -102,6 +106,7 @@ BAD_HYBRIDS = [0, None, (0,), (0, 1.0), (0, "abc"), (0, ([1.0],)), (0, np.array(
 BAD_HYBRIDS += [(choice, ([0.0], [0.0], [0.0])) for choice in BAD_CHOICES]
 BAD_HYBRIDS += [(1, ([0.0], number, [0.0])) for number in BAD_NUMBERS]
 BAD_ACTIONS = {"Pendulum": BAD_NUMBERS, "Platform": BAD_HYBRIDS, "Moving": BAD_HYBRIDS}
+BAD_ACTIONS |= dict.fromkeys(["Burgers", "Reactor", "Building"], BAD_NUMBERS)
 
 
 @pytest.mark.parametrize("name", LIMITS)

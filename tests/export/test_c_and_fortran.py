@@ -39,7 +39,8 @@ def agent():
         mode=Discrete(3, start=1),
     )
     action = Dict(choice=MultiDiscrete([2, 3], start=[1, 1]), push=Box(-9, 9, (3, 2), np.float64))
-    return made_up(tt.PPO(hidden=[8], activation="relu"), observation, action, mask="legal")
+    ppo = tt.PPO(hidden=[8], activation="relu")
+    return made_up(ppo, observation, action, mask="legal", normalize_observations=False)
 
 
 FAULTS = [

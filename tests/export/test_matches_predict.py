@@ -110,6 +110,8 @@ MLP_CASES = {
         Box(-1, 1, ()),
         {},
     ),
+    "nsac": (tt.NSAC(**SMALL, critic_hidden=2), reals(3), BOUNDED, {}),
+    "nsac hybrid": (tt.NSAC(**SMALL, critic_hidden=2), masked(reals(3), 4), MOVES, MASKED),
     "ddpg": (tt.DDPG(**SMALL, noise="ou"), reals(300), Box(-2, 2, (2,)), {"frame_stack": 2}),
     "td3": (tt.TD3(**SMALL), reals(3), Dict(b=BOUNDED, a=Box(-5, 5, (1,))), NORMALISED),
     "pdqn": (tt.PDQN(**SMALL), masked(reals(3), 4), MOVES, MASKED),
@@ -162,7 +164,7 @@ CASES = MLP_CASES | {
 @cache
 def case(name):
     *spaces, options = CASES[name]
-    agent = made_up(*spaces, **options)
+    agent = made_up(*spaces, **{"normalize_observations": False} | options)
     obs = observations(agent, 128)
     expected = predicted(agent, obs)
     assert any((leaf != leaf[0]).any() for leaf in expected), "one fixed action would prove little"
@@ -170,11 +172,12 @@ def case(name):
 
 
 def test_every_algorithm_has_a_case():
-    assert {algorithm.name for algorithm, *_ in MLP_CASES.values()} == set(NAMES)
+    assert {algorithm.name for algorithm, *_ in MLP_CASES.values()} == set(NAMES) - {"auto"}
 
 
 def test_the_cases_tell_multi_pass_from_single_and_use_every_component():
     algorithm, *spaces, options = CASES["pdqn multi-pass"]
+    options = options | {"normalize_observations": False}
     single = made_up(algorithm.replace(multi_pass=False), *spaces, **options)
     _, obs, (choice, _) = case("pdqn multi-pass")
     assert (predicted(single, obs)[0] != choice).any()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import target_weights, weights
+from support.networks import UNSCALED, target_weights, weights
 
 import trimtab as tt
 from trimtab.algorithms import registry
@@ -240,7 +240,7 @@ def test_an_argmax_does_not_hide_a_networks_overflow():
         def act(self, nets, obs, explore, context):
             return nets["a"](obs).argmax(axis=-1, keepdims=True)
 
-    agent = tt.Agent(Greedy(), Box(-np.inf, np.inf, (2,)), Discrete(2), seed=0)
+    agent = tt.Agent(Greedy(), Box(-np.inf, np.inf, (2,)), Discrete(2), seed=0, **UNSCALED)
     assert agent.predict([1, 1]) in (0, 1)
     with pytest.raises(tt.ContractError, match="finite"):
         agent.predict([1e30, 1e30])
@@ -265,7 +265,10 @@ def test_an_on_policy_one_has_memory_and_gets_its_notes_back():
             value = self.value(nets, batch.obs)
             return Loss(0 * value, metrics={"gap": abs(2 * value - batch.notes[..., 0])})
 
-    agent, actions = tt.Agent(Recalling(hidden=[], rollout_size=8), NUMBER, NUMBER, seed=0), []
+    agent, actions = (
+        tt.Agent(Recalling(hidden=[], rollout_size=8), NUMBER, NUMBER, seed=0, **UNSCALED),
+        [],
+    )
     for step in range(8):
         actions.append(agent.act([1.0])[0])
         agent.observe([1.0], 0.0, terminated=step % 4 == 3)

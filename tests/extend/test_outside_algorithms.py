@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import play_bandit, weights
+from support.networks import UNSCALED, play_bandit, weights
 
 import trimtab as tt
 from trimtab.algorithms import registry
@@ -229,7 +229,9 @@ def test_parts_move_at_their_own_rates():
         def loss(self, nets, batch, context):
             return Loss(batch.reward * (nets["a"] + nets["b"]))
 
-    agent = tt.Agent(TwoRates(optimizer="sgd", learning_rate=1), Discrete(1), Discrete(1))
+    agent = tt.Agent(
+        TwoRates(optimizer="sgd", learning_rate=1), Discrete(1), Discrete(1), **UNSCALED
+    )
     agent.add(0, 0, 2.0, None, terminated=True)
     agent.update(force=True)
     assert weights(agent).tolist() == [-2, -0.5]

@@ -8,6 +8,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from support.networks import UNSCALED
 from support.scenarios import scenario
 from support.toy_solver import (
     CELL,
@@ -153,7 +154,7 @@ def replay_agent(comm):
     algorithm = tt.DQN(
         hidden=[4], batch_size=BATCH, optimizer="sgd", learning_rate=0.1, max_grad_norm=None
     )
-    return tt.Agent(algorithm, FIELD, CHOICE, seed=0, auto_update=False, comm=comm)
+    return tt.Agent(algorithm, FIELD, CHOICE, seed=0, auto_update=False, comm=comm, **UNSCALED)
 
 
 def replay_update(agent, rank):

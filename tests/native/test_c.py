@@ -13,6 +13,7 @@ CONFIG = """
 algorithm: {name: sac, hidden: [8], learning_starts: 50, batch_size: 8}
 observation: {shape: [3], low: -10, high: 10}
 action: {shape: [2], low: -1, high: 1}
+normalize_rewards: false
 run: {out: logs, report_every: 150}
 """
 

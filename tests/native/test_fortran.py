@@ -112,7 +112,8 @@ def test_every_algorithm_learns_in_one_process_and_so_does_a_users_own(library, 
     actions = {key: {"shape": [], "low": -1, "high": 1} for key in ["ddpg", "td3", "sac"]}
     actions["pdqn"] = {"parameterized": [None, {"shape": [1], "low": 0, "high": 1}]}
     for name in NAMES:
-        settings = {k: v for k, v in small.items() if k in find_algorithm(name).model_fields}
+        known = find_algorithm("nsac" if name == "auto" else name).model_fields
+        settings = {k: v for k, v in small.items() if k in known}
         config = {
             "algorithm": {"name": name, **settings},
             "observation": {"discrete": 3},

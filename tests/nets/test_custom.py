@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple, flatdim
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import Affine, affine, play_bandit, weights
+from support.networks import UNSCALED, Affine, affine, play_bandit, weights
 
 import trimtab as tt
 
@@ -78,7 +78,9 @@ class Noisy(eqx.Module):
 
 def test_a_key_comes_in_training_only_and_differs_between_samples():
     critic = Noisy(eqx.nn.Dropout(0.5), jnp.array([1, 0]))
-    agent = tt.Agent(tt.DQN(critic=critic, batch_size=4096), VECTOR, Discrete(2), seed=0)
+    agent = tt.Agent(
+        tt.DQN(critic=critic, batch_size=4096), VECTOR, Discrete(2), seed=0, **UNSCALED
+    )
     assert agent.action_values([5, 1]).tolist() == [1, 5]
     agent.add([5, 1], 0, 1.0, None, terminated=True)
     metrics = agent.update(force=True)
@@ -105,6 +107,7 @@ algorithm:
   hidden: []
   critic: {source: "mine.py:Head", arguments: {inputs: 3}}
 encoder: {type: custom, source: "mine.py:Head", arguments: {inputs: 2}}
+normalize_observations: false
 observation: {shape: [2]}
 action: {shape: [1], low: -1, high: 1}
 seed: 0

@@ -2,11 +2,8 @@ from pathlib import Path
 
 import pytest
 import support.counting_envs  # noqa: F401
-from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from trimtab import ConfigError
-from trimtab.algorithms.registry import NAMES
-from trimtab.config.config_file import ConfigFile
 from trimtab.jobs import presets
 from trimtab.jobs.plan import plan_run
 
@@ -20,13 +17,13 @@ algorithm:
   epsilon: {type: linear, start: 1, end: 0.1, steps: 200}
 run: {steps: 1e3, num_envs: 2, env_options: {length: 5}}
 """
+QUICK = {"algorithm.name": "quick"}
 
 
 @pytest.fixture
 def tuned(tmp_path, monkeypatch):
     (tmp_path / "Counter-v0").mkdir()
     (tmp_path / "Counter-v0/quick.yaml").write_text(PRESET)
-    (tmp_path / "defaults.yaml").write_text("Counter-v0: quick")
     monkeypatch.setattr(presets, "_FOLDER", tmp_path)
 
 
@@ -44,14 +41,9 @@ def test_every_shipped_preset_is_a_valid_config(name):
     assert plan.preset == name
 
 
-def test_every_default_names_a_preset_or_an_algorithm():
-    for env_id, name in ConfigFile.read(SHIPPED / "defaults.yaml").data.items():
-        assert name in [*presets.preset_names(env_id), *NAMES]
-
-
 @pytest.mark.usefixtures("tuned")
 def test_overrides_outrank_the_preset_which_outranks_defaults():
-    plan = plan_run("Counter-v0", {"algorithm.gamma": 0.9, "run.num_envs": 3})
+    plan = plan_run("Counter-v0", QUICK | {"algorithm.gamma": 0.9, "run.num_envs": 3})
     assert plan.preset == "Counter-v0/quick"
     assert (plan.data["algorithm"]["gamma"], plan.data["algorithm"]["name"]) == (0.9, "dqn")
     assert (plan.run.steps, plan.run.num_envs, plan.run.env_options) == (1000, 3, {"length": 5})
@@ -60,10 +52,10 @@ def test_overrides_outrank_the_preset_which_outranks_defaults():
 
 @pytest.mark.usefixtures("tuned")
 def test_a_presets_schedules_stretch_and_the_callers_do_not():
-    settings = plan_run("Counter-v0", {"run.steps": "3e3"}).data["algorithm"]
+    settings = plan_run("Counter-v0", QUICK | {"run.steps": "3e3"}).data["algorithm"]
     assert (settings["learning_rate"]["steps"], settings["epsilon"]["steps"]) == (3000, 600)
     assert settings["learning_starts"] == 100
-    own = plan_run("Counter-v0", {"run.steps": 3000, "algorithm.epsilon.steps": 50})
+    own = plan_run("Counter-v0", QUICK | {"run.steps": 3000, "algorithm.epsilon.steps": 50})
     assert own.data["algorithm"]["epsilon"] == {
         "type": "linear",
         "start": 1,
@@ -74,28 +66,25 @@ def test_a_presets_schedules_stretch_and_the_callers_do_not():
 
 @pytest.mark.usefixtures("tuned")
 def test_without_a_preset():
-    off = plan_run("Counter-v0", preset=False)
+    off = plan_run("Counter-v0", QUICK, preset=False)
     assert (off.preset, off.data["algorithm"], off.run.steps) == (None, {"name": "dqn"}, 100_000)
     other = plan_run("Counter-v0", {"algorithm": "PPO"})
     assert (other.preset, other.data["algorithm"]) == (None, {"name": "ppo"})
 
 
 @pytest.mark.parametrize(
-    ("space", "name"),
-    [
-        (Discrete(2), "ppo"),
-        (MultiBinary(2), "ppo"),
-        (Box(-1, 1, (2,)), "sac"),
-        (Box(-1, float("inf"), (2,)), "ppo"),
-    ],
+    ("overrides", "steps"),
+    [({}, 20_000), ({"algorithm.budget": 700}, 700), ({"run.steps": 900}, 900)],
 )
-def test_the_default_algorithm_follows_the_action_space(space, name):
-    assert presets.default_name("Unknown-v0", space) == name
+def test_with_no_algorithm_auto_plans_for_the_steps_of_the_run(overrides, steps):
+    plan = plan_run("CartPole-v1", overrides)
+    assert (plan.config.algorithm.name, plan.preset, plan.run.steps) == ("auto", None, steps)
+    assert plan.config.resolve().algorithm.learning_rate.steps == steps
 
 
 @pytest.mark.filterwarnings("ignore:.*latest versioned")
 def test_an_id_without_a_version_is_pinned():
-    plan = plan_run("CartPole")
+    plan = plan_run("CartPole", {"algorithm": "ppo"})
     assert (plan.run.env, plan.preset) == ("CartPole-v1", "CartPole-v1/ppo")
 
 

@@ -250,7 +250,9 @@ def test_each_stack_is_paired_with_its_action_its_successors_and_a_later_goal():
     spaces = {"action_space": Discrete(200), "convention": "action_follows"}
     store = tt.Store.from_arrays(obs, times, times, no, times % 20 == 19, **spaces)
     sgi = tt.SGI(batch_size=500, spr_steps=3, goal_steps=6)
-    config = PretrainConfig(sgi=sgi, part="clock", frame_stack=4, held_out=0)
+    config = PretrainConfig(
+        sgi=sgi, part="clock", frame_stack=4, held_out=0, normalize_observations=False
+    )
     batch = Batches(ring_of(store), config, seeded()).draw(seeded())
     stacks, action = batch.obs[0][..., 0], batch.action[..., 0]
     now = action[:, :1]

@@ -170,6 +170,8 @@ def test_what_the_command_prints_builds_an_agent(name, path, capsys):
 
 def test_td3_in_full():
     assert converted("td3").config == {
+        "normalize_observations": False,
+        "normalize_rewards": False,
         "algorithm": {
             "name": "td3",
             "gamma": 0.95,

@@ -5,6 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
+"""For an agent whose networks must meet the very numbers that a test gives it."""
+
 
 class Affine(eqx.Module):
     """`features @ weight + bias`, of every leaf flattened and then the action."""

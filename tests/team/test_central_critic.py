@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from support.games import SAMPLES, SMALL_PPO, STRUCTURES, RecordingCritic, Relay
+from support.networks import UNSCALED
 
 import trimtab as tt
 from trimtab.algorithms import registry
@@ -25,7 +26,7 @@ def _fresh_records():
 
 def rivals(algorithm, policies="roles", **options):
     spaces = dict.fromkeys(RIVALS, CLOCK), dict.fromkeys(RIVALS, PUSH)
-    return tt.Team(algorithm, *spaces, policies=policies, seed=0, **options)
+    return tt.Team(algorithm, *spaces, policies=policies, seed=0, **options, **UNSCALED)
 
 
 def at(time):
@@ -107,7 +108,7 @@ def test_replay_pairs_taken_actions_and_bootstraps_from_the_policies(policies):
 
 def test_the_critic_sees_who_is_alive():
     ppo = SMALL_PPO.replace(critic=RecordingCritic, rollout_size=8)
-    team = tt.Team.for_env(ppo, Relay(), state=True, policies="roles", seed=0)
+    team = tt.Team.for_env(ppo, Relay(), state=True, policies="roles", seed=0, **UNSCALED)
     tt.train(team, Relay(), 4)
     present = {0: {0, 1}, 1: {0, 1}, 2: {1, 2}, 3: {1, 2}, 4: {1, 2}}
     frames = set()

@@ -137,7 +137,7 @@ def test_the_commands_on_mpe2(tmp_path, monkeypatch, capsys):
     settings = "algorithm.hidden=[4] algorithm.rollout_size=96 team.state=true run.num_envs=2 "
     settings += "run.eval_episodes=2 run.env_options.max_cycles=5"
     options = " ".join(f"--set {setting}" for setting in settings.split())
-    trained = trimtab(f"train mpe2.simple_spread_v4 --steps 97 --out run {options}")
+    trained = trimtab(f"train mpe2.simple_spread_v4 --algo ppo --steps 97 --out run {options}")
     assert "3 agents, central critic" in trained["team"]
     assert "agent/explained_variance" in (tmp_path / "run/metrics.csv").read_text()
     assert trimtab("eval run")["evaluation"] == trained["evaluation"]

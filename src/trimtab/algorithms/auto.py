@@ -29,6 +29,7 @@ class Auto(Algorithm):
     Attributes:
         budget: The steps that you can afford, over all streams. By default it is a config's
             `run.steps`. Without that, steps are taken to be costly, with no known end.
+        given: The other settings that were given.
     """
 
     name = "auto"

@@ -72,7 +72,7 @@ class SAC(WithCritics):
 
     @property
     def scales_rewards(self) -> bool:
-        return not self.temperature
+        return not self.temperature and self.unset("initial_temperature")
 
     def with_scaled_rewards(self) -> Self:
         # A step's scaled reward is about 0.01, and a temperature far above that would drown it.

@@ -107,14 +107,17 @@ class Returns(Running):
         An outlier counts as 0, or it would echo through the later returns. A rare large reward,
         such as the penalty for a shutdown, counts in part, so that it does not drown the others.
         """
-        size = np.abs(reward)
+        if not len(size := np.abs(reward)):
+            return reward
         if np.count_nonzero(size > self._usual):
             known = _about_zero(merge(self.settled, self.pending))
             size = np.where(self.outliers.find(reward, known), 0.0, size)
         roots = np.sqrt(size)
-        count, total = self._roots = np.add(self._roots, (np.count_nonzero(size), roots.sum()))
+        # Each is judged by those up to it, so it does not matter how steps are grouped in calls.
+        count, total = self._roots[0] + np.cumsum(size > 0), self._roots[1] + np.cumsum(roots)
+        self._roots = np.array([count[-1], total[-1]])
         # Beyond the limit, it counts as the geometric mean of its size and the limit.
-        limit = math.sqrt(_LARGE) * total / max(count, 1)
+        limit = math.sqrt(_LARGE) * total / np.maximum(count, 1)
         counted: Array = np.copysign(np.minimum(size, limit * roots), reward)
         return counted
 

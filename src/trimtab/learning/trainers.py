@@ -26,10 +26,10 @@ class ReplayTrainer(Trainer):
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         context, source, optimization = self._context, self.source, self.optimization
-        if self._normalizers.active:
-            self._normalizers.settle(context.ranks)
         if not (rounds := self.cadence.rounds(fresh, force)):
             return {}
+        if self._normalizers.active:
+            self._normalizers.settle(context.ranks)
         undo.keep_generator(context.rng)
         if not source.refresh():
             return {}

@@ -122,10 +122,10 @@ class Problem:
 
 
 def _is_image(leaf: Leaf) -> bool:
-    if leaf.kind != "box" or len(leaf.shape) < 2:
+    if leaf.kind != "box":
         return False
     if leaf.dtype == np.uint8:
-        return True
+        return len(leaf.shape) > 1 or bool((leaf.high == 255).all())
     # A small table of fractions is no image, and may well be badly scaled.
-    is_large = sorted(leaf.shape)[-2] >= _LEAST_IMAGE_SIDE
+    is_large = sum(side >= _LEAST_IMAGE_SIDE for side in leaf.shape) > 1
     return is_large and bool((leaf.low == 0).all() and (leaf.high == 1).all())
