@@ -81,6 +81,7 @@ RUNS = {
     "dqn": (tt.DQN(**REPLAY, prioritized=True, n_step=3, target_every=7), Discrete(2), True),
     "ppo": (tt.PPO(**SMALL, rollout_size=40, epochs=2), FORCE, True),
     "sac": (tt.SAC(**REPLAY), FORCE, False),
+    "nsac": (tt.NSAC(**REPLAY, critic_hidden=4, recall=2, longest_delay=3), FORCE, False),
     "td3": (tt.TD3(**REPLAY, noise="ou"), FORCE, False),
 }
 

@@ -52,6 +52,7 @@ SETUPS = {
     "td3": (tt.TD3(**DEEPER), CONTINUOUS, 60),
     "pdqn": (tt.PDQN(**DEEPER), HYBRID, 60),
     "mpdqn": (tt.PDQN(**DEEPER, multi_pass=True), HYBRID, 60),
+    "nsac": (tt.NSAC(**DEEPER, critic_hidden=(32, 32), spread=0.1, choice_entropy=0.1), HYBRID, 60),
     "ppo": (tt.PPO(**ROLLOUTS, batch_size=STREAMS), CHOICE, 300),
     "a2c": (tt.A2C(**ROLLOUTS), CHOICE, 300),
     "reinforce": (tt.Reinforce(**ROLLOUTS), CHOICE, 300),

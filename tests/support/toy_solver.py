@@ -14,11 +14,12 @@ _REPLAY = _TINY | {"batch_size": 8, "learning_starts": 6}
 _ROLLOUTS = _TINY | {"rollout_size": 12, "batch_size": 8, "epochs": 2}
 _MEMORY = {"memory": "gru", "memory_size": 4, "sequence_length": 2}
 _NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+_RAW = dict.fromkeys(_NORMALIZED, False)
 
 # Algorithm, its settings, observations, actions, and the agent's options.
 _AGENTS = {
     "dqn": ("DQN", _REPLAY, FIELD, CHOICE, _NORMALIZED),
-    "prioritized": ("DQN", _REPLAY | {"prioritized": True, "n_step": 2}, FIELD, CHOICE, {}),
+    "prioritized": ("DQN", _REPLAY | {"prioritized": True, "n_step": 2}, FIELD, CHOICE, _RAW),
     "recurrent dqn": ("DQN", _REPLAY | _MEMORY | {"burn_in": 1}, MASKED, CHOICE, {"mask": "legal"}),
     "sac": ("SAC", _REPLAY, FIELD, PUSH, {"frame_stack": 2}),
     "ppo": ("PPO", _ROLLOUTS, FIELD, PUSH, _NORMALIZED),

@@ -68,6 +68,10 @@ class ActorCritic(OnPolicy):
     actor: OwnNetwork = None
     critic: OwnNetwork = None
 
+    @property
+    def scales_rewards(self) -> bool:
+        return True
+
     @model_validator(mode="after")
     def _check_networks(self) -> Self:
         if not self.memory:

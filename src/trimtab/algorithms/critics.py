@@ -52,6 +52,10 @@ class WithCritics(OffPolicy):
     actor: OwnNetwork = None
     critic: OwnNetwork = None
 
+    @property
+    def scales_rewards(self) -> bool:
+        return True
+
     @model_validator(mode="after")
     def _check_critics(self) -> Self:
         if self.critic:

@@ -18,7 +18,7 @@ Actions = Literal["discrete", "bounded", "any"]
 MemoryKind = Annotated[Literal["gru", "lstm"] | None, ANY_CASE]
 
 _METHODS = {"parts", "act", "loss", "value", "q_value", "action_values"}
-_PROPERTIES = {"sequence", "lead_in", "lookahead", "steps_before", "errors_after"}
+_PROPERTIES = {"sequence", "lead_in", "lookahead", "steps_before", "errors_after", "scales_rewards"}
 
 
 class HostOnly:
@@ -61,10 +61,6 @@ class Neural(Algorithm):
         if needs is not None and (reason := needs(problem)):
             return reason
         return None if problem.mask is None or cls.masks else "does not honour a `mask`"
-
-    @property
-    def scales_rewards(self) -> bool:
-        return True
 
     @property
     def discount(self) -> float:

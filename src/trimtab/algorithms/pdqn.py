@@ -67,6 +67,10 @@ class PDQN(OffPolicy):
     actor: OwnNetwork = None
     critic: OwnNetwork = None
 
+    @property
+    def scales_rewards(self) -> bool:
+        return True
+
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
         code = problem.code
