@@ -57,6 +57,7 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
+  - auto.md
   - Describing a problem:
       - shapes-and-time.md
       - algorithms.md
@@ -89,6 +90,7 @@ nav:
       - algorithms/ppo.md
       - algorithms/td3.md
       - algorithms/sac.md
+      - algorithms/nsac.md
       - algorithms/pdqn.md
   - Reference:
       - config.md

@@ -14,6 +14,11 @@ LEVER, STREAMS, DELAY = Box(-1, 1, (1,)), 8, 6
 TINY = {"hidden": 16, "critic_hidden": 16, "batch_size": 64, "learning_rate": 0.01}
 
 
+def nets_of(agent):
+    engine = agent._core.model.engine
+    return engine.programs.unpack(engine.held.weights)
+
+
 @pytest.fixture(scope="module")
 def piped():
     """The best action is the observation, but is paid for only when nothing shows it any more."""
@@ -33,12 +38,12 @@ def test_an_action_gets_credit_for_what_it_does_later_and_unseen(piped):
 
 
 def test_the_true_delay_is_trusted_most(piped):
-    shares = np.asarray(piped._core.model.engine.nets["delays"].shares)
+    shares = np.asarray(nets_of(piped)["delays"].shares)
     assert shares[DELAY - 1] > 0.9 > np.delete(shares, DELAY - 1).mean()
 
 
 def test_each_hidden_unit_keeps_weights_of_length_1(piped):
-    nets = piped._core.model.engine.nets
+    nets = nets_of(piped)
     for network in (nets["actor"].network, *nets["critics"]):
         for layer in network.hidden.layers:
             assert_allclose(np.linalg.norm(layer.weight, axis=0), 1, atol=1e-4)

@@ -11,8 +11,8 @@ from trimtab.ranks import Ranks
 
 STREAMS, CALLS = 32, 60
 SEEN = Box(-np.inf, np.inf, (2,), np.float64)
-RATE = tt.schedules.Linear(start=0.03, steps=STREAMS * CALLS)
-ROLLOUTS = {"hidden": 8, "learning_rate": RATE, "rollout_size": STREAMS}
+RATE = tt.schedules.Linear(start=0.01, steps=STREAMS * CALLS)
+ROLLOUTS = {"hidden": 8, "learning_rate": RATE.replace(start=0.03), "rollout_size": STREAMS}
 REPLAY = {"hidden": 16, "learning_rate": RATE, "learning_starts": 4 * STREAMS, "batch_size": 32}
 REPLAY |= {"train_every": STREAMS, "gradient_steps": 8}
 ALGORITHMS = [
