@@ -20,6 +20,7 @@ from typing import Any
 import gymnasium as gym
 import jax
 import numpy as np
+from speed_workloads import UNSCALED
 
 import trimtab as tt
 
@@ -88,7 +89,7 @@ def networks() -> bool:
     marks = []
     for name, algorithm, task, streams in NETWORKS:
         env = gym.make(task)
-        agent = tt.Agent(algorithm, env.observation_space, env.action_space, seed=0)
+        agent = tt.Agent(algorithm, env.observation_space, env.action_space, seed=0, **UNSCALED)
         outputs = getattr(env.action_space, "n", 1)
         bare = bare_pass(env.observation_space.shape[0], outputs, algorithm.activation)
         if streams > 1:  # Pendulum's episodes all end together, so one reset serves them all.
@@ -112,7 +113,11 @@ def tables() -> bool:
     marks = []
     for algorithm, task in TABLES + [(bandit, "trimtab/Bandit-v0") for bandit in BANDITS]:
         env = gym.make(task)
-        times = play(tt.Agent(algorithm, env.observation_space, env.action_space, seed=0), env, {})
+        times = play(
+            tt.Agent(algorithm, env.observation_space, env.action_space, seed=0, **UNSCALED),
+            env,
+            {},
+        )
         row = f"{times['act']:8.1f}{times['observe']:9.1f}{times['step']:8.1f}"
         row += f"{times['environment']:10.1f}"
         if algorithm not in BANDITS:

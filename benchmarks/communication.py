@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 from gymnasium.spaces import Box
 from mpi4py import MPI
+from speed_workloads import UNSCALED
 
 import trimtab as tt
 from trimtab.ranks import Ranks
@@ -50,7 +51,9 @@ def median_time(call, comm):
 
 def filled_agent(hidden, comm):
     algorithm = tt.SAC(hidden=hidden, batch_size=BATCH, learning_starts=10**6, buffer_size=10**4)
-    agent = tt.Agent(algorithm, OBSERVATION, ACTION, seed=0, auto_update=False, comm=comm)
+    agent = tt.Agent(
+        algorithm, OBSERVATION, ACTION, seed=0, auto_update=False, comm=comm, **UNSCALED
+    )
     states = np.random.default_rng(MPI.COMM_WORLD.rank).uniform(-1, 1, (50, STREAMS, 64))
     for obs, next_obs in pairwise(states):
         agent.add(obs, obs[:, :6], obs[:, 0], next_obs)

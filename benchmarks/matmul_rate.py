@@ -13,6 +13,7 @@ from statistics import median
 
 import numpy as np
 from gymnasium.spaces import Box
+from speed_workloads import UNSCALED
 
 import trimtab as tt
 
@@ -40,7 +41,9 @@ def needed_flops(hidden, batch):
 def sac_update(hidden, batch):
     rng, steps = np.random.default_rng(0), 10_000
     settings = tt.SAC(hidden=hidden, batch_size=batch, train_every=1, learning_starts=10**6)
-    agent = tt.Agent(settings, Box(-1, 1, (OBSERVATION,)), Box(-1, 1, (ACTION,)), seed=0)
+    agent = tt.Agent(
+        settings, Box(-1, 1, (OBSERVATION,)), Box(-1, 1, (ACTION,)), seed=0, **UNSCALED
+    )
     obs, next_obs = rng.uniform(-1, 1, (2, steps, OBSERVATION))
     action = rng.uniform(-1, 1, (steps, ACTION))
     agent.add(obs, action, rng.normal(size=steps), next_obs, truncated=True)

@@ -21,6 +21,8 @@ from trimtab.native.build import build_library, library_flags
 # The network acts from the first step, and never learns: only the calls are measured.
 CONFIG = """
 algorithm: {name: sac, hidden: [64, 64], learning_starts: 0, buffer_size: 10000}
+normalize_observations: false
+normalize_rewards: false
 observation: {shape: [8], dtype: float64}
 action: {shape: [2], low: -1, high: 1}
 auto_update: false

@@ -105,7 +105,7 @@ def learn(method: str, path: Path, seed: int) -> dict:
     }[method]
     env, frames = gymnasium.make(ENV, **OPTIONS), frames_by_cell()
     spaces = env.observation_space, env.action_space
-    agent = tt.Agent(algorithm, *spaces, encoder=encoder, seed=seed)
+    agent = tt.Agent(algorithm, *spaces, encoder=encoder, seed=seed, normalize_rewards=False)
     reports = tt.run(agent, env, STEPS, every=EVERY, seed=seed)
     returns = [round(greedy_return(agent, frames), 3) for _ in reports]
     seconds = round(time.process_time() - start, 1)

@@ -16,6 +16,7 @@ from speed_workloads import (
     HIDDEN,
     PPO_GRAD_NORM,
     TAU,
+    UNSCALED,
     VALUE_COEF,
 )
 
@@ -79,7 +80,9 @@ def trimtab_calls(work):
 
     def train(seed):
         envs = [gym.make(work.env) for _ in range(work.copies)]
-        agent = tt.Agent(settings, envs[0].observation_space, envs[0].action_space, seed=seed)
+        agent = tt.Agent(
+            settings, envs[0].observation_space, envs[0].action_space, seed=seed, **UNSCALED
+        )
         if work.copies == 1:
             _step_one(agent, envs[0], work.steps, seed)
         else:
@@ -100,7 +103,7 @@ def trimtab_compiled(work):
 
     def train(seed):
         env = make(built_in, num_envs=work.copies)
-        agent = tt.Agent(settings, env.observation_space, env.action_space, seed=seed)
+        agent = tt.Agent(settings, env.observation_space, env.action_space, seed=seed, **UNSCALED)
         tt.train(agent, env, work.steps)
         return agent.updates, agent.predict
 

@@ -54,3 +54,7 @@ WORKLOADS = {
         "PPO", "Pendulum-v1", 74 * 4_096, 256, 1e-3, 50, 0.9, 4, rollout_depth=1_024, epochs=2
     ),
 }
+
+
+UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
+"""No peer scales by default, so Trimtab is timed without it too."""

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
-from speed_workloads import HIDDEN, WORKLOADS
+from speed_workloads import HIDDEN, UNSCALED, WORKLOADS
 
 import trimtab as tt
 from trimtab.agent.agent import core_of
@@ -26,7 +26,9 @@ def main() -> int:
     work = WORKLOADS["W1"]
     env, rng = gym.make(work.env), np.random.default_rng(0)
     settings = {"batch_size": work.batch_size, "learning_starts": work.learning_starts}
-    agent = tt.Agent(tt.SAC(hidden=HIDDEN, **settings), env.observation_space, env.action_space)
+    agent = tt.Agent(
+        tt.SAC(hidden=HIDDEN, **settings), env.observation_space, env.action_space, **UNSCALED
+    )
     obs, _ = env.reset(seed=0)
 
     def seconds(steps: int) -> float:

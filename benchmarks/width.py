@@ -15,6 +15,7 @@ from itertools import count, pairwise
 import jax
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
+from speed_workloads import UNSCALED
 
 import trimtab as tt
 from trimtab.agent.agent import core_of
@@ -40,7 +41,9 @@ class Loop:
             ]
             options |= {"shared": "field", "critic_only": "field"}
             options["encoder"] = {"field": tt.encoders.MLP(hidden=[64])}
-        self.agent = tt.Agent(algorithm, space, action_space, seed=0, auto_update=False, **options)
+        self.agent = tt.Agent(
+            algorithm, space, action_space, seed=0, auto_update=False, **UNSCALED | options
+        )
         self.ids = np.arange(streams) if named else None
         self.reward, self.times = rng.standard_normal(streams), count()
         self.endings = np.arange(streams) % EPISODE == np.arange(EPISODE)[:, None]
