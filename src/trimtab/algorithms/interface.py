@@ -333,6 +333,7 @@ class Later:
     Attributes:
         error: `[batch, errors_after]`. Each step's `Loss.error` when it was last drawn, discounted
             by its distance. It is 0 from the episode's end on, and for a step not yet drawn.
+            Only every `n_step`th is given, since each covers that many rewards.
         held_out: `[batch]`. True of a fixed quarter of the store, on which to test a forecast.
     """
 
@@ -508,6 +509,10 @@ class OffPolicy(_Methods):
         return 0
 
     # The rest tells the agent how to feed it, and is not public.
+
+    def rewards_summed(self, steps: int) -> int:
+        """In a target, after `steps` transitions. It is never more than `n_step`."""
+        return self.n_step
 
     @model_validator(mode="after")
     def _check_priorities(self) -> Self:

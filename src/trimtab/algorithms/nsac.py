@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from trimtab.algorithms.base import needs_bounds
 from trimtab.algorithms.delays import Delays
@@ -35,7 +35,7 @@ from trimtab.algorithms.interface import (
     Past,
     Transitions,
 )
-from trimtab.errors import ConfigError
+from trimtab.algorithms.neural import HostOnly
 from trimtab.maths import histogram
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import td_target
@@ -50,6 +50,7 @@ from trimtab.spaces.problem import Problem
 _UNTOLD = 0.1
 """The share of samples whose past the critics are not told, so that they can value any state."""
 _PAST_WEIGHT = 0.5
+_MANY_REALS, _FOR_MANY_REALS = 3, 3
 _STEPS_IN_A_RETURN = 100
 _MOST_GRADIENT_STEPS, _MOST_SAMPLES = 32, 512
 
@@ -60,6 +61,9 @@ class NSAC(OffPolicy):
     Its schedules are for 20,000 steps. `Auto` fits them to a budget. Rewards are always scaled.
 
     Attributes:
+        n_step: The rewards that a target sums. With 3 or more continuous entries the default is 3.
+        one_step_until: Until this many transitions a target has one reward, whatever `n_step` is.
+            Sums value the policy that gathered the data, and a random one may do worse than none.
         critic_hidden: The widths of the critics' hidden layers. `hidden` is for the actor.
         policy_delay: The critics' gradient steps for each of the actor's.
         initial_temperature: What the weight of entropy starts at.
@@ -79,7 +83,8 @@ class NSAC(OffPolicy):
     learning_rate: Scheduled = Linear(start=3e-3, end=5e-4, steps=20_000)
     max_grad_norm: Positive | None = None
     batch_size: Count = 128
-    tau: Annotated[Positive, Fraction] = 0.02
+    tau: Annotated[Positive, Fraction] = 0.05
+    one_step_until: Annotated[Natural, HostOnly] = 10_000
     critic_hidden: Widths = (128, 128)
     policy_delay: Count = 2
     initial_temperature: Positive = 0.01
@@ -89,12 +94,13 @@ class NSAC(OffPolicy):
     recall: Annotated[Natural, Field(le=1000), FixedByWeights] = 4
     longest_delay: Annotated[Natural, Field(le=1000), FixedByWeights] = 48
 
-    @model_validator(mode="after")
-    def _check_use(self) -> Self:
-        if self.n_step > 1 and self.longest_delay:
-            reason = "both would credit the same later rewards. Set `longest_delay` to 0."
-            raise ConfigError(reason, ("n_step",))
-        return self
+    def adapted(self, problem: Problem) -> Self:
+        # With more directions the actor finds more of a critic's errors. Real rewards dilute them.
+        is_wide = problem.code.continuous >= _MANY_REALS
+        return self.replace(n_step=_FOR_MANY_REALS) if is_wide and self.unset("n_step") else self
+
+    def rewards_summed(self, steps: int) -> int:
+        return self.n_step if steps >= self.one_step_until else 1
 
     def sizes_for(self, streams: int) -> dict[str, Any]:
         """A gradient step for each transition, until a call would take too many."""

@@ -42,6 +42,10 @@ class ReplaySource:
     def _settings(self) -> Any:
         return self._context.progress.algorithm
 
+    @property
+    def _summed(self) -> int:
+        return int(self._settings.rewards_summed(self._context.progress.steps))
+
     def _draws_are_plain(self) -> bool:
         """Whether all steps weigh the same, and each looks the same whenever it is drawn."""
         problem, settings = self._context.problem, self._settings
@@ -132,7 +136,7 @@ class ReplaySource:
     def _steps(self, rows: Array) -> tuple[Any, Any, Any, Array, Array]:
         """Action, reward and discount for the networks; then where and how far on to bootstrap."""
         ring, settings = self._ring, self._settings
-        reward, discount, bootstrap, ahead = n_step(ring, rows, settings.n_step, settings.gamma)
+        reward, discount, bootstrap, ahead = n_step(ring, rows, self._summed, settings.gamma)
         action = self._context.problem.code.encode(ring.gather(ring.actions, rows))
         reward = self._normalizers.rewards(reward)
         return action, reward.astype(np.float32), discount.astype(np.float32), bootstrap, ahead
@@ -159,9 +163,10 @@ class ReplaySource:
 
     def _later(self, rows: Array) -> Later:
         """A row with no step is never drawn, so its error is 0."""
-        count, gamma = self._settings.errors_after, self._settings.gamma
-        errors = later_values(self._ring, self._ring.extras["error"], rows, count)
-        discounts = gamma ** np.arange(1, count + 1, dtype=np.float32)
+        settings = self._settings
+        errors = later_values(self._ring, self._ring.extras["error"], rows, settings.errors_after)
+        delays = np.arange(1, settings.errors_after + 1, dtype=np.float32)
+        discounts = settings.gamma**delays * (delays % self._summed == 0)
         held_out: Any = rows // _RUN % _ONE_RUN_IN == 0
         return Later(errors * discounts, held_out)
 
