@@ -63,6 +63,20 @@ def test_it_learns_among_more_choices_than_it_lists_and_keeps_to_a_mask():
     assert agent.predict(obs)[0].tolist() == [2, 1]
 
 
-def test_later_rewards_are_not_credited_twice():
-    with pytest.raises(tt.ConfigError, match="n_step.*longest_delay"):
-        tt.NSAC(n_step=3)
+@pytest.mark.parametrize(
+    ("entries", "settings", "early", "late"),
+    [(2, {}, 1, 1), (3, {}, 1, 3), (3, {"n_step": 5}, 5, 5)],
+)
+def test_many_actuators_get_longer_targets_in_time(entries, settings, early, late):
+    algorithm = tt.Agent(tt.NSAC(**settings), LEVER, Box(-1, 1, (entries,))).algorithm
+    assert [algorithm.rewards_summed(steps) for steps in (9_999, 10_000)] == [early, late]
+
+
+def test_longer_targets_and_later_errors_count_each_reward_once():
+    algorithm = tt.NSAC(n_step=2, gamma=0.5, longest_delay=5, learning_starts=99)
+    agent = tt.Agent(algorithm, LEVER, LEVER)
+    for _ in range(9):
+        agent.add([0], [0], 1.0, [0])
+    source, first = agent._core.trainer.source, np.array([0])
+    source.take_errors(np.arange(9), np.ones(9), np.ones(9))
+    assert source._later(first).error.tolist() == [[0, 0.5**2, 0, 0.5**4, 0]]

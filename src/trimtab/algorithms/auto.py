@@ -16,7 +16,7 @@ from trimtab.spaces.problem import Problem
 
 USUAL_BUDGET = 20_000
 """What is planned for when no budget is given."""
-_MOST_UPDATES = 100_000
+_FEW_STEPS, _MOST_UPDATES = 15_000, 100_000
 _CHEAP_STEPS = 2_000_000
 """Whoever can afford this many steps waits for the learner, not for the simulation."""
 
@@ -85,6 +85,8 @@ def _for_nsac(budget: int | None, heavy: bool) -> dict[str, Any]:
         "noise_steps": Linear(start=16, end=4, steps=steps),
         "learning_starts": min(steps // 10, 3000) if budget else 500,
     }
+    if steps <= _FEW_STEPS and not heavy:
+        settings["gradient_steps"] = 2
     if steps > _MOST_UPDATES:
         settings["train_every"] = -(-steps // _MOST_UPDATES)
     return settings

@@ -50,7 +50,7 @@ from trimtab.spaces.problem import Problem
 _UNTOLD = 0.1
 """The share of samples whose past the critics are not told, so that they can value any state."""
 _PAST_WEIGHT = 0.5
-_MANY_REALS, _FOR_MANY_REALS = 3, 3
+_MANY_REALS, _FOR_MANY_REALS = 3, {"n_step": 3, "one_step_until": 10_000}
 _STEPS_IN_A_RETURN = 100
 _MOST_GRADIENT_STEPS, _MOST_SAMPLES = 32, 512
 
@@ -61,7 +61,8 @@ class NSAC(OffPolicy):
     Its schedules are for 20,000 steps. `Auto` fits them to a budget. Rewards are always scaled.
 
     Attributes:
-        n_step: The rewards that a target sums. With 3 or more continuous entries the default is 3.
+        n_step: The rewards that a target sums. With 3 or more continuous entries the default is 3,
+            and that of `one_step_until` is then 10,000.
         one_step_until: Until this many transitions a target has one reward, whatever `n_step` is.
             Sums value the policy that gathered the data, and a random one may do worse than none.
         critic_hidden: The widths of the critics' hidden layers. `hidden` is for the actor.
@@ -84,7 +85,7 @@ class NSAC(OffPolicy):
     max_grad_norm: Positive | None = None
     batch_size: Count = 128
     tau: Annotated[Positive, Fraction] = 0.05
-    one_step_until: Annotated[Natural, HostOnly] = 10_000
+    one_step_until: Annotated[Natural, HostOnly] = 0
     critic_hidden: Widths = (128, 128)
     policy_delay: Count = 2
     initial_temperature: Positive = 0.01
@@ -96,8 +97,9 @@ class NSAC(OffPolicy):
 
     def adapted(self, problem: Problem) -> Self:
         # With more directions the actor finds more of a critic's errors. Real rewards dilute them.
-        is_wide = problem.code.continuous >= _MANY_REALS
-        return self.replace(n_step=_FOR_MANY_REALS) if is_wide and self.unset("n_step") else self
+        if problem.code.continuous < _MANY_REALS or not self.unset("n_step"):
+            return self
+        return self.replace(**{k: v for k, v in _FOR_MANY_REALS.items() if self.unset(k)})
 
     def rewards_summed(self, steps: int) -> int:
         return self.n_step if steps >= self.one_step_until else 1
