@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps
 
 demo: $(VENV)/.base
-	$(BIN)/trimtab train CartPole-v1
+	$(BIN)/trimtab train CartPole-v1 --steps 10000
 
 test: $(VENV)/.dev $(VENV)/.mpi
 	$(BIN)/pytest -n auto --dist loadfile
