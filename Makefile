@@ -34,6 +34,7 @@ bare flang:
 speed: $(VENV)/.base $(VENV)-peers/.ready
 	-$(BIN)/python benchmarks/calls.py
 	-$(BIN)/python benchmarks/undoing.py
+	-$(BIN)/python benchmarks/defaults.py
 	-$(BIN)/python benchmarks/csv_loading.py
 	-$(BIN)/python benchmarks/width.py
 	-$(BIN)/python benchmarks/matmul_rate.py

@@ -13,9 +13,7 @@ from trimtab.nets.encoders import Flat
 SPACE = Dict(cell=Box(-9, 9, (2,)), field=Box(-9, 9, (40,)))
 PUSH = Box(-1, 1, ())
 STREAMS = 48
-# Adam would make a whole step of a gradient that is only rounding.
-SGD = {"optimizer": "sgd", "learning_rate": 0.1}
-PPO = tt.PPO(hidden=8, rollout_size=4 * STREAMS, batch_size=2 * STREAMS, epochs=1, **SGD)
+PPO = tt.PPO(hidden=8, rollout_size=4 * STREAMS, batch_size=2 * STREAMS, epochs=1)
 DQN = tt.DQN(hidden=8, n_step=2, learning_starts=3 * STREAMS, batch_size=32)
 OPTIONS = {
     "seed": 0,

@@ -62,6 +62,7 @@ def test_the_reward_scale_is_kept_and_soon_follows_a_new_reward(tmp_path):
         if steps:
             zeros = np.zeros(steps, np.float32)
             agent.add(zeros, zeros.astype(int), zeros + reward, zeros, True)
+            agent._core.model.normalizers.settle(agent._core.ranks)
         returns = state_of(agent, tmp_path)["normalizers"]["return"]
         return np.sqrt(returns["spread"] / returns["samples"] + returns["mean"] ** 2)
 

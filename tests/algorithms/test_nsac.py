@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from support.networks import play_bandit
 
 import trimtab as tt
+from trimtab.nets.network import networks_in
 
 LEVER, STREAMS, DELAY = Box(-1, 1, (1,)), 8, 6
 TINY = {"hidden": 16, "critic_hidden": 16, "batch_size": 64, "learning_rate": 0.01}
@@ -45,7 +46,7 @@ def test_the_true_delay_is_trusted_most(piped):
 def test_each_hidden_unit_keeps_weights_of_length_1(piped):
     nets = nets_of(piped)
     for network in (nets["actor"].network, *nets["critics"]):
-        for layer in network.hidden.layers:
+        for layer in networks_in(network)[0].hidden.layers:
             assert_allclose(np.linalg.norm(layer.weight, axis=0), 1, atol=1e-4)
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
-from support.networks import play_bandit, table
+from support.networks import UNSCALED, play_bandit, table
 
 import trimtab as tt
 
@@ -90,7 +90,9 @@ def test_float64_actions_with_bounds_of_their_own_and_droq_critics():
 
 @pytest.mark.usefixtures("optimizing_compiler")
 def test_a_mixture_keeps_both_right_answers():
-    agent = tt.Agent(tt.SAC(components=2, hidden=32, gradient_steps=16), Discrete(1), LEVER, seed=0)
+    agent = tt.Agent(
+        tt.SAC(components=2, hidden=32, gradient_steps=16), Discrete(1), LEVER, seed=0, **UNSCALED
+    )
 
     def two_peaks(_, action):
         return -np.abs(np.abs(action[:, 0]) - 0.5)

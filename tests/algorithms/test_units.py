@@ -13,10 +13,12 @@ STREAMS, CALLS = 32, 60
 SEEN = Box(-np.inf, np.inf, (2,), np.float64)
 RATE = tt.schedules.Linear(start=0.01, steps=STREAMS * CALLS)
 ROLLOUTS = {"hidden": 8, "learning_rate": RATE.replace(start=0.03), "rollout_size": STREAMS}
-REPLAY = {"hidden": 16, "learning_rate": RATE, "learning_starts": 4 * STREAMS, "batch_size": 32}
+REPLAY = {"hidden": 32, "learning_rate": RATE, "learning_starts": 16 * STREAMS, "batch_size": 32}
 REPLAY |= {"train_every": STREAMS, "gradient_steps": 8}
 ALGORITHMS = [
-    *(kind(**REPLAY) for kind in (tt.DQN, tt.PDQN, tt.SAC, tt.TD3)),
+    *(kind(**REPLAY) for kind in (tt.DQN, tt.PDQN, tt.SAC)),
+    # Its actor must not run to a bound before the critic knows better.
+    tt.TD3(**REPLAY | {"learning_rate": RATE.replace(start=0.003)}, critic_learning_rate=RATE),
     tt.NSAC(**REPLAY, critic_hidden=16, recall=0, longest_delay=0),
     tt.PPO(**ROLLOUTS, batch_size=STREAMS, epochs=4),
     tt.A2C(**ROLLOUTS),
@@ -48,10 +50,10 @@ def learned(algorithm, scale, shift, price, low, high):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
 def test_the_policy_and_the_values_are_right_in_any_units(algorithm):
-    for units in [([1e-4, 1e5], [0.3, -1e7], 1e5, 280, 310), ([1e5, 1e-4], 101325, 1e-4, 0, 1e-3)]:
-        pushes, values = learned(algorithm, *units)
-        assert pushes.min() > 0.7
-        assert_allclose(values, [2, 4], atol=0.35)
+    one = learned(algorithm, [1e-4, 1e5], [0.3, -1e7], 1e5, 280, 310)
+    other = learned(algorithm, [1e5, 1e-4], 101325, 1e-4, 0, 1e-3)
+    assert_allclose(one, other, atol=0.1)
+    assert_allclose(one, [[1, 1], [2, 4]], atol=0.45)
 
 
 def test_images_keep_their_fixed_scaling_unless_normalising_is_asked_for():

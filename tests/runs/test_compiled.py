@@ -16,6 +16,7 @@ from trimtab.runs.loop import open_loop
 
 EPSILON = tt.schedules.Linear(start=1.0, end=0.0, steps=90)
 DQN = {"hidden": [4], "batch_size": 4, "learning_starts": 20, "train_every": 24, "epsilon": EPSILON}
+ROUNDING = 1e-12  # A block sums the normalisers' float64 statistics in another order.
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def test_blocks_leave_the_agent_just_as_step_calls_do(env, blocks, buffer_size, 
     runs = [tt.run(agent, env, 150, every=every) for agent in (ours, theirs)]
     for reports in zip(*runs, strict=True):
         assert told(reports[:1]) == told(reports[1:])
-        assert_same(snapshot(ours), snapshot(theirs))
+        assert_same(snapshot(ours), snapshot(theirs), ROUNDING)
     assert sum(blocks) == theirs.calls == 50
     assert ours.updates == 6
 
@@ -101,7 +102,7 @@ def test_an_update_for_each_step_takes_step_calls_after_any_long_warm_up(
     with patch("trimtab.runs.block_collector._LONG_WARM_UP", 10):
         assert told(tt.train(ours, env, 45, every=45)) == told(tt.train(theirs, env, 45, every=45))
     assert sum(blocks) == in_blocks
-    assert_same(snapshot(ours), snapshot(theirs))
+    assert_same(snapshot(ours), snapshot(theirs), ROUNDING)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 4, 32])
@@ -165,7 +166,7 @@ def test_evaluating_or_abandoning_between_reports_works_as_with_step_calls(env):
             if report.steps == 21:
                 agent.abandon([1])
     assert_same(snapshot(agents[0]), snapshot(agents[2]))
-    assert_same(snapshot(agents[1]), snapshot(agents[2]))
+    assert_same(snapshot(agents[1]), snapshot(agents[2]), ROUNDING)
 
 
 def test_ppo_with_memory_masks_normalisers_and_hybrid_actions(blocks):
@@ -181,8 +182,9 @@ def test_ppo_with_memory_masks_normalisers_and_hybrid_actions(blocks):
     for reports in zip(*(tt.run(x, env, 118, every=40) for x in (ours, theirs)), strict=True):
         assert told(reports[:1]) == told(reports[1:])
         # The one minibatch meets the weights that acted, so this is 0 just if every recorded
-        # log-probability is the policy's own, from the same inputs and memory.
-        assert ours.metrics["kl"] < 1e-10
+        # log-probability is the policy's own, from the same inputs and memory. The first rollout
+        # was chosen before there were statistics.
+        assert ours.metrics["kl"] < (1e-10 if ours.updates > 1 else 1e-3)
         assert_same(snapshot(ours), snapshot(theirs), 1e-3, but=["capacity"])
     assert blocks == [1, 19, 20, 19]
     for episode in ours.store.episodes():

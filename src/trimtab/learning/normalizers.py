@@ -46,7 +46,7 @@ class Running:
             return
         if batch.dtype.itemsize > 1 and not self._is_plainly_usual(batch):
             known = merge(self.settled, self.pending)
-            far = self.outliers.find(batch, known)
+            far = self.outliers.find(batch, known, counts)
             if known.samples:
                 batch = np.where(far, known.mean, batch)
             else:  # There is no mean yet to stand in.

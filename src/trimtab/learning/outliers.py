@@ -45,8 +45,11 @@ class Outliers:
         self._count, self._log_sum = np.zeros(shape), np.zeros(shape)  # Of the recent far values.
         self._as_of = 0
 
-    def find(self, batch: Array, known: Moments) -> Array:
-        """Which values of `batch` to leave out, given the `known` moments of earlier ones."""
+    def find(self, batch: Array, known: Moments, counts: Array | None = None) -> Array:
+        """Which values of `batch` to leave out, given the `known` moments of earlier ones.
+
+        `counts` says how often each sample occurred, if not once.
+        """
         distance = np.abs(batch - known.mean)
         usual = usual_distance(known) if known.samples else LOOSE
         far: Array = distance > np.maximum(usual, self.reach)
@@ -56,9 +59,10 @@ class Outliers:
         # An entry that has never varied has no range to defend, so a second value is proof.
         varies = _varies(known)
         kept = np.where(varies, np.exp(min(self._as_of - known.samples, 0) / self._memory), 1.0)
-        count = kept * self._count + far.sum(axis=0)
-        log_sum = kept * self._log_sum + np.log(np.where(far, distance, 1.0)).sum(axis=0)
-        proven = count > np.maximum(np.where(varies, _ENOUGH, 1), len(batch) / 100)
+        times = np.ones(len(batch)) if counts is None else counts
+        count = kept * self._count + np.tensordot(times, far, 1)
+        log_sum = kept * self._log_sum + np.tensordot(times, np.log(np.where(far, distance, 1)), 1)
+        proven = count > np.maximum(np.where(varies, _ENOUGH, 1), times.sum() / 100)
         # The geometric mean, which one huge value among them hardly moves.
         reach = np.where(proven, _DEVIATIONS * np.exp(log_sum / np.maximum(count, 1)), 0.0)
         self.reach = np.maximum(self.reach, np.where(varies, reach, 0.0))
