@@ -57,20 +57,20 @@ def test_learning_starts_within_any_budget(budget):
     assert picked(budget=budget).learning_starts <= budget / 10
 
 
-def test_a_step_is_cheaper_with_a_larger_budget():
-    def updates_a_step(budget):
-        algorithm = picked(budget=budget)
-        return algorithm.gradient_steps / algorithm.train_every
+def updates_a_step(budget, streams=1):
+    algorithm = picked(budget=budget)
+    algorithm = algorithm.with_sizes(algorithm.sizes_for(streams))
+    return algorithm.gradient_steps / algorithm.train_every
 
-    assert updates_a_step(10**4) >= 1
-    assert updates_a_step(10**6) <= 0.1
+
+def test_a_step_is_cheaper_with_a_larger_budget():
+    assert [updates_a_step(budget) for budget in (10**4, 10**5, 10**6)] == [2, 1, 0.1]
     assert type(picked(budget=10**7)) is tt.PPO
 
 
-def test_a_step_is_cheaper_with_many_streams():
-    algorithm = picked(budget=50_000)
-    many = algorithm.with_sizes(algorithm.sizes_for(4096))
-    assert many.gradient_steps * 4096 / many.train_every <= 64
+@pytest.mark.parametrize("budget", [50_000, 200_000, 10**6])
+def test_a_step_is_cheaper_with_many_streams(budget):
+    assert updates_a_step(budget, 4096) * 4096 == 32
 
 
 def test_other_settings_replace_what_it_picks():

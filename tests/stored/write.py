@@ -64,6 +64,9 @@ def with_pretrained_encoder():
 
 
 RECIPES = {
+    "agent-nsac": lambda: trained(
+        tt.NSAC(**REPLAY, critic_hidden=6, longest_delay=4), VECTOR, HYBRID
+    ),
     "agent-ucb": lambda: trained(tt.UCB(), Discrete(2), Discrete(3)),
     "agent-sarsa": lambda: trained(tt.Sarsa(), Discrete(4), Discrete(3, start=1), frame_stack=2),
     "agent-dqn": lambda: trained(

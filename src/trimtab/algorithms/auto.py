@@ -88,7 +88,7 @@ def _for_nsac(budget: int | None, heavy: bool) -> dict[str, Any]:
     if steps <= _FEW_STEPS and not heavy:
         settings["gradient_steps"] = 2
     if steps > _MOST_UPDATES:
-        settings["train_every"] = -(-steps // _MOST_UPDATES)
+        settings["least_train_every"] = -(-steps // _MOST_UPDATES)
     return settings
 
 

@@ -61,6 +61,7 @@ class NSAC(OffPolicy):
     Its schedules are for 20,000 steps. `Auto` fits them to a budget. Rewards are always scaled.
 
     Attributes:
+        least_train_every: What an unset `train_every` is with few streams. It grows with many.
         n_step: The rewards that a target sums. With 3 or more continuous entries the default is 3,
             and that of `one_step_until` is then 10,000.
         one_step_until: Until this many transitions a target has one reward, whatever `n_step` is.
@@ -85,6 +86,7 @@ class NSAC(OffPolicy):
     max_grad_norm: Positive | None = None
     batch_size: Count = 128
     tau: Annotated[Positive, Fraction] = 0.05
+    least_train_every: Annotated[Count, HostOnly] = 1
     one_step_until: Annotated[Natural, HostOnly] = 0
     critic_hidden: Widths = (128, 128)
     policy_delay: Count = 2
@@ -108,6 +110,7 @@ class NSAC(OffPolicy):
         """A gradient step for each transition, until a call would take too many."""
         every = -(-streams // _MOST_GRADIENT_STEPS)
         batch = min(self._least_batch() * bucket(every), _MOST_SAMPLES)
+        every = max(every, self.least_train_every)
         return super().sizes_for(streams) | {"train_every": every, "batch_size": batch}
 
     @classmethod
