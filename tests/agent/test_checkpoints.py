@@ -142,8 +142,10 @@ def test_overrides_that_fit_the_weights_and_change_their_meaning(tmp_path, key, 
 def test_a_policy_keeps_the_reward_scale_of_its_time(tmp_path):
     agent = tt.Agent(tt.DQN(hidden=4), REAL, Discrete(2), normalize_rewards=True)
     agent.add(0, 0, 3.0, 0, terminated=True)
+    agent.update(force=True)
     policy = agent.policy()
     agent.add(0, 0, 99.0, 0, terminated=True)
+    agent.update(force=True)
     policy.save(path := tmp_path / "policy.tt")
     assert read_checkpoint(path)["state"]["normalizers"]["return"]["mean"] == 3
 
@@ -207,6 +209,7 @@ class Echo(eqx.Module):
 def test_the_normaliser_survives_and_evaluation_does_not_move_it(tmp_path, mean, deviation):
     agent = tt.Agent(tt.DQN(critic=Echo()), REAL, Discrete(2), normalize_observations=True)
     agent.add([mean - deviation, mean + deviation], [0, 0], [0, 0], [1e6, 1e6])
+    agent._core.model.normalizers.settle(agent._core.ranks)
     agent.save(path := tmp_path / "agent.tt")
     assert "overrides={'algorithm.critic': module}" in refusal(
         tt.CheckpointError, tt.Agent.load, path

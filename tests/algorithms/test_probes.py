@@ -45,6 +45,7 @@ REPLAY = common(60) | {"gradient_steps": 16, "batch_size": 64, "tau": 0.05}
 # A lever whose best position depends on the state takes a second layer in the critic.
 DEEPER = REPLAY | {"hidden": (32, 32)}
 ROLLOUTS = common(300) | {"rollout_size": 2 * STREAMS}
+NARROW = {"critic_hidden": (32, 32), "spread": 0.1, "choice_entropy": 0.1, "train_every": STREAMS}
 SETUPS = {
     "dqn": (tt.DQN(**REPLAY), CHOICE, 60),
     "sac": (tt.SAC(**DEEPER, temperature=0.01), CONTINUOUS, 60),
@@ -52,7 +53,7 @@ SETUPS = {
     "td3": (tt.TD3(**DEEPER), CONTINUOUS, 60),
     "pdqn": (tt.PDQN(**DEEPER), HYBRID, 60),
     "mpdqn": (tt.PDQN(**DEEPER, multi_pass=True), HYBRID, 60),
-    "nsac": (tt.NSAC(**DEEPER, critic_hidden=(32, 32), spread=0.1, choice_entropy=0.1), HYBRID, 60),
+    "nsac": (tt.NSAC(**DEEPER | NARROW), HYBRID, 60),
     "ppo": (tt.PPO(**ROLLOUTS, batch_size=STREAMS), CHOICE, 300),
     "a2c": (tt.A2C(**ROLLOUTS), CHOICE, 300),
     "reinforce": (tt.Reinforce(**ROLLOUTS), CHOICE, 300),

@@ -65,7 +65,7 @@ def test_td3_with_a_delayed_actor_and_correlated_noise_equals_the_built_in_one()
             return Loss(-nets["critics"][0](batch.obs, jnp.tanh(nets["actor"](batch.obs)))[:, 0])
 
     def run(algorithm):
-        agent, actions = tt.Agent(algorithm, NUMBER, LEVER, seed=0), []
+        agent, actions = tt.Agent(algorithm, NUMBER, LEVER, seed=0, **UNSCALED), []
         for step in range(16):
             actions.append(agent.act([np.sin(step)]))
             agent.observe([np.sin(step + 1)], actions[-1][0], truncated=step % 6 == 5)
@@ -111,7 +111,9 @@ def test_q_learning_with_noise_augmentation_and_self_prediction_equals_the_built
 
     def run(algorithm):
         encoder = tt.encoders.Conv(channel_axis=None, channels=2, features=None)
-        agent = tt.Agent(algorithm, Box(-9, 9, (4,)), Discrete(2), encoder=encoder, seed=0)
+        agent = tt.Agent(
+            algorithm, Box(-9, 9, (4,)), Discrete(2), encoder=encoder, seed=0, **UNSCALED
+        )
         for step in range(6):
             agent.add(np.sin(step + np.arange(4)), step % 2, 1.0, np.sin(step + np.arange(1, 5)))
         agent.update(force=True)
