@@ -81,3 +81,15 @@ def test_longer_targets_and_later_errors_count_each_reward_once():
     source, first = agent._core.trainer.source, np.array([0])
     source.take_errors(np.arange(9), np.ones(9), np.ones(9))
     assert source._later(first).error.tolist() == [[0, 0.5**2, 0, 0.5**4, 0]]
+
+
+def test_an_error_that_is_not_known_leaves_the_steps_priority_and_last_error():
+    agent = tt.Agent(tt.NSAC(prioritized=True, priority_alpha=1, learning_starts=99), LEVER, LEVER)
+    for _ in range(2):
+        agent.add([0], [0], 1.0, [0])
+    source, rows = agent._core.trainer.source, np.arange(2)
+    source.refresh()
+    source.take_errors(rows, np.ones(2), np.array([-2.0, 3.0]))
+    source.take_errors(rows, np.ones(2), np.array([np.nan, 4.0]))
+    extras = agent._core.ring.extras
+    assert_allclose([extras["error"][:2, 0], extras["priority"][:2, 0]], [[-2, 4], [2, 4]], 1e-5)

@@ -93,12 +93,11 @@ class ReplaySource:
 
     def take_errors(self, rows: Array, weight: Array, errors: Array) -> None:
         """After a step on the samples of `rows`."""
-        used = weight > 0
+        used = (weight > 0) & np.isfinite(errors)
         if self._settings.keeps_errors:
-            known = used & np.isfinite(errors)
-            column, slots = self._ring.extras["error"], rows[known] % self._ring.capacity
+            column, slots = self._ring.extras["error"], rows[used] % self._ring.capacity
             undo.keep_items(column, slots)
-            column[slots, 0] = errors[known]
+            column[slots, 0] = errors[used]
         if self.prioritized:
             self._reprioritize(rows, used, np.abs(errors))
 
