@@ -69,7 +69,7 @@ TASKS = (
 _NAMED = {task.name: task for task in TASKS}
 UNITS = (
     *((_NAMED["Reactor"], name) for name in (AUTO, "SAC", "TD3", "DDPG", "PPO")),
-    *((_NAMED["CartPole"], name) for name in ("DQN", "A2C", "REINFORCE")),
+    *((_NAMED["CartPole"], name) for name in ("DQN", "A2C", "Reinforce")),
     (_NAMED["Platform"], "PDQN"),
 )
 """Each neural algorithm runs a task as it is, and again in other units."""
