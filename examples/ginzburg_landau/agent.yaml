@@ -9,5 +9,6 @@ algorithm:
   buffer_size: 1e5
 observation: {shape: [64], dtype: complex128}
 action: {shape: [6], low: -1, high: 1}
+normalize_observations: false  # The field is already of size 1.
 seed: 0
 run: {out: logs, report_every: 1000}
