@@ -37,6 +37,7 @@ from few_steps_tasks import (
     play,
     stored_runs,
 )
+from learning_tasks import chosen_names
 
 import trimtab as tt
 
@@ -114,11 +115,7 @@ def main() -> int:
         publish(stored_runs(options.results))
         return 0
 
-    chosen: set[str] = set()
-    for part in options.tasks or names:
-        if not (found := [name for name in names if part.lower() in name]):
-            parser.error(f"no task has {part!r} in its name. --help lists them.")
-        chosen.update(found)
+    chosen = chosen_names(parser, options.tasks, names)
     tasks = [task for task in TASKS if task.name.lower() in chosen]
     jobs = [job for task in tasks for job in jobs_of(task, peers=bool(options.peers))]
     jobs += jobs_of_units() if "units" in chosen else []

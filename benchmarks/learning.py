@@ -21,7 +21,7 @@ from unittest import mock
 import numpy as np
 from gymnasium.envs.toy_text.taxi import TaxiEnv
 from learning_report import complete_results, misses, publish, table
-from learning_tasks import RESULTS, SEEDS, TASKS, Run, Task, stored_runs
+from learning_tasks import RESULTS, SEEDS, TASKS, Run, Task, chosen_names, stored_runs
 
 from trimtab.jobs.experiment import Experiment
 from trimtab.runs.progress import Report
@@ -106,13 +106,7 @@ def main() -> int:
         publish(complete_results(options.results))
         return 0
 
-    chosen: set[str] = set()
-    for part in options.tasks or names:
-        found = [part] if part in names else [n for n in names if part.lower() in n.lower()]
-        if not found:
-            parser.error(f"no task has {part!r} in its name. --help lists them.")
-        chosen.update(found)
-
+    chosen = chosen_names(parser, options.tasks, names)
     tasks = [task for task in TASKS if task.name in chosen]
     for task in tasks:
         for seed in options.seeds:

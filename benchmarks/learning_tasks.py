@@ -1,7 +1,9 @@
 """What learning.py trains, the marks to reach, and the file of finished runs."""
 
+import argparse
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -122,3 +124,16 @@ def stored_runs(task: Task, path: Path) -> dict[int, Run]:
     wanted = (task.name, task.fingerprint)
     runs = (Run(**json.loads(line)) for line in lines if line.strip())
     return {run.seed: run for run in runs if (run.task, run.fingerprint) == wanted}
+
+
+def chosen_names(
+    parser: argparse.ArgumentParser, parts: Sequence[str], names: Sequence[str]
+) -> set[str]:
+    """The tasks that a command line asks for, by names or parts of names. With none, all."""
+    chosen: set[str] = set()
+    for part in parts or names:
+        found = [part] if part in names else [n for n in names if part.lower() in n.lower()]
+        if not found:
+            parser.error(f"no task has {part!r} in its name. --help lists them.")
+        chosen.update(found)
+    return chosen

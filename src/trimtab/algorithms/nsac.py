@@ -130,7 +130,7 @@ class NSAC(OffPolicy):
         build.reserve_carry(noise_state_size(width))
         improve = [Objective(self.actor_loss, every=self.policy_delay)]
         actor = Actor(build.network(outputs_for(code), gain=0.01, normalized=True), code)
-        extra = width + (self.recall * (width + 1) + 2 if self.recall else 0)
+        extra = width + _recalled_size(self.recall, width)
         critics = tuple(
             build.network(
                 histogram.BINS,
@@ -168,9 +168,7 @@ class NSAC(OffPolicy):
     def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
         code = nets["actor"].code
         features = action_features(code, action)
-        untold = jnp.zeros(
-            (len(action), self.recall * (features.shape[-1] + 1) + 2 * bool(self.recall))
-        )
+        untold = jnp.zeros((len(action), _recalled_size(self.recall, features.shape[-1])))
         q = _lowest(nets["critics"], obs, features, untold)
         if "delays" not in nets:
             return q
@@ -258,6 +256,10 @@ def _for_each(function: Callable[[Array], Array], candidates: Array) -> Array:
 def _lowest(critics: tuple[Network, ...], obs: Observation, action: Array, past: Array) -> Array:
     inputs = jnp.concatenate([action, past], axis=-1)
     return reduce(lesser, [histogram.mean_of(critic(obs, inputs)) for critic in critics])
+
+
+def _recalled_size(steps: int, action_width: int) -> int:
+    return steps * (action_width + 1) + 2 if steps else 0
 
 
 def _recalled(code: ActionCode, past: Past | None, rows: int) -> Array:

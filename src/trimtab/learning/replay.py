@@ -51,8 +51,8 @@ class ReplaySource:
         problem, settings = self._context.problem, self._settings
         weighted = self.prioritized or self._context.ranks.size > 1
         grows = settings.window > 1 or settings.lookahead or settings.sequence
-        # A team fills in its critics' leaves later.
         grows = grows or settings.steps_before or settings.errors_after
+        # A team fills in its critics' leaves later.
         changes = self._normalizers.named() or problem.critic_only
         return not (weighted or grows or changes or problem.shared)
 
