@@ -17,6 +17,7 @@ from .algorithms.bandits import GradientBandit as GradientBandit
 from .algorithms.bandits import Thompson as Thompson
 from .algorithms.base import Algorithm as Algorithm
 from .algorithms.dqn import DQN as DQN
+from .algorithms.iql import IQL as IQL
 from .algorithms.nsac import NSAC as NSAC
 from .algorithms.optimizer import Optimizer as Optimizer
 from .algorithms.pdqn import PDQN as PDQN
@@ -32,6 +33,7 @@ from .data.audit import Audit as Audit
 from .data.audit import audit as audit
 from .data.store import Store as Store
 from .envs.adapters import with_action_mask as with_action_mask
+from .envs.controllers import with_controller as with_controller
 from .envs.jax_env import JaxEnv as JaxEnv
 from .errors import CheckpointError as CheckpointError
 from .errors import ConfigError as ConfigError
@@ -39,6 +41,9 @@ from .errors import ContractError as ContractError
 from .errors import DivergedError as DivergedError
 from .errors import TrimtabError as TrimtabError
 from .errors import TrimtabWarning as TrimtabWarning
+from .offline.estimation import Estimate as Estimate
+from .offline.estimation import estimate as estimate
+from .offline.fitting import fit as fit
 from .pretraining import pretrain as pretrain
 from .runs import Evaluation as Evaluation
 from .runs import Report as Report

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from gymnasium import Space
+from numpy.typing import ArrayLike
 
-from trimtab.agent import calls
+from trimtab.agent import calls, logs
 from trimtab.agent.checkpoint import load_agent, save_agent
 from trimtab.agent.core import Core
 from trimtab.agent.fast_path import FastPath, open_fast_path
@@ -17,9 +18,11 @@ from trimtab.agent.table_fast_path import TableFastPath
 from trimtab.agent.weights import start_core
 from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import Config, open_config
+from trimtab.data.applied import AppliedStore
 from trimtab.data.store import Store
 from trimtab.files.archive import PathLike
 from trimtab.ranks import Ranks
+from trimtab.spaces.ramps import RampShape
 from trimtab.spaces.spec import Array
 
 
@@ -45,6 +48,13 @@ class Agent:
         observation_limit: Refuse an observation with a real value of larger magnitude, as one
             that is not finite is. One number, or a dict of them by leaf path.
         reward_limit: Refuse a reward of larger magnitude.
+        baseline: The path of the leaf that holds an existing controller's action. The agent then
+            learns a correction to it, which starts at 0.
+        residual_scale: The largest correction, as a share of half the action's range. By default
+            it is 0.3.
+        max_change: The most that the action may move in one step: a number, one for each entry,
+            or a dict of those by leaf path. An episode starts from the legal action nearest 0.
+        cost_limit: Keep the mean of an episode's summed `cost` under this.
         weights: A checkpoint whose weights and normalisers to start from. All else is fresh.
         auto_update: Whether `observe` and `add` end with `update`. By default, unless `comm`.
         device: "cpu", "gpu" or "gpu:1". By default, JAX's.
@@ -70,6 +80,10 @@ class Agent:
         shared: str | Sequence[str] = (),
         observation_limit: float | Mapping[str, float] | None = None,
         reward_limit: float | None = None,
+        baseline: str | None = None,
+        residual_scale: float | None = None,
+        max_change: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        cost_limit: float | None = None,
         weights: PathLike | None = None,
         auto_update: bool | None = None,
         device: str | None = None,
@@ -89,6 +103,10 @@ class Agent:
             "shared": shared,
             "observation_limit": observation_limit,
             "reward_limit": reward_limit,
+            "baseline": baseline,
+            "residual_scale": residual_scale,
+            "max_change": max_change,
+            "cost_limit": cost_limit,
             "weights": weights,
             "auto_update": auto_update,
             "device": device,
@@ -161,6 +179,7 @@ class Agent:
         *,
         ids: Any = None,
         action: Any = None,
+        cost: Any = None,
     ) -> None:
         """Store what followed the last action, and learn if that is due.
 
@@ -169,10 +188,25 @@ class Agent:
             terminated: The episode is over, and nothing more could have been earned.
             truncated: The episode was cut off, so the value of `obs` still counts.
             action: What the actuator really did, if that is not what `act` returned.
+            cost: The step's cost, in the reward's shape. Only a `cost_limit` makes use of it.
         """
-        core, fast = self._core, self._fast_path if ids is None and action is None else None
+        core, fast = self._core, self._fast_path if ids is action is cost is None else None
         if fast is None or not core.calls.run(fast.observe, obs, reward, terminated, truncated):
-            core.calls.run(calls.observe, core, obs, reward, terminated, truncated, ids, action)
+            core.calls.run(
+                calls.observe, core, (obs, reward, terminated, truncated), ids, action, cost
+            )
+
+    def ramp(self, share: float, shape: RampShape = "linear", ids: Any = None) -> Any:
+        """The actuator's value at `share` of the way from the previous action to the present one.
+
+        It is for a solver's steps between `act` and `observe`, and changes nothing.
+
+        Args:
+            share: From 0, which gives the previous action, to 1.
+            shape: "linear"; or "smooth" or "cosine", which start and end with no slope.
+            ids: The streams, if `act` named them.
+        """
+        return self._core.calls.read(calls.ramp, self._core, share, shape, ids)
 
     def add(
         self,
@@ -184,6 +218,7 @@ class Agent:
         truncated: Any = False,
         *,
         ids: Any = None,
+        cost: Any = None,
     ) -> None:
         """Store transitions that the agent did not choose, and learn if that is due.
 
@@ -191,11 +226,27 @@ class Agent:
         came before it, or the leading axes change, a new episode starts.
         """
         outcome = next_obs, reward, terminated, truncated
-        self._core.calls.run(calls.add, self._core, obs, action, outcome, ids)
+        self._core.calls.run(calls.add, self._core, obs, action, outcome, ids, cost)
 
-    def add_store(self, store: Store) -> None:
-        """Copy in recorded steps. They count towards `learning_starts`, and not as `steps`."""
-        self._core.calls.run(calls.add_store, self._core, store)
+    def add_store(self, store: Store, share: float | None = None) -> None:
+        """Copy in recorded steps. They count towards `learning_starts`, and not as `steps`.
+
+        With a `share` they are kept apart from `store`, are never evicted, and fill that share of
+        every batch. That form is collective under MPI.
+        """
+        self._core.calls.run(logs.add_store, self._core, store, share)
+
+    def imitate(self, store: Store, updates: int | None = None) -> dict[str, float]:
+        """Fit the policy to the logged actions, and the critic to the logged rewards.
+
+        From then on the agent explores near that policy, and leaves it as its critic finds cause.
+        It is collective under MPI. Returns the last metrics.
+
+        Args:
+            store: The log. It is not kept: for that, call `add_store` too.
+            updates: Gradient steps. By default 40 passes over the log, within 2,000 to 20,000.
+        """
+        return self._core.calls.run(logs.imitate, self._core, store, updates, lambda *_: None)
 
     def abandon(self, ids: Any = None) -> None:
         """The simulation was reset: drop pending actions, and end the episodes as truncated.
@@ -212,17 +263,27 @@ class Agent:
         return self._core.calls.run(calls.update, self._core, force)
 
     def predict(
-        self, obs: Any, *, sample: bool = False, seed: int | None = None, history: bool = False
+        self,
+        obs: Any,
+        *,
+        sample: bool = False,
+        seed: int | None = None,
+        history: bool = False,
+        previous: Any = None,
     ) -> Any:
         """The greedy action, or with `sample` a draw. Nothing is stored, and training is unmoved.
 
         With `history` the last leading axis is time, oldest first, and is consumed.
+        With `max_change`, `previous` is the action before each observation. A `history` without it
+        is an episode from its start, in which the policy chose each action.
         """
-        return self._queries.predict(obs, sample, seed, history)
+        return self._queries.predict(obs, sample, seed, history, previous)
 
-    def value(self, obs: Any, action: Any = None, *, history: bool = False) -> Array:
+    def value(
+        self, obs: Any, action: Any = None, *, history: bool = False, previous: Any = None
+    ) -> Array:
         """V(s), or Q of the greedy action where there is no V; or with `action`, Q(s, a)."""
-        return self._queries.value(obs, action, history)
+        return self._queries.value(obs, action, history, previous)
 
     def action_values(self, obs: Any, *, history: bool = False) -> Array:
         """Q of each discrete choice, on a last axis. A mask does not change these."""
@@ -260,7 +321,8 @@ class Agent:
     @cached_property
     def store(self) -> Store:
         """The steps that the agent holds."""
-        return Store(self._core.ring)
+        ring, actuator = self._core.ring, self._core.problem.actuator
+        return Store(ring) if actuator is None else AppliedStore(ring, actuator)
 
     @property
     def table(self) -> Array:
@@ -273,7 +335,7 @@ class Agent:
 
     @property
     def action_space(self) -> Space[Any]:
-        return self._core.problem.action.space
+        return self._core.problem.outer.action.space
 
     @property
     def mask(self) -> str | None:

@@ -7,6 +7,8 @@ import numpy as np
 from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config import Config
+from trimtab.data.ranges import Ranges
+from trimtab.data.ring import COST
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
 from trimtab.learning.model import Model, Trainer, TrainingContext
@@ -28,6 +30,7 @@ def build_model(config: Config, problem: Problem) -> Model:
         problem,
         observations=config.normalize_observations,
         rewards=config.normalize_rewards is True,
+        cost_limit=config.cost_limit,
     )
     return NeuralModel(engine, problem, normalizers)
 
@@ -43,6 +46,11 @@ def build_engine(
     return XlaEngine(*programs_for(settings, problem, encoder, rng), device)
 
 
+def no_ranges(config: Config, problem: Problem) -> Ranges:
+    """Those of an agent that has seen nothing. A table takes no notice of real values."""
+    return Ranges({}) if isinstance(config.algorithm, TableAlgorithm) else Ranges.empty(problem)
+
+
 def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
     """The widths of the algorithm's own columns in the store."""
     return {
@@ -50,6 +58,7 @@ def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
         "memory": model.carry_size if model.remembers else 0,
         "priority": int(algorithm.draws_by_priority),
         "error": int(algorithm.keeps_errors),
+        COST: int(model.normalizers.costs is not None),
         CHOSEN: int(algorithm.waits_for_action),
     }
 

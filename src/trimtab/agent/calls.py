@@ -4,14 +4,20 @@ from typing import Any
 
 from trimtab import undo
 from trimtab.agent.core import Core
-from trimtab.data.store import Store
 from trimtab.errors import ContractError, warn
-from trimtab.streams.add_store import add_store as copy_store
+from trimtab.spaces.arguments import read_cost
+from trimtab.spaces.ramps import ramp_weight, ramped
+from trimtab.spaces.spec import Array, Shape
 from trimtab.streams.call_checker import check_leading
 from trimtab.streams.index import check_ids
+from trimtab.streams.streams import ACTED
+
+Outcome = tuple[Any, Any, Any, Any]
+"""The next observation, the reward and both flags, as the caller gave them."""
 
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
+_UPDATES_BETWEEN_RANGES = 32
 
 
 def act(core: Core, obs: Any, ids: Any) -> Any:
@@ -19,7 +25,7 @@ def act(core: Core, obs: Any, ids: Any) -> Any:
     leading, frames, _ = core.checker.observation(obs)
     call = streams.call(leading, ids)
     if not call.size:
-        return core.problem.action.present(core.problem.action.zeros(0), leading)
+        return core.problem.outer.action.present(core.problem.outer.action.zeros(0), leading)
     stacks = recorder.expect_act(call, frames)
     plan = core.progress.plan(call.size, "act", ragged=ids is not None)
     carry, now = streams.carry[call.slots], core.progress.now(plan)
@@ -28,15 +34,24 @@ def act(core: Core, obs: Any, ids: Any) -> Any:
     core.progress.adopt(plan)
     recorder.acted(call, *decision, stacks)
     core.trainer.acted(recorder.rows(call), decision.action)
-    action = core.problem.action.present(decision.action, leading)
+    chosen = decision.action if core.problem.actuator is None else recorder.present(call)
+    action = core.problem.outer.action.present(chosen, leading)
     after_choice(core)
     return action
 
 
-def observe(
-    core: Core, obs: Any, reward: Any, terminated: Any, truncated: Any, ids: Any, action: Any
-) -> None:
-    reading, steps = core.checker.outcome(obs, reward, terminated, truncated)
+def ramp(core: Core, share: Any, shape: Any, ids: Any) -> Any:
+    weight, recorder, spec = ramp_weight(share, shape), core.acting, core.problem.outer.action
+    call = recorder.streams.index.known(ids)
+    if call is None or (recorder.streams.phase[call.slots] != ACTED).any():
+        raise ContractError("ramp: there is no present action. Call it between act and observe.")
+    values = ramped(spec, recorder.previous(call), recorder.present(call), weight)
+    return spec.present(values, call.leading)
+
+
+def observe(core: Core, outcome: Outcome, ids: Any, action: Any, cost: Any) -> None:
+    reading, steps = core.checker.outcome(*outcome)
+    steps = steps._replace(cost=_costs(core, cost, reading.leading))
     call = core.acting.streams.call(reading.leading, ids)
     core.acting.expect_outcome(call)
     if action is not None:
@@ -47,14 +62,14 @@ def observe(
     after_step(core)
 
 
-def add(core: Core, obs: Any, action: Any, outcome: tuple[Any, Any, Any, Any], ids: Any) -> None:
-    """`outcome` is what `observe` would be given."""
+def add(core: Core, obs: Any, action: Any, outcome: Outcome, ids: Any, cost: Any) -> None:
     check_off_policy(core, "add")
     recorder = core.adding
     leading, frames, _ = core.checker.observation(obs)
     reading, steps = core.checker.outcome(*outcome)
     check_leading("next_obs", reading.leading, leading)
     actions = core.checker.action(action, leading, frames)
+    steps = steps._replace(action=actions, cost=_costs(core, cost, reading.leading))
     if size := len(steps.reward):
         check_ids(ids, leading)
         core.progress.adopt(core.progress.plan(size, "add", ragged=True))
@@ -75,9 +90,10 @@ def abandon(core: Core, ids: Any) -> None:
     after_choice(core)
 
 
-def add_store(core: Core, store: Store) -> None:
-    check_off_policy(core, "add_store")
-    copy_store(store, core.ring, core.problem, core.checker, core.adding.writer, core.progress)
+def _costs(core: Core, cost: Any, leading: Shape) -> Array | None:
+    if cost is None and core.config.cost_limit is not None:
+        raise ContractError("cost: the agent has a cost_limit, so give each step's cost, 0 too.")
+    return None if cost is None else read_cost(cost, leading)
 
 
 def after_choice(core: Core) -> None:
@@ -103,7 +119,13 @@ def update(core: Core, force: bool) -> dict[str, float]:
         metrics = core.trainer.update(core.progress.share(), force)
     else:
         with core.ranks.together("update(force=True)" if force else "update"):
+            before = core.progress.updates
             metrics = core.trainer.update(core.progress.share(), force)
+            if (
+                -before // _UPDATES_BETWEEN_RANGES
+                != -core.progress.updates // _UPDATES_BETWEEN_RANGES
+            ):
+                core.share_ranges()
     if metrics:
         core.metrics = core.metrics | metrics
     return metrics

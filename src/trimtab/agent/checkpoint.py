@@ -15,6 +15,7 @@ from trimtab.agent.saved_config import saved_config
 from trimtab.agent.state_checks import check_shared, check_statistics, checked_local
 from trimtab.config.config import Config
 from trimtab.data.integrity import DamageError, check_counts, check_form
+from trimtab.data.ranges import Ranges
 from trimtab.errors import CheckpointError, TrimtabError
 from trimtab.files.archive import Archive, ArchiveWriter, PathLike, as_path, open_archive
 from trimtab.learning.model import Model
@@ -136,7 +137,7 @@ def restore_core(core: Core, archive: Archive, manifest: Mapping[str, Any]) -> N
     check_form(state, fresh, "state", shapes=True)
     if len(parts) != ranks.size:
         ours = (checked_local(archive.get(x), fresh_local) for x in parts[ranks.rank :: ranks.size])
-        core.inherit(ours, with_store=parts[0]["store"] is not None)
+        core.inherit(state, ours, with_store=parts[0]["store"] is not None)
         return
     local = checked_local(archive.get(parts[ranks.rank]), fresh_local)
     core.restore_local(state, local)
@@ -155,6 +156,13 @@ def restore_model(model: Model, archive: Archive, state: Mapping[str, Any]) -> N
     check_counts("a counter", state["progress"]["steps"])
     model.restore(weights)
     model.normalizers.restore(statistics)
+
+
+def saved_ranges(fresh: Ranges, archive: Archive, state: Mapping[str, Any]) -> Ranges:
+    """From the manifest's `state`."""
+    saved = archive.get(state.get("ranges", {}))
+    check_form(saved, fresh.state(), "state.ranges", shapes=True)
+    return fresh.restored(saved)
 
 
 @contextmanager

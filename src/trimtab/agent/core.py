@@ -1,13 +1,13 @@
 """An agent's parts, wired together, and their state as a whole."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trimtab import undo
-from trimtab.agent.assembly import build_model, build_trainer, store_columns
+from trimtab.agent.assembly import build_model, build_trainer, no_ranges, store_columns
 from trimtab.agent.forked import unless_forked
 from trimtab.agent.pretrained import fix_statistics, with_pretrained
 from trimtab.config.config import Config
@@ -46,8 +46,12 @@ class Core:
         self.model = model = build_model(config, problem)
         fix_statistics(config, problem, model)
         self.ring = self._empty_ring()
-        self.progress = Progress(algorithm, self.ring, problem.frame_stack, ranks)
+        self.log: tuple[Ring, float] | None = None
+        """What `add_store` was given with a share, and that share."""
+        self.progress = Progress(algorithm, self.ring, problem, ranks)
         self.progress.random_warm_up = config.weights is None
+        if problem.corrects:
+            self.progress.guide(0)
         self.rng = self._generator(_TRAINING)
         self.query_rng = self._generator(_QUERIES)
         self.trainer = build_trainer(
@@ -59,9 +63,10 @@ class Core:
         self.acting, self.adding = (
             Recorder(problem, self.ring, model, self.progress) for _ in range(2)
         )
+        self.adding.writer.chooses = False
         self.metrics: dict[str, float] = {}
         self.calls_without_update = 0
-        running = model.normalizers.named().values()
+        running = [*model.normalizers.named().values(), *filter(None, [model.normalizers.costs])]
         self.changing = [self, self.progress, self.ring, *running, *self.trainer.changing]
         """The objects whose attributes a step may set."""
         self.calls = undo.Calls(self.changing, self.ring.forget)
@@ -71,9 +76,32 @@ class Core:
         """With the sizes that the first call decided."""
         return self.config.replace(algorithm=self.progress.algorithm)
 
-    def _empty_ring(self) -> Ring:
+    def _empty_ring(self, capacity: int = 1) -> Ring:
         problem, extras = self.problem, store_columns(self.config.algorithm, self.model)
-        return Ring(problem.observation, problem.action, 1, extras, problem.shared)
+        ring = Ring(problem.observation, problem.action, capacity, extras, problem.shared)
+        ring.track(no_ranges(self.config, problem))
+        return ring
+
+    def log_ring(self, rings: Sequence[Ring]) -> Ring:
+        """A copy of all their rows, with the algorithm's own columns."""
+        log = self._empty_ring(max(sum(ring.head - ring.oldest for ring in rings), 1))
+        for ring in rings:
+            log.extend(ring)
+        return log
+
+    def keep_log(self, rings: Sequence[Ring], share: float) -> None:
+        self._use_log(self.log_ring([*(self.log or ())[:1], *rings]), share)
+
+    def _use_log(self, log: Ring, share: float) -> None:
+        self.log = log, share
+        self.ring.track(self.ring.ranges().joined([log.ranges()]))
+        self.trainer.replay(log, share)
+
+    def share_ranges(self) -> None:
+        """Collective."""
+        if self.ranks.size > 1:
+            ours = self.ring.ranges()
+            self.ring.track(ours.joined(self.ranks.each(ours)))
 
     def _check_agreement(self) -> None:
         if self.ranks.size == 1:
@@ -97,6 +125,9 @@ class Core:
             "normalizers": self.model.normalizers.state(),
             "trainer": self.trainer.state(),
             "metrics": self.metrics,
+            "ranges": self.ring.ranges().state(),
+            "costs": (costs := self.model.normalizers.costs) and costs.state(),
+            "log_share": self.log and self.log[1],
         }
 
     def local_state(self, with_store: bool) -> dict[str, Any]:
@@ -108,6 +139,8 @@ class Core:
             "adding": self.adding.streams.state(),
             "trainer": self.trainer.local_state() if with_store else None,
             "store": self.ring.state() if with_store else None,
+            "log": self.log[0].state() if with_store and self.log else None,
+            "costs": (costs := self.model.normalizers.costs) and costs.local_state(),
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -116,6 +149,9 @@ class Core:
         self.model.normalizers.restore(state["normalizers"])
         self.trainer.restore(state["trainer"])
         self.metrics = state["metrics"]
+        self.ring.track(self.ring.ranges().restored(state.get("ranges", {})))
+        if (costs := self.model.normalizers.costs) is not None:
+            costs.restore(state["costs"])
         self.query_rng = self._generator(_QUERIES)
 
     def restore_local(self, state: Mapping[str, Any], local: Mapping[str, Any]) -> None:
@@ -126,16 +162,29 @@ class Core:
         with_store = local["store"] is not None
         if with_store:
             self.ring.restore(local["store"])
+        if local.get("log") is not None:
+            self._use_log(self._restored_ring(local["log"]), state["log_share"])
         self.acting.restore(local["acting"], with_store=with_store)
         self.adding.restore(local["adding"], with_store=with_store)
 
-    def inherit(self, parts: Iterable[Mapping[str, Any]], with_store: bool) -> None:
+    def _restored_ring(self, state: Mapping[str, Any]) -> Ring:
+        ring = self._empty_ring()
+        ring.restore(state)
+        return ring
+
+    def inherit(
+        self, state: Mapping[str, Any], parts: Iterable[Mapping[str, Any]], with_store: bool
+    ) -> None:
         """Take over the data of some ranks from a run of another size. Collective."""
-        unlearned = [NO_ROWS]
+        unlearned, logs = [NO_ROWS], []
         for local in parts:
             self._add_counts(local)
             if with_store:
                 unlearned.append(self._append_store(local))
+            if local.get("log") is not None:
+                logs.append(self._restored_ring(local["log"]))
+        if with_store and state.get("log_share"):
+            self.keep_log(logs, state["log_share"])
         self.progress.inherited = self.ring.head
         self.rng.bit_generator.state = self._generator(_TRAINING).bit_generator.state
         backlog = {"consumed": self.ring.head, "waiting": np.concatenate(unlearned)}
@@ -144,8 +193,7 @@ class Core:
 
     def _append_store(self, local: Mapping[str, Any]) -> Array:
         """Its open episodes end. Returns the new rows of the steps that it had yet to learn."""
-        ring, theirs = self.ring, self._empty_ring()
-        theirs.restore(local["store"])
+        ring, theirs = self.ring, self._restored_ring(local["store"])
         for tables in (local["acting"]["tables"], local["adding"]["tables"]):
             theirs.close(tables["row"][tables["phase"] != CLOSED])
         backlog = Backlog(theirs, self.problem.frame_stack)
@@ -158,6 +206,8 @@ class Core:
     def _add_counts(self, local: Mapping[str, Any]) -> None:
         self.progress.add_local(local["progress"])
         self.model.normalizers.add_local(local["normalizers"])
+        if (costs := self.model.normalizers.costs) is not None:
+            costs.add_local(local["costs"])
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled programs can be neither copied nor pickled, so a copy is built from state."""

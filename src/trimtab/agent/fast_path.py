@@ -29,9 +29,16 @@ from trimtab.data.ring import LOST
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import TableTrainer
 from trimtab.learning.model import ActBuffers, Chooser, Model
-from trimtab.spaces.plain import PlainReader, bytes_of, flag_check, presenter, reward_check
+from trimtab.spaces.plain import (
+    PlainReader,
+    bytes_of,
+    flag_check,
+    presenter,
+    range_test,
+    reward_check,
+)
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import Shape
+from trimtab.spaces.spec import Array, Leaves, Shape
 from trimtab.streams.call_checker import CallChecker
 from trimtab.streams.index import Call
 from trimtab.streams.streams import ACTED, CLOSED, OPEN
@@ -45,7 +52,7 @@ def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
     """A fast path for the streams that have just acted, if they can have one."""
     leading = core.acting.streams.index.leading
     problem, model, trainer = core.problem, core.model, core.trainer
-    if leading is None or problem.shared:
+    if leading is None or problem.shared or problem.actuator or model.normalizers.costs:
         return None
     # Several streams' newest frames lie together only if they are the whole of their stacks.
     if math.prod(leading) > (_MOST_STREAMS if problem.frame_stack == 1 else 1):
@@ -207,10 +214,25 @@ class FastPath:
 class QueryFastPath:
     """The same for `predict` and `Policy.act`, on one observation that needs no history."""
 
-    def __init__(self, problem: Problem, checker: CallChecker, model: Model) -> None:
-        self._open = not (model.remembers or problem.frame_stack > 1 or problem.shared)
+    def __init__(
+        self,
+        problem: Problem,
+        checker: CallChecker,
+        model: Model,
+        familiar: Mapping[int, Array] | None = None,
+    ) -> None:
+        """It declines an observation beyond the `familiar` limits."""
+        has_history = model.remembers or problem.frame_stack > 1
+        self._open = not (has_history or problem.shared or problem.actuator)
+        self._within = [
+            (
+                position,
+                range_test(ends.shape[1:], problem.observation.leaves[position].dtype, *ends),
+            )
+            for position, ends in (familiar or {}).items()
+        ]
         self._model, self._lock = model, threading.RLock()
-        self._read = PlainReader(problem, checker.for_actor, ()).read
+        self._read = PlainReader(problem.outer, checker.for_actor, ()).read
         carry, next_carry = np.zeros((2, 1, model.carry_size), np.float32)
         stacks, action = problem.observation.zeros(1, 1), problem.action.zeros(1)
         self._buffers = ActBuffers(stacks, carry, action, next_carry, np.zeros((1, 0), np.float32))
@@ -222,6 +244,9 @@ class QueryFastPath:
         """The action, or None if the call is declined."""
         if not self._open or (leaves := self._read(obs)) is None:
             return None
+        for position, test in self._within:
+            if not test(leaves[position]):
+                return None
         with self._lock:  # Threads may share a policy, and there is one set of buffers.
             for position, frame in enumerate(self._frames):
                 frame[:] = leaves[position]
@@ -229,3 +254,6 @@ class QueryFastPath:
                 self._choosers[mode] = self._model.chooser(mode, self._buffers)
             self._choosers[mode](now, rng)
             return self._present()
+
+    def last_action(self) -> Leaves:
+        return [leaf.copy() for leaf in self._buffers.action]

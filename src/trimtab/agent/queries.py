@@ -4,16 +4,18 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from trimtab.agent.core import Core
 from trimtab.agent.fast_path import QueryFastPath
-from trimtab.agent.policy import Policy
+from trimtab.agent.policy import Policy, Trained
 from trimtab.algorithms.base import Mode, Question
+from trimtab.data.ranges import beyond
 from trimtab.errors import ContractError
 from trimtab.learning.model import Model
+from trimtab.spaces.actuator import with_rest
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.reader import Reading
 from trimtab.spaces.spec import Array, Leaves, Shape
@@ -33,32 +35,71 @@ class Queries:
         """A fast path is views of memory, which cannot be copied, so a copy opens its own."""
         return Queries, (self._core,)
 
-    def predict(self, obs: Any, sample: bool, seed: int | None, history: bool) -> Any:
+    def predict(
+        self, obs: Any, sample: bool, seed: int | None, history: bool, previous: Any = None
+    ) -> Any:
         core, now = self._core, self._core.progress.now()
         rng = core.query_rng if seed is None else np.random.default_rng(read_seed(seed))
         mode: Mode = "sample" if sample else "greedy"
-        if not history and (action := self._fast_path.act(obs, mode, now, rng)) is not None:
+        plain = not history and previous is None
+        if plain and (action := self._fast_path.act(obs, mode, now, rng)) is not None:
             return action
         reading = core.checker.observation(obs, actor_only=True, history=history)
-        past = _History(reading, history, core.model, core.problem.frame_stack)
-        action = past.last(lambda stacks, carry: core.model.act(stacks, carry, mode, now, rng)[:2])
-        return core.problem.action.present(action, past.leading)
+        # With its history and no more, it is taken to have chosen each earlier action too.
+        plays = history and previous is None and core.problem.limits_change
+        reading = self._with_previous(reading, previous, needed=not plays)
+        past, actuator = (
+            _History(reading, history, core.model, core.problem.frame_stack),
+            core.problem.actuator,
+        )
+        familiar = core.ring.ranges().limits() if core.problem.corrects else {}
 
-    def value(self, obs: Any, action: Any, history: bool) -> Array:
-        return self.ask("value" if action is None else "q_value", obs, action, history)
+        def choose(stacks: Leaves, carry: Array) -> tuple[Leaves, Array | None]:
+            action, carried, _ = core.model.act(stacks, carry, mode, now, rng)
+            if actuator is not None:
+                newest = [stack[:, -1] for stack in stacks]
+                action = actuator.action(newest, action, beyond(familiar, newest))
+            return action, carried
 
-    def ask(self, question: Question, obs: Any, action: Any, history: bool) -> Array:
+        return core.problem.outer.action.present(past.last(choose, plays=plays), past.leading)
+
+    def _with_previous(self, reading: Reading, previous: Any, *, needed: bool = True) -> Reading:
+        problem = self._core.problem
+        if previous is None:
+            if needed and problem.limits_change:
+                raise ContractError(
+                    "this agent has max_change, so one observation is not enough. Pass the action "
+                    "before it as previous=. Or use agent.policy(), which keeps that for you."
+                )
+            return reading._replace(arrays=with_rest(problem, reading.arrays))
+        if not problem.limits_change:
+            raise ContractError("previous: only an agent with max_change sees the previous action.")
+        before = self._core.checker.action(previous, reading.leading)
+        return reading._replace(arrays=[*reading.arrays, *before])
+
+    def value(self, obs: Any, action: Any, history: bool, previous: Any = None) -> Array:
+        return self.ask("value" if action is None else "q_value", obs, action, history, previous)
+
+    def ask(
+        self, question: Question, obs: Any, action: Any, history: bool, previous: Any = None
+    ) -> Array:
         core = self._core
         reading = core.checker.observation(obs, live=False, history=history)
+        reading = self._with_previous(reading, previous)
         past = _History(reading, history, core.model, core.problem.frame_stack)
         actions = None if action is None else core.checker.action(action, past.leading)
+        if actions is not None and (actuator := core.problem.actuator) is not None:
+            actions = actuator.choice(past.newest, actions)
         answer = past.last(lambda stacks, carry: core.model.ask(question, stacks, carry, actions))
         return answer.reshape(past.leading + answer.shape[1:])
 
     def policy(self, metadata: Any) -> Policy:
         core, seed = self._core, int(self._core.query_rng.integers(2**63))
         model, metadata = core.model.frozen(), copy.deepcopy(metadata)
-        return Policy(core.sized_config, core.problem, model, core.progress.steps, metadata, seed)
+        trained = Trained(
+            core.sized_config, core.problem, model, core.progress.steps, core.ring.ranges()
+        )
+        return Policy(trained, metadata, seed)
 
 
 class _History:
@@ -82,11 +123,25 @@ class _History:
         self._frames = [x.reshape(self._size, self._length, *x.shape[1:]) for x in reading.arrays]
         self._model, self._depth = model, depth
 
-    def last(self, step: Callable[[Leaves, Array], tuple[Answer, Array | None]]) -> Answer:
-        """Run `step` from stacks and carry to answer and carry, and return its last answer."""
+    @property
+    def newest(self) -> Leaves:
+        return [leaf[:, -1] for leaf in self._frames]
+
+    def last(
+        self, step: Callable[[Leaves, Array], tuple[Answer, Array | None]], *, plays: bool = False
+    ) -> Answer:
+        """Run `step` from stacks and carry to answer and carry, and return its last answer.
+
+        If it `plays`, each answer is an action, and becomes the next frame's previous one.
+        """
         carry = np.zeros((self._size, self._model.carry_size), np.float32)
-        for time in range(0 if self._model.remembers else self._length - 1, self._length):
+        for time in range(0 if self._model.remembers or plays else self._length - 1, self._length):
             frames = np.maximum(np.arange(time - self._depth, time) + 1, 0)
             answer, carried = step([leaf[:, frames] for leaf in self._frames], carry)
             carry = carry if carried is None else carried
+            if plays and time + 1 < self._length:
+                for frames_of, action in zip(
+                    self._frames[::-1], cast(Leaves, answer)[::-1], strict=False
+                ):
+                    frames_of[:, time + 1] = action
         return answer

@@ -18,7 +18,9 @@ from trimtab.spaces.spec import Spec
 Found = TypeVar("Found")
 
 # What the keys that the first files lack stood at.
-_ADDED: dict[str, Any] = {"shared": [], "weights": None}
+_ADDED: dict[str, Any] = {"shared": []} | dict.fromkeys(
+    ("baseline", "residual_scale", "max_change", "cost_limit", "log", "weights")
+)
 
 _CANNOT_CHANGE = "the stored weights depend on this, so it cannot change."
 
@@ -50,6 +52,12 @@ def saved_config(
     if data["weights"] not in (None, saved["weights"]):
         reason = "this starts a new agent, and `load` resumes one. Give it to the constructor."
         raise ConfigError(reason, ("weights",))
+    if (data["cost_limit"] is None) != (saved["cost_limit"] is None):
+        reason = "it may change, but not come or go. Start a new agent from these `weights`."
+        raise ConfigError(reason, ("cost_limit",))
+    if data["log"] not in (None, saved["log"]):
+        reason = "a new agent reads it, and `load` resumes one. Call imitate or add_store."
+        raise ConfigError(reason, ("log",))
     if class_of(data["algorithm"]).name != algorithm.name:
         raise ConfigError("a checkpoint cannot change its algorithm.", ("algorithm", "name"))
     _check_code_is_named(path, data, ())

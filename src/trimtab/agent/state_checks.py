@@ -23,6 +23,9 @@ def check_shared(state: State, fresh: State, ranks: int) -> None:
     progress, trainer = state["progress"], state["trainer"]
     check_counts("a counter", *(progress[key] for key in ("steps", "updates", "seeded", "streams")))
     check_counts("a counter", *(trainer.get(key, 0) for key in ("turn", "skipped", "streak")))
+    check_counts("a counter", progress.get("guided_from") or 0, most=progress["updates"])
+    if (share := state.get("log_share")) is not None and not 0 < share <= 1:
+        raise DamageError(f"the log's share must be above 0 and up to 1, not {share!s:.60}")
     check_statistics(state["normalizers"])
     check_form(state["metrics"], dict.fromkeys(state["metrics"], 0.0), "state.metrics")
     # An optimiser's arrays may be missing, since the optimiser may have been overridden.
@@ -55,6 +58,8 @@ def checked_local(local: State, fresh: State) -> State:
         if store is not None:
             rows = tables["row"][tables["phase"] != 0]
             check_counts("a stream's row", rows, least=LOST, most=store["head"] - 1)
+    if (log := local.get("log")) is not None:
+        check_links(log["columns"], log["capacity"], log["oldest"], log["head"])
     if store is not None:
         check_links(store["columns"], store["capacity"], store["oldest"], store["head"])
         marks = local["trainer"].get("consumed", 0), local["trainer"].get("waiting", 0)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.checkpoint import check_same_file, file_of, must_fit
+from trimtab.agent.checkpoint import check_same_file, file_of, must_fit, saved_ranges
 from trimtab.agent.core import Core
+from trimtab.agent.logs import start_from_log
 from trimtab.agent.saved_config import other_meanings
 from trimtab.agent.state_checks import check_statistics
 from trimtab.config.config import AnyConfig, Config
@@ -27,6 +28,8 @@ def start_core(config: Config, ranks: Ranks) -> Core:
         with _source(path, core.config, "agent", "policy") as archive:
             check_same_file(archive, path, ranks)
             _take(core, archive, archive.manifest["state"])
+    if config.log is not None:
+        start_from_log(core, config.log)
     return core
 
 
@@ -92,3 +95,8 @@ def _take(core: Core, archive: Archive, state: Mapping[str, Any]) -> None:
         kept = {"samples": round(share * returns["samples"]), "spread": share * returns["spread"]}
         statistics["return"] = returns | kept
     normalizers.restore(statistics)
+
+    core.ring.track(saved_ranges(core.ring.ranges(), archive, state))
+    # Weights that come from a log alone have no critic to trust yet.
+    if state["progress"].get("guided_from") is not None and not state["progress"]["steps"]:
+        core.progress.guide(0)

@@ -42,7 +42,7 @@ class ActorCritic(OnPolicy):
         entropy_coef: The weight of the discrete entries' entropy, or with none, of the Gaussian's.
         gaussian_entropy_coef: The weight of the continuous entries' entropy.
         value_coef: The weight of the critic's loss.
-        initial_sigma: The spread of the first policy.
+        initial_sigma: The spread of the first policy. With a `baseline` the default is smaller.
         squash: Pass bounded entries through tanh, in place of clipping them.
         shared_encoder: Actor and critic are two heads on one trunk.
         memory: "gru" or "lstm", for a recurrent core in each network.
@@ -87,9 +87,9 @@ class ActorCritic(OnPolicy):
             self._check_actions(problem.code)
         except ConfigError as error:
             raise error.under("algorithm") from None
-        if self.unset("entropy_coef"):
-            return self.replace(entropy_coef=self.entropy_coef if problem.code.discrete else 0.0)
-        return self
+        defaults = {"entropy_coef": self.entropy_coef if problem.code.discrete else 0.0}
+        near = {"initial_sigma": problem.near_sigma} if problem.corrects else {}
+        return self.with_sizes(defaults | near)
 
     def _check_actions(self, code: ActionCode) -> None:
         if not code.bounded.any():
@@ -147,6 +147,11 @@ class ActorCritic(OnPolicy):
     def value(self, nets: Nets, obs: Observation) -> Array:
         values: Array = nets["critic"](obs, _trunk(nets, obs))
         return values[..., 0]
+
+    def _imitation_loss(self, nets: Nets, batch: Rollout, context: Context) -> Array:
+        policy, code = nets["actor"](batch.obs, _trunk(nets, batch.obs)), nets["actor"].code
+        squashed = code.bounded & self.squash
+        return jnp.asarray(policy.imitation_loss(batch.action, squashed, context._near_sigma))
 
 
 class Actor(eqx.Module):

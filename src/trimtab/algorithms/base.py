@@ -14,6 +14,7 @@ Mode = Literal["greedy", "sample", "explore"]
 Question = Literal["value", "q_value", "action_values"]
 
 HOW_TO_EXTEND = "Derive yours from tt.extend.OffPolicy or tt.extend.OnPolicy."
+_NEAR_EPSILON = 0.05
 _PARSES_A_SCHEDULE = get_args(Scheduled)[1]
 
 
@@ -62,6 +63,10 @@ class Algorithm(Settings):
             for name in scheduled_settings(type(self))
             if (setting := getattr(self, name)) is not None
         }
+
+    def _narrowed(self, now: dict[str, float], sigma: float) -> dict[str, float]:
+        """What `at` gave, for a policy that works already, and is to explore by about `sigma`."""
+        return now | {"epsilon": min(now["epsilon"], _NEAR_EPSILON)} if "epsilon" in now else now
 
     @property
     def scales_rewards(self) -> bool:

@@ -22,6 +22,7 @@ from pydantic import model_validator
 from trimtab.algorithms.neural import HostOnly, Neural
 from trimtab.encoders import Activation
 from trimtab.errors import ContractError
+from trimtab.maths.losses import choice_error, squared_error
 from trimtab.maths.random import Random
 from trimtab.maths.shapes import bucket
 from trimtab.nets import augmentation, inputs, network, noisy
@@ -214,6 +215,7 @@ class Context:
     choices: tuple[int, ...]
     averages: Nets = field(default_factory=dict)
     carry: Any = None
+    _near_sigma: float = 0.1
 
 
 @dataclass(frozen=True)
@@ -366,6 +368,7 @@ class Transitions:
     past: Past | None = None
     next_past: Past | None = None
     later: Later | None = None
+    _next_action: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -438,6 +441,22 @@ class _Methods(Neural):
         cure = "It has no Q-value for each discrete choice. Use value()."
         raise ContractError(f"{type(self).__name__} does not define action_values(). {cure}")
 
+    def _imitation_loss(self, nets: Nets, batch: Any, context: Context) -> Array:
+        """For each sample, how far the policy is from `batch.action`."""
+        if not self.remembers and not context.choices:
+            chosen = self.act(nets, batch.obs, False, context)  # type: ignore[attr-defined]
+            greedy = chosen[0] if isinstance(chosen, tuple) else getattr(chosen, "action", chosen)
+            return squared_error(greedy, batch.action).sum(axis=-1)
+        if self.actions != "discrete" or type(self).action_values is _Methods.action_values:
+            raise ContractError(
+                f"imitate: {type(self).__name__} has memory or makes discrete choices, so it needs "
+                'actions = "discrete" and action_values().'
+            )
+        q, legal = self.action_values(nets, batch.obs), batch.obs.legal
+        if isinstance(batch, Sequences):
+            q, legal = batch.at_steps(q), None if legal is None else batch.at_steps(legal)
+        return choice_error(q, legal, batch.action[..., 0])
+
 
 class OffPolicy(_Methods):
     """Learns from steps drawn out of the store.
@@ -460,6 +479,8 @@ class OffPolicy(_Methods):
 
     off_policy: ClassVar[bool] = True
     learns_once: ClassVar[bool] = False
+    _stays_in_data: ClassVar[bool] = False
+    """Whether its actor keeps to the stored actions by itself, and so needs no guidance."""
     sized: ClassVar[tuple[str, ...]] = (
         "batch_size",
         "buffer_size",

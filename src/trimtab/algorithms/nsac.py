@@ -12,7 +12,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,26 +31,24 @@ from trimtab.algorithms.interface import (
     Observation,
     OffPolicy,
     Part,
-    Past,
     Transitions,
 )
 from trimtab.algorithms.neural import HostOnly
+from trimtab.algorithms.recall import mostly_told, recalled, recalled_size
+from trimtab.algorithms.soft_actor import SoftActor, projected
 from trimtab.maths import histogram
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import td_target
 from trimtab.maths.noise import correlated_normal, noise_state_size
 from trimtab.maths.shapes import bucket
-from trimtab.maths.soft_policy import SoftPolicy, action_features, outputs_for
+from trimtab.maths.soft_policy import action_features
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
-from trimtab.settings import Count, FixedByWeights, Fraction, Natural, Positive, Widths
-from trimtab.spaces.actions import ActionCode
+from trimtab.settings import Count, FixedByWeights, Fraction, Natural, Positive, Real, Widths
 from trimtab.spaces.problem import Problem
 
-_UNTOLD = 0.1
-"""The share of samples whose past the critics are not told, so that they can value any state."""
-_PAST_WEIGHT = 0.5
 _MANY_REALS, _FOR_MANY_REALS = 3, {"n_step": 3, "one_step_until": 10_000}
-_STEPS_IN_A_RETURN = 100
+_SPREAD_OF_SIGMA = 2.07  # A uniform of this half-width has the entropy of a Gaussian with σ = 1.
+_NEAR_CHOICE_ENTROPY = 0.15
 _MOST_GRADIENT_STEPS, _MOST_SAMPLES = 32, 512
 
 
@@ -69,6 +66,8 @@ class NSAC(OffPolicy):
         critic_hidden: The widths of the critics' hidden layers. `hidden` is for the actor.
         policy_delay: The critics' gradient steps for each of the actor's.
         initial_temperature: What the weight of entropy starts at.
+        initial_sigma: The spread of the first policy, before tanh. 1 fills the range evenly. With
+            a `baseline` the default is smaller.
         spread: The share of its range that each continuous entry explores, about its mean.
         choice_entropy: The entropy that discrete entries keep, as a share of the most they can.
         noise_steps: How many steps the exploration noise takes to change. With 0 it is white.
@@ -91,6 +90,7 @@ class NSAC(OffPolicy):
     critic_hidden: Widths = (128, 128)
     policy_delay: Count = 2
     initial_temperature: Positive = 0.01
+    initial_sigma: Annotated[Real, Field(ge=0.01, le=2)] = 1.0
     spread: ScheduledProbability = Linear(start=0.6, end=0.15, steps=20_000)
     choice_entropy: ScheduledProbability = Linear(start=0.6, end=0.1, steps=20_000)
     noise_steps: Scheduled = Linear(start=16, end=4, steps=20_000)
@@ -98,10 +98,15 @@ class NSAC(OffPolicy):
     longest_delay: Annotated[Natural, Field(le=1000), FixedByWeights] = 48
 
     def adapted(self, problem: Problem) -> Self:
+        defaults: dict[str, Any] = {"initial_sigma": problem.near_sigma} if problem.corrects else {}
         # With more directions the actor finds more of a critic's errors. Real rewards dilute them.
-        if problem.code.continuous < _MANY_REALS or not self.unset("n_step"):
-            return self
-        return self.replace(**{k: v for k, v in _FOR_MANY_REALS.items() if self.unset(k)})
+        if problem.code.continuous >= _MANY_REALS and self.unset("n_step"):
+            defaults |= _FOR_MANY_REALS
+        return self.with_sizes(defaults)
+
+    def _narrowed(self, now: dict[str, float], sigma: float) -> dict[str, float]:
+        most = {"spread": _SPREAD_OF_SIGMA * sigma, "choice_entropy": _NEAR_CHOICE_ENTROPY}
+        return now | {name: min(now[name], value) for name, value in most.items()}
 
     def rewards_summed(self, steps: int) -> int:
         return self.n_step if steps >= self.one_step_until else 1
@@ -126,11 +131,11 @@ class NSAC(OffPolicy):
         return self.longest_delay
 
     def parts(self, build: Builder) -> dict[str, Part]:
-        code, width = build.problem.code, sum(build.choices) + build.reals
+        width = sum(build.choices) + build.reals
         build.reserve_carry(noise_state_size(width))
         improve = [Objective(self.actor_loss, every=self.policy_delay)]
-        actor = Actor(build.network(outputs_for(code), gain=0.01, normalized=True), code)
-        extra = width + _recalled_size(self.recall, width)
+        actor = SoftActor.build(build, self.initial_sigma)
+        extra = width + recalled_size(self.recall, width)
         critics = tuple(
             build.network(
                 histogram.BINS,
@@ -144,8 +149,8 @@ class NSAC(OffPolicy):
         )
         temperatures = np.full(2, math.log(self.initial_temperature), np.float32)
         parts = {
-            "actor": Part(actor, acts=True, objectives=improve, project=Actor.projected),
-            "critics": Part(critics, target=True, project=_projected),
+            "actor": Part(actor, acts=True, objectives=improve, project=SoftActor.projected),
+            "critics": Part(critics, target=True, project=projected),
             "log_temperatures": Part(temperatures, objectives=improve),
         }
         if self.longest_delay:
@@ -168,7 +173,7 @@ class NSAC(OffPolicy):
     def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
         code = nets["actor"].code
         features = action_features(code, action)
-        untold = jnp.zeros((len(action), _recalled_size(self.recall, features.shape[-1])))
+        untold = jnp.zeros((len(action), recalled_size(self.recall, features.shape[-1])))
         q = _lowest(nets["critics"], obs, features, untold)
         if "delays" not in nets:
             return q
@@ -181,11 +186,11 @@ class NSAC(OffPolicy):
         code, random, rows = nets["actor"].code, context.random, len(batch.reward)
         features = action_features(code, batch.action)
         chosen = nets["actor"](batch.next_obs).draw(random.normal(features.shape))
-        following = action_features(code, chosen), _recalled(code, batch.next_past, rows)
+        following = action_features(code, chosen), recalled(code, batch.next_past, rows)
         ahead = _lowest(context.targets["critics"], batch.next_obs, *following)
         target = td_target(batch.reward, batch.discount, ahead)
-        told = random.uniform((rows, 1)) >= (_UNTOLD if self.recall else 0)
-        inputs = jnp.concatenate([features, told * _recalled(code, batch.past, rows)], axis=-1)
+        told = mostly_told(self.recall, rows, random)
+        inputs = jnp.concatenate([features, told * recalled(code, batch.past, rows)], axis=-1)
         logits = [critic(batch.obs, inputs) for critic in nets["critics"]]
         wanted = histogram.histogram_of(target)
         loss = reduce(jnp.add, [histogram.cross_entropy(x, wanted) for x in logits])
@@ -200,7 +205,7 @@ class NSAC(OffPolicy):
     def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The actor climbs Q + α H. The choices and the reals each have an α and a target for H."""
         code, obs, fixed = nets["actor"].code, batch.obs, jax.lax.stop_gradient
-        policy, past = nets["actor"](obs), _recalled(code, batch.past, len(batch.reward))
+        policy, past = nets["actor"](obs), recalled(code, batch.past, len(batch.reward))
         actions, weight, entropies, reals = policy.candidates(context.random)
         features = action_features(code, actions)
 
@@ -232,20 +237,10 @@ class NSAC(OffPolicy):
         metrics |= {"entropy": entropy + choice_entropy, "temperature": temperature}
         return Loss(loss + actor_loss, metrics=metrics | {"actor_loss": actor_loss}, report=False)
 
-
-class Actor(eqx.Module):
-    network: Network
-    code: ActionCode = eqx.field(static=True)
-
-    def __call__(self, obs: Observation) -> SoftPolicy:
-        return SoftPolicy(self.code, self.network(obs), obs.legal)
-
-    def projected(self) -> "Actor":
-        return Actor(self.network.projected(), self.code)
-
-
-def _projected(critics: tuple[Network, ...]) -> tuple[Network, ...]:
-    return tuple(critic.projected() for critic in critics)
+    def _imitation_loss(self, nets: Nets, batch: Transitions, context: Context) -> Array:
+        return jnp.asarray(
+            nets["actor"](batch.obs).imitation_loss(batch.action, context._near_sigma)
+        )
 
 
 def _for_each(function: Callable[[Array], Array], candidates: Array) -> Array:
@@ -256,18 +251,3 @@ def _for_each(function: Callable[[Array], Array], candidates: Array) -> Array:
 def _lowest(critics: tuple[Network, ...], obs: Observation, action: Array, past: Array) -> Array:
     inputs = jnp.concatenate([action, past], axis=-1)
     return reduce(lesser, [histogram.mean_of(critic(obs, inputs)) for critic in critics])
-
-
-def _recalled_size(steps: int, action_width: int) -> int:
-    return steps * (action_width + 1) + 2 if steps else 0
-
-
-def _recalled(code: ActionCode, past: Past | None, rows: int) -> Array:
-    """The steps before, as inputs. The last is always 1, so that zeros mean "not told"."""
-    if past is None:
-        return jnp.zeros((rows, 0), jnp.float32)
-    rewards = jnp.arcsinh(_STEPS_IN_A_RETURN * past.reward)[..., None]
-    steps = jnp.concatenate([action_features(code, past.action), rewards], axis=-1)
-    steps = jnp.where(past.valid[..., None], steps, 0.0).reshape(rows, -1)
-    missing = 1 - past.valid.mean(axis=-1, keepdims=True, dtype=jnp.float32)
-    return _PAST_WEIGHT * jnp.concatenate([steps, missing, jnp.ones_like(missing)], axis=-1)

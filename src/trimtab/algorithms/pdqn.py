@@ -33,7 +33,7 @@ from trimtab.algorithms.interface import (
 from trimtab.algorithms.neural import HostOnly, exploration_for
 from trimtab.encoders import OwnNetwork
 from trimtab.maths import choices
-from trimtab.maths.losses import squared_error, td_target
+from trimtab.maths.losses import choice_error, squared_error, td_target
 from trimtab.maths.random import Random
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count, FixedByWeights
@@ -134,6 +134,15 @@ class PDQN(OffPolicy):
         parameters = _kept_in_bounds(nets["actor"](batch.obs, None, context.random))
         q, legal = nets["critic"](batch.obs, parameters), batch.obs.legal
         return Loss(-(q if legal is None else jnp.where(legal, q, 0.0)).sum(axis=-1))
+
+    def _imitation_loss(self, nets: Nets, batch: Transitions, context: Context) -> Array:
+        choice, wanted = batch.action[..., 0], batch.action[..., 1:]
+        parameters = nets["actor"](batch.obs)
+        q = nets["critic"](batch.obs, jax.lax.stop_gradient(jnp.clip(parameters, -1, 1)))
+        errors = squared_error(parameters, wanted)
+        if (ownership := nets["critic"].ownership) is not None:
+            errors *= jnp.asarray(ownership, jnp.float32)[choice.astype(jnp.int32)]
+        return errors.sum(axis=-1) + choice_error(q, batch.obs.legal, choice)
 
 
 class Critic(eqx.Module):

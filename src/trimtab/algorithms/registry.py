@@ -34,6 +34,7 @@ _ALGORITHMS = {
     "td3": ("td3", "TD3"),
     "sac": ("sac", "SAC"),
     "nsac": ("nsac", "NSAC"),
+    "iql": ("iql", "IQL"),
 }
 NAMES = tuple(_ALGORITHMS)
 

@@ -32,11 +32,13 @@ from trimtab.algorithms.interface import (
     Part,
     Transitions,
 )
+from trimtab.errors import ConfigError
 from trimtab.maths.bounds import clip
 from trimtab.maths.distributions import LOG_SIGMA_RANGE, SquashedMixture
-from trimtab.maths.losses import td_target
+from trimtab.maths.losses import imitation_error, td_target
 from trimtab.maths.random import Random
 from trimtab.settings import Count, NonNegative, Positive, Real
+from trimtab.spaces.problem import Problem
 
 _FOR_SCALED_REWARDS = 0.01
 
@@ -51,7 +53,8 @@ class SAC(WithCritics):
         target_entropy: The entropy that a learned temperature aims for. None is -1 for each
             action value.
         state_dependent_sigma: If false, σ is one learned number for each action value.
-        initial_sigma: The spread of the first policy, before tanh.
+        initial_sigma: The spread of the first policy, before tanh. With a `baseline` the default
+            is smaller.
         components: Gaussians in the policy, for problems with several right answers.
     """
 
@@ -79,6 +82,14 @@ class SAC(WithCritics):
         if self.temperature is None and self.unset("initial_temperature"):
             return self.replace(initial_temperature=_FOR_SCALED_REWARDS)
         return self
+
+    def adapted(self, problem: Problem) -> Self:
+        if not problem.corrects:
+            return self
+        if self.components > 1:
+            reason = "with a `baseline` the policy starts from no correction, so it has one."
+            raise ConfigError(reason, ("algorithm", "components"))
+        return self.with_sizes({"initial_sigma": problem.near_sigma})
 
     def parts(self, build: Builder) -> dict[str, Part]:
         # Means, then log σ if it depends on the state, then the logits of a mixture.
@@ -125,6 +136,13 @@ class SAC(WithCritics):
             wanted = -batch.action.shape[-1] if self.target_entropy is None else self.target_entropy
             loss += nets["log_temperature"] * (jax.lax.stop_gradient(entropy) - wanted)
         return Loss(loss, metrics=metrics)
+
+    def _imitation_loss(self, nets: Nets, batch: Transitions, context: Context) -> Array:
+        policy, action = self._policy(nets, batch.obs), jnp.clip(batch.action, -1, 1)
+        modes = jnp.tanh(policy.mean)
+        wanted = jnp.broadcast_to(action[..., None, :], modes.shape)
+        errors = imitation_error(modes, wanted, policy.log_sigma, context._near_sigma)
+        return errors.sum(axis=-1).mean(axis=-1)
 
     def _temperature(self, nets: Nets) -> Array:
         if self.temperature is not None:

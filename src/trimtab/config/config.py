@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, MultiBinary
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
@@ -15,6 +16,7 @@ from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.registry import NAMES, check_fit, find_algorithm, parse_algorithm
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config_file import ConfigFile
+from trimtab.config.log_settings import LogSettings, as_file_name
 from trimtab.config.overrides import is_set, merge
 from trimtab.config.run_settings import RunSettings
 from trimtab.encoders import Encoders, with_files_beside
@@ -33,6 +35,7 @@ from trimtab.settings import (
     as_number,
 )
 from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.actuator import USUAL_RESIDUAL_SCALE, Actuator
 from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Spec
@@ -47,10 +50,6 @@ def _as_path(value: Any) -> Any:
 
 def _as_paths(value: Any) -> Any:
     return () if value is None else (value,) if isinstance(value, str | int) else value
-
-
-def _as_file_name(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _as_space(value: Any, info: ValidationInfo) -> Space[Any] | None:
@@ -74,6 +73,31 @@ def _as_limits(value: Any) -> float | dict[str, float] | None:
     if isinstance(value, Mapping):
         return {str(path): _as_limit(limit, str(path)) for path, limit in value.items()}
     return None if value is None else _as_limit(value)
+
+
+def _as_change(value: Any) -> Any:
+    """A number, or nested lists of them."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, list | tuple):
+        return _as_limit(value)
+    rows = [_as_change(item) for item in value]
+    if len({np.shape(row) for row in rows}) > 1:
+        raise ConfigError("its rows differ in length.")
+    return rows
+
+
+def _as_changes(value: Any, info: ValidationInfo) -> Any:
+    def one(change: Any) -> Any:
+        numbers = np.array(_as_change(change))
+        return (numbers.T if info.data.get("order") == "fortran" else numbers).tolist()
+
+    if isinstance(value, Mapping):
+        return {str(path): one(change) for path, change in value.items()}
+    return None if value is None else one(value)
+
+
+def _as_log(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str | os.PathLike) else value
 
 
 class _Flag(Settings):
@@ -116,7 +140,12 @@ class Config(Settings):
     shared: Annotated[LeafPaths, FixedByWeights] = ()
     observation_limit: Annotated[_Limits, Deliberate] = None
     reward_limit: Annotated[Positive | None, Deliberate] = None
-    weights: Annotated[str, Field(min_length=1), BeforeValidator(_as_file_name)] | None = None
+    baseline: Annotated[LeafPath | None, FixedByWeights] = None
+    residual_scale: Annotated[Annotated[Positive, Field(le=2)] | None, FixedByWeights] = None
+    max_change: Annotated[Any, PlainValidator(_as_changes), FixedByWeights] = None
+    cost_limit: Annotated[Positive | None, Deliberate] = None
+    log: Annotated[LogSettings | None, BeforeValidator(_as_log)] = None
+    weights: Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)] | None = None
     auto_update: Annotated[bool | None, Free] = None
     device: Device = None
     run: Annotated[RunSettings, BeforeValidator(lambda value: value or {}), Free] = Field(
@@ -129,7 +158,7 @@ class Config(Settings):
         return _in_c_order(value) if info.data.get("order") == "fortran" else value
 
     def problem(self) -> Problem:
-        """Compile the spaces, and check that the algorithm can serve them."""
+        """Compile the spaces into the learner's problem, and check that the algorithm serves it."""
         if self.observation is None or self.action is None:
             missing = "observation" if self.observation is None else "action"
             raise ConfigError("this space is required, as in {shape: [3]}.", (missing,))
@@ -150,6 +179,14 @@ class Config(Settings):
             observation_limit=self.observation_limit,
             reward_limit=self.reward_limit,
         )
+        if self.baseline is None and self.residual_scale is not None:
+            raise ConfigError("it has no effect without a `baseline`.", ("residual_scale",))
+        if self.baseline is not None or self.max_change is not None:
+            limits = self.baseline, self.residual_scale, self.max_change
+            problem = Actuator(problem, *limits).learners_problem()
+        if self.cost_limit is not None and isinstance(self.algorithm, TableAlgorithm):
+            reason = f"{type(self.algorithm).__name__} has a table, and this needs networks."
+            raise ConfigError(reason, ("cost_limit",))
         check_fit(self.algorithm, problem)
         return problem
 
@@ -174,6 +211,7 @@ class Config(Settings):
             observation=problem.observation.space,
             normalize_observations=observations,
             normalize_rewards=rewards,
+            residual_scale=self.baseline and (self.residual_scale or USUAL_RESIDUAL_SCALE),
         )
 
     def chosen(self, problems: Sequence[Problem]) -> Self:

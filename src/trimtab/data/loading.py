@@ -2,6 +2,7 @@
 
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from trimtab.data.formats import reading
 from trimtab.data.formats.arrays import is_hdf5, read_hdf5, read_npz
@@ -45,6 +46,15 @@ def load(path: Path, options: LogOptions) -> tuple[Ring, tuple[str, ...]]:
             name.removesuffix("_space") for name in _SPACES if getattr(options, name) is None
         )
         return read(path, options), tuple(inferred)
+
+
+def load_in_spaces(
+    path: Path, options: LogOptions, observation: Any, action: Any
+) -> tuple[Ring, tuple[str, ...]]:
+    """With these spaces in place of inferred ones, where the format has none of its own."""
+    if kind_of(path) in _READERS:
+        options = options.replace(observation_space=observation, action_space=action)
+    return load(path, options)
 
 
 def kind_of(path: Path) -> str:

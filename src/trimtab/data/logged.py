@@ -14,7 +14,7 @@ from trimtab.data.recording import GivenRing
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, warn
 from trimtab.files.large import allocate, blocks
-from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
+from trimtab.spaces.arguments import flatten_flag, read_cost, read_flag, read_reward
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.reader import Reader, Reading
 from trimtab.spaces.spec import Array, Leaves, Spec
@@ -57,6 +57,7 @@ def ring_from_log(
     observation_space: Space[Any] | None,
     action_space: Space[Any] | None,
     supplied: Array | None = None,
+    costs: Any = None,
 ) -> Ring:
     """`supplied` are the rows that `finals` follow, if their number is not to tell that."""
     follows = _action_follows(convention, finals)
@@ -99,9 +100,10 @@ def ring_from_log(
     for flag in (flags.terminated, layout.truncated):
         columns.append(np.zeros_like(is_step))
         columns[-1][is_step] = flag[layout.steps]
+    cost_column = None if costs is None else _read_costs(costs, layout.steps, is_step)
     _warn_of_odd_flags(flags)
     del flags, layout, widths, used  # The links are about to take their room.
-    return _linked(GivenRing(*specs, columns), is_step)
+    return _linked(GivenRing(*specs, columns, costs=cost_column), is_step)
 
 
 def _linked(ring: Ring, is_step: Array) -> Ring:
@@ -308,6 +310,19 @@ def _read_steps(
             column[places] = values.compress(used[run], axis=0)
         head = int(places[-1]) + 1
     return spec, columns
+
+
+def _read_costs(costs: Any, used: Array, is_step: Array) -> Array:
+    """As the ring holds them. They are paired with the rows as the rewards are."""
+    if np.shape(costs) != used.shape:
+        raise ContractError(
+            f"costs: expected one number for each of the {len(used):,} rows, "
+            f"got shape {shape_text(np.shape(costs))}."
+        )
+    column = np.zeros((len(is_step), 1), np.float32)
+    with _only(np.asarray(costs), _stand_ins(used)) as given:
+        column[is_step, 0] = read_cost(given, used.shape, "costs")[used]
+    return column
 
 
 def _read(nest: Any, spec: Spec, reader: Reader, excused: Array | None = None) -> Reading:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from trimtab.data.ring import Ring, Steps
+from trimtab.data.ring import COST, Ring, Steps
 from trimtab.errors import ContractError
 from trimtab.files.large import allocate
 from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
@@ -28,11 +28,13 @@ class GivenRing(Ring):
         action: Spec,
         arrays: Leaves,
         shared: Mapping[int, Array] | None = None,
+        costs: Array | None = None,
     ) -> None:
         shared = shared or {}
-        super().__init__(observation, action, 0, shared=shared)
+        super().__init__(observation, action, 0, {COST: costs is not None}, shared)
         rows, columns = len(arrays[0]), {}
         for (name, empty), given in zip_longest(self.columns.items(), arrays):
+            given = costs if name == f"extras/{COST}" else given
             shape = (rows, *empty.shape[1:])
             if given is not None and (given.shape, given.dtype) != (shape, empty.dtype):
                 raise ValueError(

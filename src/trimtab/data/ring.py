@@ -12,6 +12,7 @@ The column of a shared leaf holds an index, and its values lie once each in a po
 `gather` gives whole arrays as for any leaf. `stacks`, which feeds the networks, gives `Shared`.
 """
 
+import copy
 import itertools
 import sys
 from collections.abc import Collection, Mapping
@@ -21,12 +22,16 @@ import numpy as np
 
 from trimtab import undo
 from trimtab.data.pool import SharedColumn, packed
-from trimtab.spaces.shared import INDEX
-from trimtab.spaces.spec import Array, Leaves, Spec
+from trimtab.data.ranges import Ranges
+from trimtab.files.large import blocks
+from trimtab.spaces.shared import INDEX, Shared
+from trimtab.spaces.spec import Array, Leaf, Leaves, Spec
 from trimtab.spaces.wide import put
 
 LOST = -1
 """A link to a row that the ring does not hold. It is older than every row."""
+COST = "cost"
+"""The one extra column that is a fact about a step, so it goes wherever the step does."""
 _UNPINNED = sys.maxsize
 _LAYOUTS = itertools.count(1)
 
@@ -39,6 +44,7 @@ class Steps(NamedTuple):
     terminated: Array
     truncated: Array
     next_obs: Leaves
+    cost: Array | None = None
 
 
 class Ring:
@@ -60,11 +66,12 @@ class Ring:
         self.layout = 0
         """Changes whenever rows move to other slots."""
         self._pinned = _UNPINNED
+        self._ranges, self._ranged = Ranges({}), 0
         self.shared: dict[str, SharedColumn] = {}
         columns: dict[str, Array] = {}
         for spec in (observation, action):
             for position, leaf in enumerate(spec.leaves):
-                name = f"{spec.label}/{leaf.name}".rstrip("/")
+                name = _column_name(spec, leaf)
                 if spec is observation and position in shared:
                     columns[name] = np.zeros(capacity, INDEX)
                     self.shared[name] = SharedColumn(leaf, columns[name])
@@ -106,6 +113,19 @@ class Ring:
         """What the shared leaves take for each call, whatever its number of rows."""
         return sum(column.value_bytes for column in self.shared.values())
 
+    def recast(self, observation: Spec, action: Spec, more: Leaves, actions: Leaves) -> "Ring":
+        """A view for reading, with other actions. Its observations are as many of these as
+        `observation` has room for beside `more`."""
+        view, own = copy.copy(self), len(self.observation.leaves)
+        view.observation, view.action = observation, action
+        columns = list(self.columns.items())
+        kept = len(observation.leaves) - len(more)
+        names = [_column_name(observation, leaf) for leaf in observation.leaves[kept:]]
+        names += [_column_name(action, leaf) for leaf in action.leaves]
+        given = zip(names, [*more, *actions], strict=True)
+        view._adopt(dict([*columns[:kept], *given, *columns[own + len(self.action.leaves) :]]))
+        return view
+
     # Writing
 
     def begin(self, obs: Leaves, previous: Array | None = None) -> Array:
@@ -135,6 +155,9 @@ class Ring:
         if notes is not None and "notes" in self.extras:
             columns.append(self.extras["notes"])
             values.append(notes)
+        if steps.cost is not None and COST in self.extras:
+            columns.append(self.extras[COST])
+            values.append(steps.cost[:, None])
         self._fill(rows, columns, values, self.next)
 
     def annotate(self, rows: Array, name: str, values: Array) -> None:
@@ -161,7 +184,7 @@ class Ring:
             source = np.arange(start, min(start + block, other.head)) % other.capacity
             slots = self._span(self.claim(len(source)), len(source))
             for name, column in self._leaves.items():
-                copied = extras or not name.startswith("extras/")
+                copied = (extras or is_fact(name)) and name in other._leaves
                 column[slots] = other._leaves[name][source] if copied else 0
             for links in (self.previous, self.next):
                 links[slots] = np.where(links[slots] < other.oldest, LOST, links[slots] + shift)
@@ -179,6 +202,8 @@ class Ring:
     def claim(self, count: int) -> int:
         """Make room for `count` new rows, and return the first. Only this evicts old ones."""
         first = self.head
+        if 2 * (first + count - self._ranged) > self.capacity:
+            self.track(self.ranges())
         if (needed := first + count - self._pinned) > self.capacity:
             self.resize(2 * needed)
         if (evicted := first + count - self.capacity - self.oldest) > 0:
@@ -214,6 +239,7 @@ class Ring:
         """Keep the newest rows that fit, and every pinned one."""
         capacity = max(capacity, self.head - self._pinned)
         if capacity != self.capacity:
+            self.track(self.ranges())
             self._move_in(self.columns, self.capacity, capacity)
 
     def _move_in(self, columns: Mapping[str, Array], old_capacity: int, capacity: int) -> None:
@@ -233,6 +259,25 @@ class Ring:
         self._adopt(moved)
 
     # Reading
+
+    def ranges(self) -> Ranges:
+        """Of the observations of all the steps that it has held since `track`.
+
+        They are read in large runs, before the rows are evicted, so a step pays nothing for them.
+        """
+        if not (ranges := self._ranges).by_leaf:
+            return ranges
+        for run in blocks(len(rows := self.completed(self._ranged)), self.row_bytes):
+            slots = rows[run] % self.capacity
+            values = {i: self.observations[i].take(slots, axis=0) for i in ranges.by_leaf}
+            ranges = ranges.including(
+                {i: x.compact().values if isinstance(x, Shared) else x for i, x in values.items()}
+            )
+        return ranges
+
+    def track(self, ranges: Ranges) -> None:
+        """Take these for the ranges of all steps so far."""
+        self._ranges, self._ranged = ranges, self.head
 
     def completed(self, since: int = 0) -> Array:
         """The rows whose steps were completed once the head was at `since`, in that order."""
@@ -300,5 +345,15 @@ class Ring:
         self.oldest, self.head = state["oldest"], state["head"]
         self._pinned = _UNPINNED if state["pinned"] is None else state["pinned"]
         self._move_in(columns, state["capacity"], state["capacity"])
+        self._ranged = 0
         for name, pool in self.shared.items():
             pool.adopt(state["shared"][name])
+
+
+def is_fact(column: str) -> bool:
+    """Whether the column tells what happened, and not what an algorithm made of it."""
+    return not column.startswith("extras/") or column == f"extras/{COST}"
+
+
+def _column_name(spec: Spec, leaf: Leaf) -> str:
+    return f"{spec.label}/{leaf.name}".rstrip("/")

@@ -7,7 +7,7 @@ from pathlib import Path
 from trimtab.data.integrity import check_links
 from trimtab.data.pool import packed
 from trimtab.data.recording import GivenRing
-from trimtab.data.ring import Ring
+from trimtab.data.ring import COST, Ring, is_fact
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import ArchiveWriter, PathLike, as_path, open_archive
 from trimtab.spaces.description import describe_space, parse_space
@@ -43,11 +43,7 @@ def save_ring(ring: Ring, inferred: tuple[str, ...], path: PathLike) -> None:
         check_links(ring.columns, ring.capacity, ring.oldest, ring.head)
     except ValueError as error:
         raise CheckpointError(f"cannot write {path}, which would not load: {error}.") from None
-    columns = {
-        name: column[: ring.head]
-        for name, column in ring.columns.items()
-        if not name.startswith("extras/")
-    }
+    columns = {name: column[: ring.head] for name, column in ring.columns.items() if is_fact(name)}
     columns, shared = packed(columns, ring.shared)
     manifest = {
         "observation": describe_space(ring.observation.space),
@@ -83,7 +79,8 @@ def load_ring(path: PathLike) -> tuple[Ring, tuple[str, ...]]:
             if name in manifest.get("shared", ())
         }
         kind = _MappedRing if archive.mapped_in_place else GivenRing
-        ring = kind(observation, action, arrays, shared)
+        costs = manifest["columns"].get(f"extras/{COST}")
+        ring = kind(observation, action, arrays, shared, costs and archive.map(costs))
         if isinstance(ring, _MappedRing):
             ring.file, ring.stamp = file, stamp
         ring.oldest, ring.head = manifest["oldest"], manifest["head"]

@@ -65,6 +65,7 @@ class Store:
         *,
         convention: Convention,
         final_observations: Any = None,
+        costs: Any = None,
         observation_space: Space[Any] | None = None,
         action_space: Space[Any] | None = None,
     ) -> Self:
@@ -79,6 +80,7 @@ class Store:
             final_observations: For "action_follows": one for each episode that ends, or one for
                 each row. Without them a terminated last step is kept, and any other last row
                 supplies only the final observation.
+            costs: Each step's cost, in the reward's row, for an agent with a `cost_limit`.
             observation_space, action_space: By default, inferred from the data.
         """
         spaces = {"observation": observation_space, "action": action_space}
@@ -88,7 +90,8 @@ class Store:
                     f"{label}_space: expected a Gymnasium space or None, got {space!r:.80}."
                 )
         log = observations, actions, rewards, terminated, truncated
-        ring = ring_from_log(*log, convention, final_observations, observation_space, action_space)
+        given = convention, final_observations, observation_space, action_space
+        ring = ring_from_log(*log, *given, costs=costs)
         return cls(ring, tuple(label for label, space in spaces.items() if space is None))
 
     @classmethod
@@ -112,7 +115,7 @@ class Store:
             columns: The name of the column or array for each of "observations", "actions",
                 "rewards", "terminated", "truncated", "done", "episode", "episode_starts",
                 "next_observations" and "final_observations", where it is not the usual one. A list
-                of names makes a vector, and a mapping makes a Dict.
+                of names makes a vector, and a mapping makes a Dict. "costs" has no usual name.
             decimal: The decimal mark of a CSV file whose numbers leave it in doubt.
             observation_space, action_space: Spaces, or their form in a config file. By default,
                 inferred from the data.

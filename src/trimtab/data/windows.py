@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.data.ring import Ring
+from trimtab.data.ring import COST, Ring
 from trimtab.maths.returns import n_step_return
 from trimtab.spaces.spec import Array
 
@@ -18,8 +18,14 @@ class NStep(NamedTuple):
     """How many steps on that row is."""
 
 
-def n_step(ring: Ring, rows: Array, n: int, gamma: float) -> NStep:
-    """Up to `n` steps from each row, which must hold a step.
+def priced(ring: Ring, slots: Array, price: float) -> Array:
+    """The rewards, less the price of the costs."""
+    reward: Array = ring.reward[slots]
+    return reward - price * ring.extras[COST][slots, 0].astype(float) if price else reward
+
+
+def n_step(ring: Ring, rows: Array, n: int, gamma: float, price: float = 0.0) -> NStep:
+    """Up to `n` steps from each row, which must hold a step. Their costs count at `price`.
 
     A terminated episode's final observation may be huge, and 0 · inf is NaN. So the row before
     it stands in, under a discount of 0.
@@ -27,12 +33,12 @@ def n_step(ring: Ring, rows: Array, n: int, gamma: float) -> NStep:
     if n == 1:
         slots = rows % ring.capacity
         alive = ~ring.terminated[slots]
-        return NStep(
-            ring.reward[slots], alive * gamma, np.where(alive, ring.next[slots], rows), alive
-        )
+        reward = priced(ring, slots, price)
+        return NStep(reward, alive * gamma, np.where(alive, ring.next[slots], rows), alive)
     path = ring.future(rows, n)
     valid = path[..., 1:] != path[..., :-1]
-    reward, terminated = ring.gather([ring.reward, ring.terminated], path[..., :-1])
+    slots = path[..., :-1] % ring.capacity
+    reward, terminated = priced(ring, slots, price), ring.terminated[slots]
     total, discount = n_step_return(reward, terminated, valid, gamma)
     ahead = (valid & ~terminated).sum(axis=-1)
     return NStep(total, discount, np.take_along_axis(path, ahead[..., None], -1)[..., 0], ahead)

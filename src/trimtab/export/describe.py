@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.agent.policy import Policy, model_of
+from trimtab.agent.policy import Policy, trained_of
 from trimtab.engines.tables.tables import TableModel
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Digits, Graph, Input, Lookup, Node, Output, Reals, cut
@@ -16,7 +16,7 @@ from trimtab.spaces.spec import Leaf
 
 
 def describe(policy: Policy) -> Graph:
-    model: Any = model_of(policy)
+    model: Any = trained_of(policy).model
     problem, settings = model.problem, policy.config["algorithm"]
     if model.remembers:
         raise ExportError(

@@ -49,10 +49,10 @@ def collect(
         raise ConfigError(f"expected a probability, got {epsilon}.", ("epsilon",))
     policy = None
     if checkpoint is not None:
-        from trimtab.agent.policy import Policy
+        from trimtab.agent.policy import Policy, quiet_copy
         from trimtab.jobs.saved import checkpoint_in
 
-        policy = Policy.load(checkpoint_in(checkpoint), allow_code=allow_code)
+        policy = quiet_copy(Policy.load(checkpoint_in(checkpoint), allow_code=allow_code))
         run = RunSettings.parse(policy.config.get("run") or {})
         env_options = {**(run.env_options if run.env == env_id else {}), **env_options}
     elif sample or epsilon:

@@ -94,6 +94,10 @@ class Engine(ABC):
         """
 
     @abstractmethod
+    def guide(self, wanted: bool) -> None:
+        """Take later gradient steps with `programs.guided(wanted)`, from the same state."""
+
+    @abstractmethod
     def gradients(
         self, batch: Any, now: Now, turn: int, rng: np.random.Generator
     ) -> tuple[Array, Array | None]:

@@ -57,6 +57,8 @@ class Block(NamedTuple):
 
 
 Chooser = Callable[[Mapping[str, float], np.random.Generator], object]
+Listener = Callable[[int, int, Mapping[str, float]], object]
+"""Is told the gradient steps so far, how many there will be, and the latest metrics."""
 Completer = Callable[[Leaves], None]
 """Fills in, in place, what a team's frame stacks lack because nobody has acted on them yet."""
 
@@ -155,6 +157,16 @@ class Trainer(ABC):
     @abstractmethod
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         """Run what is due, given `fresh` new transitions over all ranks. Collective."""
+
+    def replay(self, log: Ring, share: float) -> None:
+        """From now on, fill this share of each batch from `log`."""
+        raise NotImplementedError
+
+    def learn_from(
+        self, log: Ring, updates: int, *, imitating: bool, listen: Listener
+    ) -> dict[str, float]:
+        """Take gradient steps on `log` alone, and return their last metrics. Collective."""
+        raise NotImplementedError
 
     @abstractmethod
     def state(self) -> dict[str, Any]:

@@ -8,8 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from trimtab.errors import warn
+from trimtab.learning.cost_price import CostPrice
 from trimtab.learning.outliers import LOOSE, Outliers, usual_distance
-from trimtab.maths.moments import Moments, merge, moments_of, moments_of_repeats, no_moments
+from trimtab.maths.moments import (
+    Moments,
+    merge,
+    moments_of,
+    moments_of_repeats,
+    no_moments,
+    over_ranks,
+)
 from trimtab.ranks import Ranks
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import Shared, distinct
@@ -67,15 +75,9 @@ class Running:
     def settle(self, ranks: Ranks) -> None:
         if self.fixed:
             return
-        samples, mean, spread = fresh = self.pending
-        if ranks.size > 1:
-            sums = ranks.sum(np.append(samples * mean, samples))
-            total = sums[:-1].reshape(mean.shape) / max(sums[-1], 1)
-            spread = ranks.sum(np.asarray(spread + samples * np.square(mean - total)))
-            fresh = Moments(int(sums[-1]), total, spread)
-        if fresh.samples:
+        if (fresh := over_ranks(self.pending, ranks)).samples:
             self.use(merge(self.settled, fresh))
-            self.pending = no_moments(mean.shape)
+            self.pending = no_moments(fresh.mean.shape)
 
     def local_state(self) -> dict[str, Any]:
         return self.pending._asdict() | {"outliers": self.outliers.state()}
@@ -166,7 +168,15 @@ def network_input(leaf: Leaf, values: Any, scaling: Sequence[Any] | None, xp: An
 
 
 class Normalizers:
-    def __init__(self, problem: Problem, *, observations: bool | str, rewards: bool) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        observations: bool | str,
+        rewards: bool,
+        cost_limit: float | None = None,
+    ) -> None:
+        self.costs = None if cost_limit is None else CostPrice(cost_limit)
         self._spec, self._encoded_once = problem.observation, sorted(problem.encoded_once)
         self.leaves: dict[int, Running] = {}
         self.returns = Returns() if rewards else None
@@ -206,10 +216,17 @@ class Normalizers:
 
     @property
     def reward_unit(self) -> float:
-        return 1.0 if self.returns is None else self.returns.unit
+        unit = 1.0 if self.returns is None else self.returns.unit
+        return unit if self.costs is None else unit * self.costs.dilution
+
+    @property
+    def price(self) -> float:
+        """What each unit of a step's cost takes off its reward."""
+        return 0.0 if self.costs is None else self.costs.price
 
     def rewards(self, reward: Array) -> Array:
         """As the networks learn from them."""
+        reward = reward if self.costs is None else reward / self.costs.dilution
         return reward if self.returns is None else self.returns.scaled(reward)
 
     def see(self, obs: Leaves) -> None:

@@ -50,9 +50,11 @@ class Optimization:
         size = observations * problem.frame_stack * max(problem.observation.nbytes, 1)
         return max(1, min(steps, _MOST_BYTES // size))
 
-    def run(self, batches: Any, count: int, rng: np.random.Generator) -> Array | None:
+    def run(
+        self, batches: Any, count: int, rng: np.random.Generator, now: Now | None = None
+    ) -> Array | None:
         """Step on the first `count` of stacked minibatches. Returns TD errors for priorities."""
-        engine, now = self._engine, self._clock.scheduled()
+        engine, now = self._engine, now or self._clock.scheduled()
         if self._own_rates is not None:
             now = {**now, **self._own_rates(self._clock.steps)}
         if self._ranks.size == 1:

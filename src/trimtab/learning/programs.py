@@ -1,5 +1,6 @@
 """An algorithm on one problem as pure functions of arrays, which any engine can run."""
 
+import copy
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,6 +21,7 @@ from trimtab.errors import ConfigError
 from trimtab.learning import contract
 from trimtab.learning.contract import Explained, shaped
 from trimtab.learning.descent import Descent, State
+from trimtab.learning.guidance import IMITATION, IMPROVEMENT, WEIGHTS
 from trimtab.maths.distributions import any_action, random_action
 from trimtab.maths.random import Random
 from trimtab.nets import network
@@ -28,6 +30,7 @@ from trimtab.nets.inputs import legal_actions
 from trimtab.nets.network import Memory, networks_in
 from trimtab.nets.packing import Packed, Packing
 from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.actuator import Actuator
 from trimtab.spaces.description import describe_space
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Spec
@@ -77,12 +80,9 @@ class Programs:
         notes = problem.code.size if self._notes is None else self._notes
         self.notes_size = notes + 1 if self._on_policy else 0
 
-        self.descent = Descent(
-            {name: replace(part, weights=None) for name, part in parts.items()},
-            self._objectives(parts),
-            settings,
-            self.packings,
-        )
+        self._parts = {name: replace(part, weights=None) for name, part in parts.items()}
+        self.is_guided = False
+        self.descent = self._descent()
         """Its `gradients` and `apply` are the two halves of a gradient step."""
 
         modules = [part.weights for part in parts.values()]
@@ -93,36 +93,62 @@ class Programs:
         self._key = (type(algorithm), self._description()) if self.built_in else id(self)
 
     def _description(self) -> str:
-        problem = self.problem
+        problem, ignored = self.problem, (Spec, ActionCode, Actuator)
         description = (
             dict(self._algorithm),
             (self.scheduled, self._lead_in),
             [describe_space(spec.space) for spec in (problem.observation, problem.action)],
-            {name: x for name, x in vars(problem).items() if not isinstance(x, Spec | ActionCode)},
+            {name: x for name, x in vars(problem).items() if not isinstance(x, ignored)},
+            problem.near_sigma,
             # Encoders are known by what was built, since a file that one names may have changed.
             {name: packing.layout for name, packing in self.packings.items()},
         )
         return repr(description)
 
-    def _objectives(self, parts: Mapping[str, Part]) -> dict[Objective, list[str]]:
+    def guided(self, wanted: bool) -> "Programs":
+        """With or without the imitation of stored actions. See `trimtab.learning.guidance`.
+
+        The weights and the optimisers' state have the same form either way.
+        """
+        other = copy.copy(self)
+        other.is_guided = wanted
+        other.descent = other._descent()
+        return other
+
+    @property
+    def step_settings(self) -> tuple[str, ...]:
+        """What a gradient step needs in its `now`."""
+        return (*self.scheduled, *self.descent.scheduled(0), *(WEIGHTS if self.is_guided else ()))
+
+    def _descent(self) -> Descent:
+        return Descent(self._parts, self._objectives(), self._algorithm, self.packings)
+
+    def _objectives(self) -> dict[Objective, list[str]]:
         """Each objective, as `Descent` calls it, and its parts. The algorithm's `loss` is first."""
         main = Objective(self._algorithm.loss)
         descending: dict[Objective, list[str]] = {main: []}
-        for name, part in parts.items():
+        for name, part in self._parts.items():
             for objective in dict.fromkeys(part.objectives or [main]):
                 descending.setdefault(objective, []).append(name)
         if not descending[main]:
             raise contract.refusal(self._algorithm, "has none that descends `loss`")
-        return {
+        if self.is_guided and self._on_policy:
+            return {Objective(self._imitation_loss): list(self._parts)}
+        objectives = {
             replace(objective, loss=partial(self._loss, objective, objective == main)): names
             for objective, names in descending.items()
         }
+        if self.is_guided:
+            every = min(x.every for x, names in descending.items() if {*names} & {*self.acting})
+            objectives[Objective(self._imitation_loss, every=every)] = list(self.acting)
+        return objectives
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash((self._key, self.is_guided))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Programs) and self._key == other._key
+        ours = self._key, self.is_guided
+        return isinstance(other, Programs) and ours == (other._key, other.is_guided)
 
     def unpack(self, weights: Mapping[str, Packed]) -> dict[str, Any]:
         """The modules of some parts."""
@@ -203,7 +229,23 @@ class Programs:
         errors = main and self._needs_errors
         loss = contract.checked_loss(loss, batch.weight.shape, self._name, name, errors)
         self.value_metrics.update(filter(_NAMES_A_VALUE.fullmatch, loss.metrics))
+        if self.is_guided and not main:
+            return replace(loss, value=context.now[IMPROVEMENT] * loss.value)
         return loss
+
+    def _imitation_loss(self, nets: Nets, given: Any, context: Context) -> Loss:
+        """An on-policy algorithm's own loss is no use on a log, so its V is fitted here too."""
+        batch = replace(self._batch(given), action=given.action)
+        carry = jnp.zeros((len(batch.weight), self.carry_size - self._memory_size), jnp.float32)
+        told = replace(self._explained(context), carry=carry, _near_sigma=self.problem.near_sigma)
+        loss = self._algorithm._imitation_loss(nets, batch, told)
+        total, metrics = context.now[IMITATION] * loss, {"imitation_loss": loss}
+        if self._on_policy:
+            metrics["value_loss"] = jnp.square(
+                self._algorithm.value(nets, batch.obs) - batch.target
+            )
+            total += metrics["value_loss"]
+        return Loss(total, metrics=metrics)
 
     def _explained(self, context: Context) -> Context:
         now = {name: context.now[name] for name in self.scheduled}

@@ -10,6 +10,7 @@ from trimtab.data.ring import Ring
 from trimtab.errors import warn
 from trimtab.learning.sizing import Sizer, Sizes, check_rollout, counted
 from trimtab.ranks import Ranks
+from trimtab.spaces.problem import Problem
 
 Source = Literal["act", "add"]
 
@@ -34,26 +35,37 @@ class Progress:
     _good_until: int
     """The last count of steps at which the scheduled values in hand still hold."""
 
-    def __init__(self, algorithm: Algorithm, ring: Ring, frame_stack: int, ranks: Ranks) -> None:
+    def __init__(self, algorithm: Algorithm, ring: Ring, problem: Problem, ranks: Ranks) -> None:
         self.steps = self.updates = 0
         self.seeded = 0
         """Transitions from `add_store`. They shorten the warm-up, and move no schedule."""
         self.random_warm_up = True
         """False for an agent that starts from `weights`: they act from the first step."""
+        self.guided_from: int | None = None
+        """The updates at which the agent last had a policy that worked, to be explored near."""
+        self._sigma = problem.near_sigma
         self.inherited = 0
         """The rows that this rank took over from a run on another number of ranks."""
         self.unshared = self._unshared_seeded = 0
         self._ring, self._ranks = ring, ranks
-        self._sizer = Sizer(algorithm, ring, frame_stack, ranks)
+        self._sizer = Sizer(algorithm, ring, problem.frame_stack, ranks)
         self._widths = {"act": 0, "add": 0}  # Of the first call of each kind.
         self._streams = 0  # Over all ranks, as of the last `share`. On one process it stays 0.
         self._warned = False
         self._resize(Sizes(algorithm, self._sizer.rows(self._sizer.defaults(1), 1, ranks.size)))
 
+    def guide(self, since: int) -> None:
+        self.guided_from, self.random_warm_up = since, False
+        self._use(self.algorithm)
+
+    def at(self, algorithm: Algorithm, steps: int) -> dict[str, float]:
+        now = algorithm.at(steps)
+        return now if self.guided_from is None else algorithm._narrowed(now, self._sigma)
+
     def scheduled(self) -> Mapping[str, float]:
         """The value of each scheduled setting."""
         if self.steps > self._good_until:
-            self._scheduled = self.algorithm.at(self.steps)
+            self._scheduled = self.at(self.algorithm, self.steps)
             # Every schedule is monotonic, so once all are at their ends none will move again.
             self._good_until = _FOREVER if self._scheduled == self._final else self.steps
         return self._scheduled
@@ -63,12 +75,13 @@ class Progress:
         if plan is None:
             values, warm_up = self.scheduled(), self._warm_up
         else:
-            values, warm_up = plan.sizes.algorithm.at(self.steps), plan.sizes.algorithm.warm_up
+            algorithm = plan.sizes.algorithm
+            values, warm_up = self.at(algorithm, self.steps), algorithm.warm_up
         return {**values, "warm_up": self.random_warm_up and self.steps + self.seeded < warm_up}
 
     def _use(self, algorithm: Algorithm) -> None:
         self.algorithm, self._warm_up = algorithm, algorithm.warm_up
-        self._scheduled = self._final = algorithm.at(_FOREVER)
+        self._scheduled = self._final = self.at(algorithm, _FOREVER)
         self._good_until = -1
 
     def count(self, steps: int) -> None:
@@ -171,6 +184,7 @@ class Progress:
             "updates": self.updates,
             "seeded": self.seeded - self._unshared_seeded,
             "streams": self._streams,
+            "guided_from": self.guided_from,
             "sizes": {name: data[name] for name in algorithm.sized if not algorithm.unset(name)},
         }
 
@@ -181,6 +195,8 @@ class Progress:
     def restore(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.seeded = state["steps"], state["updates"], state["seeded"]
         self._use(self._sizer.declared.with_sizes(state["sizes"]))
+        if (since := state.get("guided_from")) is not None:
+            self.guide(since)
 
     def add_local(self, state: Mapping[str, Any]) -> None:
         self.count(state["steps"])

@@ -36,7 +36,7 @@ class ReplaySource:
         self._masses: list[float] = []
         self._cache = None
         if self._draws_are_plain():
-            self._cache = TransitionCache(context.ring, self._starts, self._unweighted)
+            self._cache = TransitionCache(context.ring, self._starts, self.unweighted)
 
     @property
     def _settings(self) -> Any:
@@ -53,7 +53,7 @@ class ReplaySource:
         grows = settings.window > 1 or settings.lookahead or settings.sequence
         grows = grows or settings.steps_before or settings.errors_after
         # A team fills in its critics' leaves later.
-        changes = self._normalizers.named() or problem.critic_only
+        changes = self._normalizers.named() or self._normalizers.costs or problem.critic_only
         return not (weighted or grows or changes or problem.shared)
 
     def refresh(self) -> bool:
@@ -68,14 +68,21 @@ class ReplaySource:
             self._masses = list(ranks.sum(float(mass) * (np.arange(ranks.size) == ranks.rank)))
         return any(self._masses)
 
-    def draw(self, block: int, turn: int, complete: Completer | None) -> tuple[Any, Array]:
-        """`block` stacked minibatches, and the rows that they start from."""
+    @property
+    def draws(self) -> int:
+        """The steps or sequences in a whole minibatch."""
+        return int(-(-self._settings.batch_size // (self._settings.sequence or 1)))
+
+    def draw(
+        self, block: int, turn: int, complete: Completer | None, draws: int | None = None
+    ) -> tuple[Any, Array]:
+        """`block` stacked minibatches, or parts of them, and the rows that they start from."""
         settings: Any = self._context.progress.algorithm
         rng = self._context.rng
-        if self._cache is not None and self._cache.suits(settings.train_every):
+        if draws is None and self._cache is not None and self._cache.suits(settings.train_every):
             rows = self._starts.draw((block, settings.batch_size), rng)
             return self._cache.take(rows), rows
-        weight = self._shares(block, turn)
+        weight = self._shares(block, turn, draws or self.draws)
         if not self._masses[self._context.ranks.rank]:
             rows = np.zeros(weight.shape, np.int64)
         elif self._priorities is None:
@@ -109,10 +116,9 @@ class ReplaySource:
         priorities = (errors[used] + _LEAST_ERROR) ** self._settings.priority_alpha
         self._priorities.update(rows[used], priorities)
 
-    def _shares(self, block: int, turn: int) -> Array:
+    def _shares(self, block: int, turn: int, draws: int) -> Array:
         """`[block, width]`: 1 for each draw that falls to this rank, and 0 for padding."""
-        settings, ranks, masses = self._settings, self._context.ranks, self._masses
-        draws = -(-settings.batch_size // (settings.sequence or 1))
+        ranks, masses = self._context.ranks, self._masses
         if ranks.size == 1:
             return np.ones((block, draws), np.float32)
         # Every rank deals the same hand, so the batch is drawn as if from one joined store.
@@ -134,8 +140,8 @@ class ReplaySource:
 
     def _steps(self, rows: Array) -> tuple[Any, Any, Any, Array, Array]:
         """Action, reward and discount for the networks; then where and how far on to bootstrap."""
-        ring, settings = self._ring, self._settings
-        reward, discount, bootstrap, ahead = n_step(ring, rows, self._summed, settings.gamma)
+        ring, gamma, price = self._ring, self._settings.gamma, self._normalizers.price
+        reward, discount, bootstrap, ahead = n_step(ring, rows, self._summed, gamma, price)
         action = self._context.problem.code.encode(ring.gather(ring.actions, rows))
         reward = self._normalizers.rewards(reward)
         return action, reward.astype(np.float32), discount.astype(np.float32), bootstrap, ahead
@@ -169,7 +175,7 @@ class ReplaySource:
         held_out: Any = rows // _RUN % _ONE_RUN_IN == 0
         return Later(errors * discounts, held_out)
 
-    def _unweighted(self, rows: Array) -> Transitions:
+    def unweighted(self, rows: Array) -> Transitions:
         return self._transitions(rows, np.ones(rows.shape, np.float32), None)
 
     def _future(self, rows: Array) -> Future:

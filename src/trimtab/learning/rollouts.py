@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from trimtab.algorithms.batches import Rollout
-from trimtab.data.windows import episode_order, link_steps
+from trimtab.data.windows import episode_order, link_steps, priced
 from trimtab.learning.backlog import Backlog
 from trimtab.learning.model import Completer, TrainingContext
 from trimtab.learning.neural_model import NeuralModel
@@ -40,9 +40,8 @@ class RolloutSource:
         self, rows: Array, following: Array, complete: Completer | None
     ) -> tuple[Any, dict[str, float]]:
         ring, model, settings = self._ring, self._model, self._settings
-        reward, terminated, successors = ring.gather(
-            [ring.reward, ring.terminated, ring.next], rows
-        )
+        terminated, successors = ring.gather([ring.terminated, ring.next], rows)
+        reward = priced(ring, rows % ring.capacity, model.normalizers.price)
         tails = (following < 0) & ~terminated
         frames = np.concatenate([rows, successors[tails]])
         stacks = ring.stacks(frames, model.problem.frame_stack)

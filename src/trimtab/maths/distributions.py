@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from trimtab.maths.choices import as_code, greedy, only_legal, pick
+from trimtab.maths.losses import imitation_error
 from trimtab.maths.random import Random
 from trimtab.maths.shapes import bucket
 from trimtab.spaces.actions import ActionCode
@@ -98,6 +99,15 @@ class ActionDistribution:
         density = jnp.where(used > 0, density, 0.0)
         groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)
         return reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups]) + density.sum(-1)
+
+    def imitation_loss(self, action: Array, squashed: Array, sigma: float) -> Array:
+        """`squashed` flags the continuous entries that pass through tanh."""
+        choices, reals = action[..., : self._code.discrete], action[..., self._code.discrete :]
+        mode = jnp.where(squashed, jnp.tanh(self._mean), self._mean)
+        used = self._usage(lambda i, n: jax.nn.one_hot(choices[..., i].astype(jnp.int32), n))
+        errors = used * imitation_error(mode, reals, self._log_sigma, sigma)
+        groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)
+        return errors.sum(-1) - reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups])
 
     def discrete_entropy(self) -> Array:
         return discrete_entropy(self._log_probs)

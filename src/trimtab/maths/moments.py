@@ -1,6 +1,6 @@
 """Running mean and variance in float64 (Chan, Golub and LeVeque, 1979)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,3 +56,14 @@ def merge(first: Moments, second: Moments) -> Moments:
     share, gap = second.samples / samples, second.mean - first.mean
     spread = first.spread + second.spread + gap * gap * (first.samples * share)
     return Moments(samples, first.mean + gap * share, spread)
+
+
+def over_ranks(moments: Moments, ranks: Any) -> Moments:
+    """Of the samples of all ranks. Collective."""
+    if ranks.size == 1:
+        return moments
+    samples, mean, spread = moments
+    sums = ranks.sum(np.append(samples * mean, samples))
+    total = sums[:-1].reshape(mean.shape) / max(sums[-1], 1)
+    spread = ranks.sum(np.asarray(spread + samples * np.square(mean - total)))
+    return Moments(int(sums[-1]), total, spread)

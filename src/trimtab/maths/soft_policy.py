@@ -17,6 +17,7 @@ from trimtab.maths.distributions import (
     gaussian_log_density,
     log_tanh_slope,
 )
+from trimtab.maths.losses import imitation_error
 from trimtab.maths.random import Random
 from trimtab.spaces.actions import ActionCode
 
@@ -66,14 +67,18 @@ class Candidates(NamedTuple):
 class SoftPolicy:
     """Independent categoricals, and Gaussians that pass through tanh."""
 
-    def __init__(self, code: ActionCode, outputs: Array, legal: Array | None) -> None:
+    def __init__(
+        self, code: ActionCode, outputs: Array, legal: Array | None, first_sigma: float = 1.0
+    ) -> None:
         flags = sum(code.counts)
         logits, self._mean, spread = jnp.split(outputs, [flags, flags + code.continuous], axis=-1)
         self._code, self._entries = code, Entries(code.counts)
         self._log_probs = list(map(jax.nn.log_softmax, self._entries.split(logits, legal)))
         self._even = list(map(jax.nn.log_softmax, self._entries.split(0 * logits, legal)))
-        # Limits that leave a gradient. An output of 0 is a σ of 1, which fills the range evenly.
-        share = jax.nn.sigmoid(spread + math.log(-_LEAST_LOG_SIGMA / _MOST_LOG_SIGMA))
+        # Limits that leave a gradient. An output of 0 is the first σ.
+        first = math.log(first_sigma)
+        odds = (first - _LEAST_LOG_SIGMA) / (_MOST_LOG_SIGMA - first)
+        share = jax.nn.sigmoid(spread + math.log(odds))
         self._log_sigma = _LEAST_LOG_SIGMA + (_MOST_LOG_SIGMA - _LEAST_LOG_SIGMA) * share
 
     def mode(self) -> Array:
@@ -106,6 +111,14 @@ class SoftPolicy:
         reals = jnp.broadcast_to(jnp.tanh(raw), (len(choices), *raw.shape))
         action, used = jnp.concatenate([choices, reals], axis=-1), used_reals(code, choices)
         return Candidates(action, weight, (used * surprise).sum(axis=-1), used.sum(axis=-1))
+
+    def imitation_loss(self, action: Array, sigma: float) -> Array:
+        choices, reals = jnp.split(action, [self._code.discrete], axis=-1)
+        errors = imitation_error(
+            jnp.tanh(self._mean), jnp.clip(reals, -1, 1), self._log_sigma, sigma
+        )
+        used = used_reals(self._code, choices)
+        return (used * errors).sum(axis=-1) - self._log_probability(choices)
 
     def _log_probability(self, choices: Array) -> Array:
         groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)

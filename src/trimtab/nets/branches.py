@@ -24,7 +24,7 @@ _Declared = dict[str | None, tuple[settings.LeafEncoder, list[int]]]
 def pretrained_positions(problem: Problem, name: str | None) -> list[int]:
     """The leaves that a pretrained encoder at this path is given. Every network must see all of
     them or none, so it leaves out those for critics only, unless there are no others."""
-    under = problem.critic_inputs if name is None else problem.observation.select(name)
+    under = problem.outer.critic_inputs if name is None else problem.observation.select(name)
     return [i for i in under if i in problem.actor_inputs] or list(under)
 
 
@@ -37,7 +37,7 @@ class EncoderBuilder:
         self._problem, self._rng = problem, rng
         self._declared: _Declared = {}
         for name, branch in settings.by_path(encoder).items():
-            positions = list(problem.critic_inputs) if name is None else self._claim(name)
+            positions = list(problem.outer.critic_inputs) if name is None else self._claim(name)
             if isinstance(branch, settings.Pretrained):
                 positions = pretrained_positions(problem, name)
             self._declared[name] = (branch, positions)

@@ -136,6 +136,7 @@ class Builder:
         }[sees]
         if (custom := own[1]) is not None:
             try:
+                _check_own_network(problem, sees)
                 root = problem.actor_root if sees == "actor" else ()
                 module = self._own_module(custom, positions, root, outputs, extra, core is not None)
             except ConfigError as error:
@@ -150,6 +151,8 @@ class Builder:
         layer_norm |= normalized
         layers = Hidden(width, hidden, activation, rng, layer_norm=layer_norm, dropout=dropout)
         layers = layers.normalized(rng) if normalized else layers
+        if problem.corrects and sees in ("actor", "nothing"):
+            gain = 0.0  # So the first policy is the controller itself.
         output = None if outputs is None else Dense(layers.size, outputs, gain, rng)
         return Network(encoder, recurrent, layers, output, extra_size=extra)
 
@@ -173,3 +176,13 @@ class Builder:
         return UserModule(
             custom, self.problem, positions, self.rng, root=root, outputs=outputs, action_size=extra
         )
+
+
+def _check_own_network(problem: Problem, sees: Role) -> None:
+    if problem.limits_change:
+        reason = "with `max_change` the networks must see the previous action, and yours cannot."
+    elif problem.corrects and sees == "actor":
+        reason = "with a `baseline` the actor must start from no correction, and yours may not."
+    else:
+        return
+    raise ConfigError(f"{reason} Give your module as the `encoder`.")

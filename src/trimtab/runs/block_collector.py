@@ -106,8 +106,8 @@ class Collector:
         if now["warm_up"]:
             table[:, -1] = counts + progress.seeded < algorithm.warm_up
         # Every schedule is monotonic, so one that ends where it starts has not moved.
-        final = algorithm.at(int(counts[-1]))
+        final = progress.at(algorithm, int(counts[-1]))
         if any(final[name] != now[name] for name in self._run.reads & final.keys()):
-            settings = map(algorithm.at, counts.tolist())
+            settings = (progress.at(algorithm, count) for count in counts.tolist())
             table[:, :-1] = [[at[name] for name in names] for at in settings]
         return table

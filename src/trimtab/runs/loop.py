@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # An arbitrary key that keeps the environment's seeds apart from the agent's own random streams.
 _ENVIRONMENT_STREAM = 314_159
+_NO_COST = 'the agent has a cost_limit, so each step of the environment must give info["cost"].'
 _UNSEEN = (
     "episodes are truncated with no final observation, or with one that is the next episode's "
     'first, so {}. A batched simulator must give info["final_obs"]. In a same-step '
@@ -67,14 +68,15 @@ def _connect(
             "shared. Call act and observe yourself, or leave `shared` out.",
             ("shared",),
         )
-    return adapter, partial(_step_agent, agent, adapter)
+    return adapter, partial(_step_agent, agent, adapter, agent.config.get("cost_limit") is not None)
 
 
 def _compiles(agent: Agent) -> bool:
     """Whether all that it does to choose and store a step can be done for a block."""
     calls = [getattr(call, "__func__", None) for call in (agent.act, agent.observe)]
     tabular = isinstance(agent.algorithm, TableAlgorithm)
-    return calls == [Agent.act, Agent.observe] and not tabular and not agent.config.get("shared")
+    on_the_host = any(map(agent.config.get, ("shared", "baseline", "max_change", "cost_limit")))
+    return calls == [Agent.act, Agent.observe] and not (tabular or on_the_host)
 
 
 def _is_quicker_in_jax(agent: Agent, env: AnyEnv, ranks: Ranks) -> bool:
@@ -96,7 +98,7 @@ def _collector(agent: Agent | Team, adapter: Adapter | Copies, ranks: Ranks) -> 
     return Collector(agent, adapter, sum(widths)) if all(widths) else None
 
 
-def _step_agent(agent: Agent, adapter: Adapter, count: int) -> int:
+def _step_agent(agent: Agent, adapter: Adapter, with_costs: bool, count: int) -> int:
     """Returns how many of the `count` steps were stored."""
     if adapter.live:
         action = agent.act(adapter.observation, ids=adapter.ids)
@@ -106,11 +108,18 @@ def _step_agent(agent: Agent, adapter: Adapter, count: int) -> int:
             outcome = rows_of(outcome, np.delete(np.arange(count), adapter.unseen))
             count -= adapter.unseen.size
         observation, reward, terminated, truncated, ids = outcome
-        agent.observe(observation, reward, terminated, truncated, ids=ids)
+        more = {"cost": _costs(adapter, ids, reward)} if with_costs else {}
+        agent.observe(observation, reward, terminated, truncated, ids=ids, **more)
     else:
         adapter.step(None, 0)
     adapter.advance()
     return count
+
+
+def _costs(adapter: Adapter, ids: Array | None, reward: Any) -> Array:
+    if (costs := adapter.costs()) is None:
+        raise ContractError(_NO_COST)
+    return (costs if ids is None else costs[ids]).reshape(np.shape(reward))
 
 
 def _step_team(team: Team, copies: Copies, count: int) -> int:

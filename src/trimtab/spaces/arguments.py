@@ -60,6 +60,15 @@ def read_reward(value: Any, leading: Shape, limit: float = FLOAT32_MAX) -> Array
     return flat
 
 
+def read_cost(value: Any, leading: Shape, name: str = "cost") -> Array:
+    """As a reward. True counts as 1, so that a limit can count the steps that break a rule."""
+    try:
+        return read_reward(value, leading)
+    except ContractError as error:
+        reason = str(error).removeprefix("reward").replace("Rewards", "Costs")
+        raise ContractError(name + reason.replace("penalty", "cost")) from None
+
+
 def read_flag(value: Any, name: str) -> Array:
     """A flag as booleans, in the shape that it came in."""
     if type(value) is bool:

@@ -122,7 +122,7 @@ def _array_check(
     shape: Shape, dtype: np.dtype[Any], others: Collection[Any], low: Any, high: Any
 ) -> Check:
     """For an array of `dtype`, or of one of the `others`, with every value in the range."""
-    tests = {form: _range_test(shape, form, low, high) for form in {dtype, *others}}
+    tests = {form: range_test(shape, form, low, high) for form in {dtype, *others}}
     passed = None
 
     def check(value: Any) -> bytes | None:
@@ -146,7 +146,7 @@ def _array_check(
     return check
 
 
-def _range_test(shape: Shape, dtype: np.dtype[Any], low: Any, high: Any) -> Callable[[bytes], bool]:
+def range_test(shape: Shape, dtype: np.dtype[Any], low: Any, high: Any) -> Callable[[bytes], bool]:
     """Whether the bytes of an array hold only values in the range. NaN is in no range."""
     size = math.prod(shape)
     if dtype.kind in "iu" and np.all((low <= np.iinfo(dtype).min) & (high >= np.iinfo(dtype).max)):

@@ -1,7 +1,7 @@
 """What an algorithm is told about its task."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Space
@@ -10,9 +10,13 @@ from trimtab.errors import ConfigError
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import KeyPath, Leaf, Spec
 
+if TYPE_CHECKING:
+    from trimtab.spaces.actuator import Actuator
+
 SHARED_FEATURES = 64
 """Shared leaves with more values than this are encoded once, by default into this many features."""
 _LEAST_IMAGE_SIDE = 8
+_NEAR = float(__import__("os").environ.get("NEAR", 0.1))
 
 
 class Problem:
@@ -20,6 +24,8 @@ class Problem:
 
     actor_root: KeyPath = ()
     """The part of the observation that an actor of the user's own is handed."""
+    actuator: "Actuator | None" = None
+    """What stands between this problem and the user's, if they differ."""
 
     def __init__(
         self,
@@ -42,7 +48,7 @@ class Problem:
         self.frame_stack = frame_stack
         self.mask = None if mask is None else self._find_mask(mask)
         self.critic_only = frozenset(
-            position for name in critic_only for position in self._select(name, "critic_only")
+            position for name in critic_only for position in self.select(name, "critic_only")
         )
         if self.mask in self.critic_only:
             raise ConfigError("the actor needs the mask, so it cannot be critic-only.", ("mask",))
@@ -51,7 +57,7 @@ class Problem:
         if self.critic_only and not self.actor_inputs:
             raise ConfigError("this leaves the actor nothing to see.", ("critic_only",))
         self.shared = frozenset(
-            position for name in shared for position in self._select(name, "shared")
+            position for name in shared for position in self.select(name, "shared")
         )
         """The leaves that have no leading axes in a call, and are stored once for it."""
         self.encoded_once = self._large_shared()
@@ -59,6 +65,26 @@ class Problem:
         self.observation_limits = self._find_limits(observation_limit)
         """The largest magnitude that is accepted, for each leaf that has one."""
         self.reward_limit = reward_limit
+
+    @property
+    def outer(self) -> "Problem":
+        """The problem as the user declared it."""
+        return self if self.actuator is None else self.actuator.outer
+
+    @property
+    def corrects(self) -> bool:
+        """Whether its actions are corrections to a `baseline`."""
+        return self.actuator is not None and bool(self.actuator.baseline)
+
+    @property
+    def near_sigma(self) -> float:
+        """The σ, in the action's code, of a policy that explores near actions that work."""
+        scale = self.actuator.residual_scale if self.actuator and self.corrects else 1.0
+        return min(_NEAR / scale, 0.5)
+
+    @property
+    def limits_change(self) -> bool:
+        return self.actuator is not None and self.actuator.limits_change
 
     @property
     def images(self) -> frozenset[int]:
@@ -88,7 +114,7 @@ class Problem:
         by_path = limit if isinstance(limit, Mapping) else {"": limit}
         # The shortest paths come first, so that a leaf's own limit overrules its branch's.
         for name in sorted(by_path, key=len):
-            under = self._select(name, "observation_limit") if name else range(len(leaves))
+            under = self.select(name, "observation_limit") if name else range(len(leaves))
             if not (real := [i for i in under if not leaves[i].discrete and i != self.mask]):
                 raise ConfigError(
                     "it limits Box and Complex leaves, and there are none here. "
@@ -98,14 +124,15 @@ class Problem:
             limits |= dict.fromkeys(real, by_path[name])
         return limits
 
-    def _select(self, name: str, option: str) -> list[int]:
+    def select(self, name: str, option: str) -> list[int]:
+        """The leaves that a setting names."""
         try:
             return self.observation.select(name)
         except ConfigError as error:
             raise error.under(option) from None
 
     def _find_mask(self, name: str) -> int:
-        position, *others = self._select(name, "mask")
+        position, *others = self.select(name, "mask")
         leaf, flags = self.observation.leaves[position], sum(self.code.counts)
         if not flags:
             reason = f"a mask needs discrete actions, and {self.action.space} has none."

@@ -17,7 +17,7 @@ from trimtab.spaces.spec import Array, Leaves, Shape
 
 class CallChecker:
     def __init__(self, problem: Problem, *, normalized: bool | str) -> None:
-        self._problem = problem
+        self.problem = problem = problem.outer
         self._actions = Reader(problem.action)
         reader = partial(
             Reader,
@@ -49,7 +49,7 @@ class CallChecker:
         sharing: Sharing = "sample" if stored or actor_only or not live else "once"
         reader = self.for_actor if actor_only else self.observations
         reading = reader.read(obs, None, "history" if history else sharing)
-        if self._problem.mask is not None:
+        if self.problem.mask is not None:
             self._check_mask(reading, np.array(live))
         return reading
 
@@ -57,7 +57,7 @@ class CallChecker:
         """As `observation`, for streams of which only the `live` ones need hold values."""
         reading = self.observations.read(obs, None if live.all() else ~live)
         live = flatten_flag(live, reading.leading, "live")
-        if self._problem.mask is not None:
+        if self.problem.mask is not None:
             self._check_mask(reading, live)
         return reading
 
@@ -77,7 +77,7 @@ class CallChecker:
             flatten_flag(truncated, reading.leading, "truncated"),
             reading.arrays,
         )
-        if self._problem.mask is not None:
+        if self.problem.mask is not None:
             self._check_mask(reading, ~(steps.terminated | steps.truncated))
         return reading, steps
 
@@ -85,8 +85,8 @@ class CallChecker:
         """An action for each observation. With `obs`, its mask must allow the action."""
         reading = self._actions.read(action)
         check_leading("action", reading.leading, leading)
-        if obs is not None and (mask := self._problem.mask) is not None:
-            code = self._problem.code
+        if obs is not None and (mask := self.problem.mask) is not None:
+            code = self.problem.code
             chosen = code.encode(reading.arrays)[:, : code.discrete].astype(int) + self._first_flags
             flags = np.asarray(obs[mask]).reshape(len(chosen), sum(code.counts))
             if (illegal := ~np.take_along_axis(flags, chosen, axis=1).all(axis=1)).any():
@@ -98,7 +98,7 @@ class CallChecker:
         return reading.arrays
 
     def _check_mask(self, reading: Reading, live: Array) -> None:
-        spec, position = self._problem.observation, self._problem.mask
+        spec, position = self.problem.observation, self.problem.mask
         assert position is not None
         leaf, values = spec.leaves[position], reading.arrays[position]
         flags = np.asarray(values).reshape(len(values), leaf.size)

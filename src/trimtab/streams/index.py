@@ -126,6 +126,17 @@ class StreamIndex:
             self._named = call.ids is not None
             self.leading = None if self._named else call.leading
 
+    def known(self, ids: Any) -> Call | None:
+        """The streams with these ids, or all that have none. None if any is not known."""
+        if self.leading is not None and ids is None:
+            size = math.prod(self.leading)
+            return Call(slice(0, size), size, self.leading, None)
+        if ids is None and self._named:
+            raise ContractError(self._refusal((), False))
+        if ids is None or len(slots := self.find(ids)) < len(wanted := read_ids(ids)):
+            return None
+        return Call(slots, len(slots), np.shape(wanted if np.ndim(ids) else ids), wanted)
+
     def find(self, ids: Any) -> Array:
         """The slots of the streams with these ids, or with these numbers in C order."""
         wanted = read_ids(ids)

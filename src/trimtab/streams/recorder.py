@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from trimtab import undo
-from trimtab.data.ring import LOST, Ring, Steps
+from trimtab.data.ring import COST, LOST, Ring, Steps
 from trimtab.errors import ContractError
 from trimtab.learning.model import Model
 from trimtab.learning.progress import Progress
+from trimtab.spaces.actuator import at_rest
 from trimtab.spaces.notation import at_text, first_index
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import Shared
@@ -31,6 +32,8 @@ class Recorder:
             "next_carry": ((model.carry_size,), np.float32),
             "notes": ((model.notes_size,), np.float32),
         }
+        if COST in ring.extras:
+            tables[COST] = ((), np.float64)  # Of the episode so far.
         for name, leaf in zip(self._action_names, problem.action.leaves, strict=True):
             tables[name] = (leaf.shape, leaf.dtype)
         self.streams = Streams(problem, model.carry_size, "abandon()", tables)
@@ -73,11 +76,13 @@ class Recorder:
     def _start(self, call: Call, obs: Leaves, starting: Array) -> None:
         slots, tables = self.streams.start(call, obs, starting), self.streams.tables
         tables["row"][slots], tables["stepped"][slots], tables["return"][slots] = LOST, False, 0.0
+        if COST in tables:
+            tables[COST][slots] = 0.0
 
     def _breaks(self, call: Call, obs: Leaves, going: Array) -> list[tuple[int, Array]]:
         """Each leaf that is not what some `going` streams were last given, with those streams."""
         breaks = []
-        newest: list[Any] = self.streams.newest(call)
+        newest: list[Any] = self.streams.newest(call)[: len(obs)]
         for position, (last, given) in enumerate(zip(newest, obs, strict=True)):
             differs = last.differs(given[0]) if isinstance(last, Shared) else last != given
             if np.count_nonzero(differs):
@@ -149,13 +154,40 @@ class Recorder:
         """The row of each stream's newest frame, or `LOST` at an episode's start."""
         return self.streams.tables["row"][call.slots]
 
+    def _pending(self, call: Call) -> Leaves:
+        return [self.streams.tables[name][call.slots] for name in self._action_names]
+
+    def present(self, call: Call) -> Leaves:
+        """The actions that wait for their outcomes, as the plant is given them."""
+        if (actuator := self._problem.actuator) is None:
+            return self._pending(call)
+        return actuator.action(self.streams.newest(call), self._pending(call))
+
+    def previous(self, call: Call) -> Leaves:
+        """The actions before those. One that the store has lost is taken to be the present one."""
+        if self._problem.actuator is not None:
+            return self.streams.newest(call)[self.streams.given :]
+        ring, rows = self._ring, self.rows(call)
+        before, stepped = ring.reach(rows, 2), self.streams.tables["stepped"][call.slots]
+        held = stepped & (before >= ring.oldest) & (ring.next[before % ring.capacity] == rows)
+        previous = at_rest(self._problem.action, call.size)
+        for values, present, stored in zip(
+            previous, self._pending(call), ring.gather(ring.actions, before), strict=True
+        ):
+            values[stepped], values[held] = present[stepped], stored[held]
+        return previous
+
     def record(self, call: Call, steps: Steps, lost: Array | None) -> None:
         """Store the pending actions, or `steps.action` if it has any, with their outcomes."""
         if not call.size:
             return
         tables, slots = self.streams.tables, call.slots
-        if not steps.action:
-            steps.action.extend(tables[name][slots] for name in self._action_names)
+        if (actuator := self._problem.actuator) is not None:
+            seen, done = self.streams.newest(call), steps.action or self.present(call)
+            choice = actuator.choice(seen, done) if steps.action else self._pending(call)
+            steps = steps._replace(action=choice, next_obs=[*steps.next_obs, *done])
+        elif not steps.action:
+            steps.action.extend(self._pending(call))
         self.writer.write(call, steps, lost, tables["next_carry"][slots], tables["notes"][slots])
 
     def abandon(self, ids: Any = None) -> None:

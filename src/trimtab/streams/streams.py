@@ -8,6 +8,7 @@ import numpy as np
 from trimtab import undo
 from trimtab.data.pool import SharedColumn, packed
 from trimtab.errors import warn
+from trimtab.spaces.actuator import with_rest
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import INDEX, joined
 from trimtab.spaces.spec import Array, Leaves, Shape
@@ -33,7 +34,9 @@ class Streams:
         self.index = StreamIndex(restart)
         self.depth, self._restart = problem.frame_stack, restart
         self._widest, self._warned = 1, False
-        spec = problem.observation
+        self._problem, spec = problem, problem.observation
+        self.given = len(problem.outer.observation.leaves)
+        """How many leaves of a frame the caller gives. Any others hold the previous action."""
         self._frame_names = [f"frames/{leaf.name}".rstrip("/") for leaf in spec.leaves]
         tables = dict(zip(self._frame_names, spec.zeros(0, self.depth), strict=True))
         self._shared: dict[str, SharedColumn] = {}
@@ -102,6 +105,8 @@ class Streams:
         which = np.flatnonzero(starting)
         slots = which if isinstance(call.slots, slice) else call.slots[which]
         self.keep(slots)
+        if len(obs) < len(self.frames):
+            obs = with_rest(self._problem, obs)
         for frames, frame in zip(self.frames, obs, strict=True):
             frames[slots] = frame[which, None]
         self.carry[slots] = 0

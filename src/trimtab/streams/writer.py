@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from trimtab import undo
-from trimtab.data.ring import LOST, Ring, Steps
+from trimtab.data.ring import COST, LOST, Ring, Steps
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.progress import Progress
 from trimtab.maths.returns import discounted_sums
@@ -22,6 +22,8 @@ class StepWriter:
         self._normalizers, self._progress = normalizers, progress
         self.pins = progress.algorithm.learns_once
         """Whether the ring keeps every step until the algorithm has learned from it."""
+        self.chooses = True
+        """Whether the steps are of the agent's own choosing."""
 
     def write(
         self,
@@ -47,9 +49,14 @@ class StepWriter:
             starts = np.concatenate([np.zeros(width, bool), ended[:-width]])
             preceding = np.where(starts, -1, np.maximum(np.arange(len(starts)) - width, -1))
         if lost is not None:
-            for final, last in zip(steps.next_obs, obs, strict=True):
+            for final, last in zip(steps.next_obs[: streams.given], obs, strict=False):
                 final[lost] = last[lost]
         self.account([obs], steps.reward, call, preceding)
+
+        if (costs := self._normalizers.costs) is not None and steps.cost is not None:
+            streams.tables[COST][slots] += steps.cost
+            # Episodes that another policy played say nothing of this one's cost.
+            costs.see(steps.reward, steps.cost, streams.tables[COST][slots][ended & self.chooses])
 
         rows = self._linked_rows(call)
         if starts is None:
@@ -78,7 +85,7 @@ class StepWriter:
         call: Call | None = None,
         preceding: Array | None = None,
     ) -> None:
-        """Count steps, and feed the normalisers. Every stored reward passes through here.
+        """Feed the normalisers, and count the steps of a `call`. Every stored reward passes through here.
 
         Args:
             obs: What the steps were chosen on, in batches.
@@ -101,7 +108,8 @@ class StepWriter:
                 undo.keep_items(so_far, call.slots)
                 so_far[call.slots] = returns[-call.size :]
             normalizers.returns.count(returns)
-        (progress.count if call is not None else progress.count_imported)(len(reward))
+        if call is not None:
+            progress.count(len(reward))
 
     def _linked_rows(self, call: Call) -> Array:
         """Each stream's row, written now if it is new or the ring has lost its frames."""

@@ -148,6 +148,9 @@ class TeamConfig(Config):
             raise ConfigError("a team's spaces are in C order.", ("order",))
         if self.shared:
             raise ConfigError("what a team's agents have in common is `team.state`.", ("shared",))
+        for key in ("baseline", "residual_scale", "max_change", "cost_limit", "log"):
+            if getattr(self, key) is not None:
+                raise ConfigError("it is for one agent, which may have many streams.", (key,))
         spaces = {"observation": member.observation, "action": member.action}
         common = {key: value for key, value in self if key not in ("team", "run")}
         own = {"mask": self.mask_of(member), "seed": seed, "auto_update": False}

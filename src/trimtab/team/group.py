@@ -10,10 +10,11 @@ import numpy as np
 from trimtab import undo
 from trimtab.agent.assembly import build_model
 from trimtab.agent.core import Core
-from trimtab.agent.policy import Policy
+from trimtab.agent.policy import Policy, Trained
 from trimtab.agent.queries import Queries
 from trimtab.algorithms.base import Mode
 from trimtab.config.config import Config
+from trimtab.data.ranges import Ranges
 from trimtab.data.ring import Steps
 from trimtab.encoders import Custom
 from trimtab.learning.model import Decision, Model
@@ -194,4 +195,7 @@ class Group:
         for position, running in model.normalizers.leaves.items():
             running.use(trained.normalizers.leaves[self._view.own[position]].settled)
         seed, steps = int(self.core.query_rng.integers(2**63)), self.core.progress.steps
-        return Policy(config, self.problem, model, steps, copy.deepcopy(metadata), seed)
+        seen = self.core.ring.ranges().by_leaf
+        ranges = Ranges({i: seen[at] for i, at in enumerate(self._view.own) if at in seen})
+        trained_alone = Trained(config, self.problem, model, steps, ranges)
+        return Policy(trained_alone, copy.deepcopy(metadata), seed)

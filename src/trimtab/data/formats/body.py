@@ -47,7 +47,9 @@ class Body:
 
     def __init__(self, path: Path, header: Header, places: Mapping[str, set[int]]) -> None:
         self._path, self._header, self._separator = path, header, header.separator
-        self.numeric = {place for role in (*NESTED, "rewards") for place in places.get(role, ())}
+        self.numeric = {
+            place for role in (*NESTED, "rewards", "costs") for place in places.get(role, ())
+        }
         used = set().union(*places.values())
         self._needed = 1 + max(used)
         self._width = max(place for place, name in enumerate(header.names, 1) if name)

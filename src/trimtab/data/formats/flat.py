@@ -72,7 +72,9 @@ def ring_from_table(
     steps = log["actions"], log["rewards"], terminated, truncated
     spaces = options.observation_space, options.action_space
     convention = options.convention or "action_follows"
-    return ring_from_log(observations, *steps, convention, finals, *spaces, supplied)
+    return ring_from_log(
+        observations, *steps, convention, finals, *spaces, supplied, log.get("costs")
+    )
 
 
 def _check_rows(log: Mapping[str, Any], roles: Collection[str], size: int) -> None:

@@ -16,6 +16,7 @@ USUAL_NAMES = {
     "observations": ("observations", "observation", "obs"),
     "actions": ("actions", "action"),
     "rewards": ("rewards", "reward"),
+    "costs": (),  # A column named "cost" may well be money, and a part of the reward.
     "terminated": ("terminated", "terminations", "terminals", "terminal"),
     "truncated": ("truncated", "truncations", "timeouts", "timeout"),
     "done": ("done", "dones", "episode_terminals"),

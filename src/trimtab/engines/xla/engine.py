@@ -135,6 +135,16 @@ class XlaEngine(Engine):
             self._hold(jax.device_get(self.held.weights), {})
         return self.held
 
+    def guide(self, wanted: bool) -> None:
+        if wanted == self.programs.is_guided:
+            return
+        weights, state = jax.device_get(self.held.weights), self.state()
+        # Choosing is the same either way, so `cache` and its programs stay.
+        cache = cache_for(self.programs.guided(wanted), self.device)
+        cache.survey(list(self.programs.unpack(weights).values()))
+        self.programs, self._steps, self._packet = cache.programs, cache.get(GradientSteps), None
+        self._hold(weights, state)
+
     def update(
         self, batches: Any, count: int, now: Now, turn: int, rng: np.random.Generator, errors: bool
     ) -> Tally:

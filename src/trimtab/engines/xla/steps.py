@@ -53,7 +53,7 @@ class GradientSteps:
 
     def __init__(self, cache: ProgramCache) -> None:
         self._programs, self.descent = cache.programs, cache.programs.descent
-        self._scheduled = (*cache.programs.scheduled, *self.descent.scheduled(0))
+        self._scheduled = cache.programs.step_settings
         self._period = min(self.descent.period, 2**23)  # A turn must be exact in float32.
         self.metric_names: tuple[str, ...] = ()
         """In the order of the tally. Known once a program has been traced."""

@@ -83,6 +83,10 @@ class Adapter(ABC):
     def return_so_far(self, stream: int) -> float:
         """The rewards of a stream's open episode."""
 
+    def costs(self) -> Array | None:
+        """The last step's `info["cost"]` for every stream, or None if a live one gave none."""
+        return None
+
     def release(self) -> None:  # noqa: B027
         """Undo whatever was attached to the environment. It stays open."""
 

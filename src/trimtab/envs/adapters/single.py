@@ -1,5 +1,6 @@
 """The adapter for one Gymnasium environment."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from trimtab.envs.adapters.base import Adapter, Outcome, take_over
 from trimtab.envs.adapters.batches import InNumPy
 from trimtab.envs.statistics import open_return, recorded_return
 from trimtab.errors import ContractError
-from trimtab.spaces.arguments import as_array
+from trimtab.spaces.arguments import as_array, read_cost
+from trimtab.spaces.spec import Array
 
 _NUMBER = float, int, np.generic
 
@@ -49,6 +51,12 @@ class SingleAdapter(Adapter):
             total = recorded_return(info, self._return, self._length)
             self.finished.append((0, total, self._length))
             self._start_episode(None)
+
+    def costs(self) -> Array | None:
+        info = self._last[4]
+        if not isinstance(info, Mapping) or "cost" not in info:
+            return None
+        return read_cost(np.squeeze(info["cost"]), (), 'info["cost"]')
 
     def return_so_far(self, stream: int) -> float:
         return open_return(self.env, self._return, stream)

@@ -1,5 +1,6 @@
 """The adapter for Gymnasium's vector environments, in each autoreset mode."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from trimtab.envs.adapters.batches import InNumPy, batched_info, copied, put_row
 from trimtab.envs.adapters.finals import SameStep
 from trimtab.envs.statistics import open_return, recorded_return
 from trimtab.errors import ConfigError, ContractError, warn
-from trimtab.spaces.arguments import flatten_flag, read_flag, read_reward
+from trimtab.spaces.arguments import flatten_flag, read_cost, read_flag, read_reward
 from trimtab.spaces.spec import Array
 
 
@@ -62,7 +63,7 @@ class VectorAdapter(Adapter):
         if count < self.live and self.ids is not None:
             ended[self.ids[count] :] = False
         (self._ended,) = ended.nonzero()
-        self._next, self._reward = observation, reward
+        self._next, self._reward, self._step_info = observation, reward, info
         if self.unseen is not None:
             self.unseen = self._all[:0]
         if self._ended.size:
@@ -103,6 +104,17 @@ class VectorAdapter(Adapter):
             self._resetting, self.ids = ended, self._all[~mask]
             self.live = len(self.ids)
             self.observation = rows_of(self._next, self.ids)
+
+    def costs(self) -> Array | None:
+        info = batched_info(self.env, self._step_info)
+        costs, given = np.zeros(self.width), np.zeros(self.width, bool)
+        # Where a copy restarts within the step, the step's own info is the final one.
+        for part, streams in ((info, self._all), (info.get("final_info"), self._ended)):
+            if isinstance(part, Mapping) and "cost" in part:
+                has = np.isin(self._all, streams) & part.get("_cost", True)
+                costs[has] = read_cost(part["cost"], (self.width,), 'info["cost"]')[has]
+                given |= has
+        return costs if given[self._all if self.ids is None else self.ids].all() else None
 
     def return_so_far(self, stream: int) -> float:
         return open_return(self.env, float(self._returns[stream]), stream)

@@ -1,0 +1,38 @@
+"""The `log` section of a config file."""
+
+import os
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from trimtab.data.formats.options import LogOptions
+from trimtab.settings import Count, Fraction, Settings
+
+
+def as_file_name(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class LogSettings(Settings):
+    """Recorded steps that a new agent starts from. They are read in the agent's own spaces.
+
+    Attributes:
+        path: A file or folder that `Store.load` reads.
+        convention, columns, decimal: As for `Store.load`.
+        imitate: Fit the policy to the logged actions first.
+        updates: The gradient steps of that fit. By default they follow the size of the log.
+        share: The log's share of every batch, as in `Agent.add_store`. With 0 it has none. By
+            default that is 0.5, or 0 for an algorithm that is on-policy.
+    """
+
+    path: Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)] | None = None
+    convention: str | None = None
+    columns: dict[str, Any] | None = None
+    decimal: str | None = None
+    imitate: bool = False
+    updates: Count | None = None
+    share: Fraction | None = None
+
+    @property
+    def options(self) -> LogOptions:
+        return LogOptions(convention=self.convention, columns=self.columns, decimal=self.decimal)

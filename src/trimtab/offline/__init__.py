@@ -1,0 +1,1 @@
+"""Learning and judging a policy from a log, with no environment."""
