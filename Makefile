@@ -8,7 +8,7 @@ PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" * (sys.versi
 # Without bytecode files, each process that a test starts would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps
+.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps head-start
 
 demo: $(VENV)/.base
 	$(BIN)/trimtab train CartPole-v1 --steps 10000
@@ -46,6 +46,9 @@ learning: $(VENV)/.benchmarks
 
 few-steps: $(VENV)/.benchmarks $(VENV)-peers/.ready
 	$(BIN)/python benchmarks/few_steps.py --peers $(VENV)-peers/bin/python
+
+head-start: $(VENV)/.base
+	$(BIN)/python benchmarks/head_start.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -58,10 +58,12 @@ nav:
   - Home: index.md
   - tutorial.md
   - auto.md
+  - from-a-controller.md
   - Describing a problem:
       - shapes-and-time.md
       - algorithms.md
       - actions.md
+      - limits.md
       - networks.md
       - many-streams.md
       - teams.md
@@ -72,6 +74,7 @@ nav:
       - jobs.md
       - checkpoints.md
       - logged-data.md
+      - learning-from-logs.md
       - pretraining.md
   - Solvers:
       - native.md
@@ -91,6 +94,7 @@ nav:
       - algorithms/td3.md
       - algorithms/sac.md
       - algorithms/nsac.md
+      - algorithms/iql.md
       - algorithms/pdqn.md
   - Reference:
       - config.md

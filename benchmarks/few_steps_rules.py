@@ -32,10 +32,11 @@ def pi(measured: str, low: float, high: float, gains: Sequence[float]) -> Contro
     return control
 
 
-_PLANTS = {
+PLANTS = {
     "Reactor": (partial(pi, "concentration", 280, 310), [(-1, 0), (-0.2, 0), (285, 305), (-9, 9)]),
     "Building": (partial(pi, "room", 0, 15_000), [(0, 8e3), (0, 1e3), (0, 1e4), (-2, 2)]),
 }
+GAINS = {"Reactor": (-0.1349, -0.01365, 294.7, -0.0332), "Building": (1551, 237.3, 2415, 0.1159)}
 
 
 def _trade(obs: Any) -> Any:
@@ -45,8 +46,8 @@ def _trade(obs: Any) -> Any:
 
 RULES: dict[str, Callable[[], Controller]] = {
     "Burgers": lambda: lambda obs: np.clip(12 * (obs[:1] - 0.5), -1, 1),
-    "Reactor": partial(_PLANTS["Reactor"][0], (-0.1349, -0.01365, 294.7, -0.0332)),
-    "Building": partial(_PLANTS["Building"][0], (1551, 237.3, 2415, 0.1159)),
+    "Reactor": partial(PLANTS["Reactor"][0], GAINS["Reactor"]),
+    "Building": partial(PLANTS["Building"][0], GAINS["Building"]),
     "Storage": lambda: _trade,
 }
 
@@ -65,7 +66,7 @@ def tune(task: Task) -> None:
     """By a global search, on other episodes than those that are scored."""
     from scipy.optimize import differential_evolution
 
-    (controller, bounds), env = _PLANTS[task.name], task.make().unwrapped
+    (controller, bounds), env = PLANTS[task.name], task.make().unwrapped
     limited = TimeLimit(env, task.make().spec.max_episode_steps)
 
     def cost(gains: Sequence[float]) -> float:
@@ -77,5 +78,5 @@ def tune(task: Task) -> None:
 
 if __name__ == "__main__":
     for plant in TASKS:
-        if plant.name in _PLANTS:
+        if plant.name in PLANTS:
             tune(plant)

@@ -21,7 +21,12 @@ ROW_BYTES = 4 + 8 + 8 + 2 + 16  # Observation, action, reward, flags, links.
 def sized(algorithm, *widths, memory=2**32, frame_stack=1):
     """The settings and the store's rows after `act` calls of these widths."""
     ring = Ring(Spec(NUMBER, "observation"), Spec(Discrete(2), "action"), 1)
-    progress = Progress(algorithm, ring, SimpleNamespace(frame_stack=frame_stack, near_sigma=0.1), SimpleNamespace(size=1, memory=memory))
+    progress = Progress(
+        algorithm,
+        ring,
+        SimpleNamespace(frame_stack=frame_stack, near_sigma=0.1),
+        SimpleNamespace(size=1, memory=memory),
+    )
     for width in widths:
         progress.adopt(progress.plan(width, "act", ragged=False))
     return progress.algorithm, ring.capacity

@@ -10,6 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 from support.givens import GIVENS
 from support.mpi import skip_without_mpi
+from support.native import need, run
 from support.pages import PAGES, ROOT, blocks
 
 from trimtab.algorithms import registry
@@ -19,10 +20,13 @@ from trimtab.data.formats.options import LogOptions
 
 LONG, SHORT = 500, 48
 _COUNTS = {"range": SHORT, "train": SHORT, "run": SHORT, "pretrain": 2}
+_COUNTS |= dict.fromkeys(("fit", "imitate", "estimate"), 2)
 _SHORTER = {
     "train": ["--steps", str(SHORT), "--set", "run.eval_episodes=1"],
     "eval": ["--episodes", "1"],
     "pretrain": ["--updates", "2"],
+    "fit": ["--updates", "2"],
+    "estimate": ["--updates", "2"],
     "collect": ["--steps", str(SHORT)],
 }
 # The README goes on to plot this run.
@@ -90,8 +94,11 @@ def run_sh(block, names):
 _RUNNERS = {"python": run_python, "yaml": run_yaml, "sh": run_sh}
 
 
+_GUIDE = "docs/from-a-controller.md"
+
+
 @pytest.mark.filterwarnings("ignore:.*episodes were cut off")  # A policy that is barely trained.
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks([page], *_RUNNERS)])
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks([x], *_RUNNERS) and x != _GUIDE])
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     if any("mpi4py" in block.code for block in blocks([page], "python")):
         skip_without_mpi()
@@ -102,6 +109,18 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"} | GIVENS.get(page, dict)()
     for block in blocks([page], *_RUNNERS):
         _RUNNERS[block.language](block, names)
+
+
+@pytest.mark.native
+def test_the_guide_goes_from_a_csv_log_to_c_that_prints_what_it_shows(tmp_path, monkeypatch):
+    need("bash", "cc")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for block in blocks([_GUIDE], "python"):
+        run_python(block, names)
+    [program], [build], [printed] = (blocks([_GUIDE], language) for language in ("c", "sh", "text"))
+    (tmp_path / "main.c").write_text(program.code)
+    assert run("bash", "-ec", build.code, cwd=tmp_path).stdout == printed.code
 
 
 def test_no_block_is_in_a_language_that_nothing_checks():

@@ -111,6 +111,7 @@ MLP_CASES = {
         {},
     ),
     "nsac": (tt.NSAC(**SMALL, critic_hidden=2), reals(3), BOUNDED, {}),
+    "iql": (tt.IQL(**SMALL, critic_hidden=2), masked(reals(3), 4), MOVES, MASKED),
     "nsac hybrid": (tt.NSAC(**SMALL, critic_hidden=2), masked(reals(3), 4), MOVES, MASKED),
     "ddpg": (tt.DDPG(**SMALL, noise="ou"), reals(300), Box(-2, 2, (2,)), {"frame_stack": 2}),
     "td3": (tt.TD3(**SMALL), reals(3), Dict(b=BOUNDED, a=Box(-5, 5, (1,))), NORMALISED),

@@ -131,3 +131,10 @@ def test_every_algorithm_learns_in_one_process_and_so_does_a_users_own(library, 
     steps, updates = np.loadtxt(done.stdout.splitlines()).T
     assert steps.tolist() == [16] * (len(NAMES) + 1)
     assert (updates.min() > 0, updates[-1]) == (True, 13)
+
+
+def test_limits_costs_and_a_log_work_from_fortran(library, tmp_path):
+    run_bare(library.compile("limits.f90", tmp_path), cwd=tmp_path)
+    core = tt.Agent.load(tmp_path / "agent.tt")._core
+    assert core.ring.extras["cost"][core.ring.completed(), 0].tolist() == [1, 2, 3, 7]
+    assert core.log[0].extras["cost"][:, 0].tolist() == [2, 0, 3, 0]

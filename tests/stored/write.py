@@ -63,7 +63,22 @@ def with_pretrained_encoder():
         return trained(tt.DQN(**REPLAY), GRID, Discrete(3), encoder=encoder)
 
 
+def from_a_log():
+    """With a baseline, a limit on change, a cost, a log that it keeps, and an anchor."""
+    spaces = Dict(sensors=VECTOR, pid=PUSH), PUSH
+    options = {"baseline": "pid", "max_change": 0.5, "cost_limit": 2.0}
+    log = trained(tt.SAC(hidden=2), *spaces, **options).store
+    agent = tt.Agent(tt.SAC(**REPLAY), *spaces, seed=1, **options)
+    agent.add_store(log, share=0.25)
+    play(agent, 0, 30)
+    return agent
+
+
 RECIPES = {
+    "agent-limits": from_a_log,
+    "policy-limits": lambda: from_a_log().policy(),
+    "store-costs": lambda: from_a_log().store,
+    "agent-iql": lambda: trained(tt.IQL(**REPLAY, critic_hidden=6), VECTOR, HYBRID),
     "agent-nsac": lambda: trained(
         tt.NSAC(**REPLAY, critic_hidden=6, longest_delay=4), VECTOR, HYBRID
     ),

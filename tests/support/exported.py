@@ -90,13 +90,13 @@ def assert_same(got, expected):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5, strict=True)
 
 
-def onnx_session(agent, folder):
+def onnx_session(agent, folder, **options):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    [path] = export_policy(agent.policy(), folder / "policy.onnx")
+    [path] = export_policy(agent.policy(), folder / "policy.onnx", **options)
     onnx.checker.check_model(path, full_check=True)
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    return runtime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
 
 
 def onnx_outputs(session, arrays):

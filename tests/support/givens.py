@@ -51,6 +51,13 @@ def _logged_data():
     return {}
 
 
+def _steps():
+    log = *_a_log().values(), np.zeros(ROWS, bool)
+    store = tt.Store.from_arrays(*log, convention="action_follows", action_space=Box(-1, 1, (1,)))
+    store.save("steps.tt")
+    return {}
+
+
 def _config():
     Path("agent.yaml").write_text(blocks(["docs/config.md"], "yaml")[0].code)
     return {"tt": tt}
@@ -93,6 +100,8 @@ GIVENS = {
     "docs/checkpoints.md": lambda: {"tt": tt, "agent": an_agent()},
     "docs/config.md": _config,
     "docs/export.md": _export,
+    "docs/learning-from-logs.md": _steps,
+    "docs/algorithms/iql.md": _steps,
     "docs/logged-data.md": _logged_data,
     "docs/teams.md": _teams,
     "docs/torchfort.md": _torchfort,

@@ -63,8 +63,9 @@ class PlainEngine(Engine):
     def ask(self, question, obs, carry, *code):
         return _on_host(_ask, self.programs, question)(self._state.weights, obs, carry, *code)
 
-    def guide(self, wanted):
-        self.programs = self.programs.guided(wanted)
+    def guide(self, guide):
+        saved, self.programs = self.state(), self.programs.guided(guide)
+        self.restore(self.weights(), saved)
 
     def update(self, batches, count, now, turn, rng, errors):
         if isinstance(batches, Rows):

@@ -44,7 +44,8 @@ def play(learner, start, stop):
         times = np.array([step, step + 100])
         if step:
             ends = (times % 7 == 0) & (times % 2 == 0), (times % 7 == 0) & (times % 2 == 1)
-            learner.observe(seen(learner, times), np.cos(times), *ends)
+            cost = {"cost": times % 2} if learner.config["cost_limit"] else {}
+            learner.observe(seen(learner, times), np.cos(times), *ends, **cost)
         learner.act(seen(learner, times))
 
 
@@ -59,9 +60,10 @@ def answers(thing):
         found = {"actions": thing.predict(obs), "values": thing.value(obs), "steps": thing.steps}
     else:
         obs = seen(thing, np.arange(18).reshape(6, 3))
+        before = wave(thing.action_space, np.ones((6, 3))) if thing.config["max_change"] else None
         found = {
             "actions": thing.predict(obs, history=True),
-            "values": thing.value(obs, history=True),
+            "values": thing.value(obs, history=True, previous=before),
             "counts": [thing.steps, thing.updates, len(thing.store)],
             "last_episode": vars(thing.store.episodes()[-1]),
             "metadata": thing.metadata,

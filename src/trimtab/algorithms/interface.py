@@ -216,6 +216,7 @@ class Context:
     averages: Nets = field(default_factory=dict)
     carry: Any = None
     _near_sigma: float = 0.1
+    _anchors: Nets = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -449,8 +450,8 @@ class _Methods(Neural):
             return squared_error(greedy, batch.action).sum(axis=-1)
         if self.actions != "discrete" or type(self).action_values is _Methods.action_values:
             raise ContractError(
-                f"imitate: {type(self).__name__} has memory or makes discrete choices, so it needs "
-                'actions = "discrete" and action_values().'
+                f"{type(self).__name__} has memory or makes discrete choices, so to imitate a log "
+                'it needs actions = "discrete" and action_values().'
             )
         q, legal = self.action_values(nets, batch.obs), batch.obs.legal
         if isinstance(batch, Sequences):

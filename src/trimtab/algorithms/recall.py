@@ -1,4 +1,4 @@
-"""The last few actions and rewards as a critic's inputs. With dead time they are part of the state."""
+"""The last few actions and rewards as a critic's inputs, which a plant with dead time needs."""
 
 import jax.numpy as jnp
 from jax import Array

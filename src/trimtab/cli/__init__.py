@@ -16,6 +16,7 @@ from trimtab.cli import (
     convert,
     evaluate,
     export,
+    fit,
     inspect,
     launch,
     native,
@@ -40,6 +41,8 @@ app.command("plot")(plot.plot)
 app.command("inspect")(inspect.inspect)
 app.command("collect")(collect.collect)
 app.command("check")(check.check)
+app.command("fit")(fit.fit)
+app.command("estimate")(fit.estimate)
 app.command("pretrain")(pretrain.pretrain)
 app.command("export")(export.export)
 app.command("build-lib")(native.build_lib)

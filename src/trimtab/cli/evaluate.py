@@ -28,7 +28,10 @@ class EvalCommand(TyperCommand):
 def evaluate(
     checkpoint: Annotated[
         Path,
-        typer.Argument(metavar="CHECKPOINT", help="An agent, team or policy, or a run's folder."),
+        typer.Argument(
+            metavar="CHECKPOINT",
+            help="An agent, team or policy, a run's folder, or a controller as FILE.py:NAME.",
+        ),
     ],
     best: Annotated[
         bool, typer.Option("--best", help="Take the run's best policy, not its last.")
@@ -56,7 +59,7 @@ def evaluate(
     ] = None,
     allow_code: AllowCode = False,
 ) -> None:
-    """Play episodes with a saved agent, and print their return."""
+    """Play episodes with a saved agent or a controller, and print their return."""
     launch.prepare()
     if video:
         _prepare_to_record()

@@ -34,6 +34,12 @@ def export(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files that are not an earlier export's.")
     ] = False,
+    unfamiliar: Annotated[
+        bool,
+        typer.Option(
+            "--unfamiliar", help="Give ONNX an output that flags inputs never trained on."
+        ),
+    ] = False,
     allow_code: AllowCode = False,
 ) -> None:
     """Write the greedy policy as C with a Fortran module, or as ONNX, to run without Python."""
@@ -44,6 +50,8 @@ def export(
     unchecked: Any = format
     with screen.busy("exporting"):
         policy = load_for_export(checkpoint_in(checkpoint), allow_code=allow_code)
-        paths = export_policy(policy, out, format=unchecked, name=name, overwrite=overwrite)
+        paths = export_policy(
+            policy, out, format=unchecked, name=name, overwrite=overwrite, unfamiliar=unfamiliar
+        )
     for path in paths:
         screen.show("wrote", path)

@@ -34,6 +34,10 @@ def plot(
         float | None, typer.Option(metavar="Y", help="Where the vertical axis starts.")
     ] = None,
     ymax: Annotated[float | None, typer.Option(metavar="Y", help="Where it ends.")] = None,
+    to_beat: Annotated[
+        float | None,
+        typer.Option(metavar="Y", help="Draw a line here, such as a controller's return."),
+    ] = None,
     labels: Annotated[
         list[str] | None,
         typer.Option("--label", metavar="TEXT", help="Names a curve. Give one for each, in order."),
@@ -50,8 +54,8 @@ def plot(
     check_format(out)
     if band not in BANDS:
         raise ConfigError(f"--band: there is no {band!r}. {suggest(band, BANDS)}")
-    if not all(math.isfinite(y) for y in (ymin, ymax) if y is not None):
-        raise ConfigError("--ymin and --ymax take finite numbers.")
+    if not all(math.isfinite(y) for y in (ymin, ymax, to_beat) if y is not None):
+        raise ConfigError("--ymin, --ymax and --to-beat take finite numbers.")
     groups = found.find_groups(runs)
     names = found.labels_for(groups)
     if labels and len(labels) != len(names):
@@ -60,7 +64,7 @@ def plot(
     heading = found.title_for(groups) if title is None else title
     try:
         (file := out.expanduser()).parent.mkdir(parents=True, exist_ok=True)
-        plot_curves(file, curves, heading, x, metric, band, (ymin, ymax))
+        plot_curves(file, curves, heading, x, metric, band, (ymin, ymax), to_beat)
     except OSError as error:
         raise TrimtabError(f"cannot write {out}: {reason_of(error)}.") from None
     for curve in curves:

@@ -66,6 +66,12 @@ def train(
         str | None,
         typer.Option(metavar="N", help="Evaluate every N transitions, and keep the best policy."),
     ] = None,
+    to_beat: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RETURN|FILE.py:NAME", help="A return or a controller, shown as a line."
+        ),
+    ] = None,
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Write TensorBoard events too.")
     ] = False,
@@ -89,6 +95,7 @@ def train(
         "run.resume": resume or None,
         "run.checkpoint_every": checkpoint_every,
         "run.eval_every": eval_every,
+        "run.to_beat": to_beat,
         "run.tensorboard": tensorboard or None,
     }
     Training(source, read_overrides(settings, flags), not no_preset, overwrite, comm).run()

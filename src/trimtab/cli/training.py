@@ -101,6 +101,8 @@ class Training:
                 with screen.busy("evaluating"):
                     evaluation = experiment.evaluate()
                 _say(experiment, "evaluation", evaluation, "bold green")
+            if experiment.to_beat is not None:
+                _say(experiment, "to beat", f"return {return_text(experiment.to_beat)}")
         finally:
             experiment.draw(evaluation)
         if experiment.leads:

@@ -86,10 +86,19 @@ def _as_change(value: Any) -> Any:
     return rows
 
 
+class _InCOrder(list[Any]):
+    """Rows that have been parsed, and must not be turned round again."""
+
+
 def _as_changes(value: Any, info: ValidationInfo) -> Any:
     def one(change: Any) -> Any:
         numbers = np.array(_as_change(change))
-        return (numbers.T if info.data.get("order") == "fortran" else numbers).tolist()
+        turned = info.data.get("order") == "fortran" and not isinstance(change, _InCOrder)
+        return (
+            _InCOrder((numbers.T if turned else numbers).tolist())
+            if numbers.ndim
+            else numbers.item()
+        )
 
     if isinstance(value, Mapping):
         return {str(path): one(change) for path, change in value.items()}
@@ -178,6 +187,7 @@ class Config(Settings):
             shared=self.shared,
             observation_limit=self.observation_limit,
             reward_limit=self.reward_limit,
+            limits_cost=self.cost_limit is not None,
         )
         if self.baseline is None and self.residual_scale is not None:
             raise ConfigError("it has no effect without a `baseline`.", ("residual_scale",))

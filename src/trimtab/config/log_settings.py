@@ -35,4 +35,6 @@ class LogSettings(Settings):
 
     @property
     def options(self) -> LogOptions:
-        return LogOptions(convention=self.convention, columns=self.columns, decimal=self.decimal)
+        return LogOptions.parse(
+            {key: getattr(self, key) for key in ("convention", "columns", "decimal")}
+        )

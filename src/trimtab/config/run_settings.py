@@ -1,11 +1,14 @@
 """The `run` section of a config file."""
 
+import math
+from contextlib import suppress
 from os import PathLike, fspath
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainValidator
 
-from trimtab.settings import Count, Deliberate, FixedByRun, Natural, Positive, Settings
+from trimtab.errors import ConfigError
+from trimtab.settings import Count, Deliberate, FixedByRun, Natural, Positive, Settings, as_number
 
 
 def _as_path(value: Any) -> Any:
@@ -17,6 +20,15 @@ def _as_path(value: Any) -> Any:
 
 def _none_as_empty(value: Any) -> Any:
     return {} if value is None else value
+
+
+def _as_line(value: Any) -> float | str | None:
+    if value is None or (isinstance(value, str) and ":" in value):
+        return value
+    with suppress(ConfigError):
+        if isinstance(number := as_number(value), int | float) and math.isfinite(number):
+            return float(number)
+    raise ConfigError(f"expected a return, or a controller as FILE.py:NAME; got {value!r:.80}.")
 
 
 _Options = Annotated[dict[str, Any], BeforeValidator(_none_as_empty)]
@@ -43,6 +55,8 @@ class RunSettings(Settings):
         eval_episodes: Episodes of the final greedy evaluation; 0 skips it.
         eval_env_options: Laid over `env_options` for every evaluation.
         eval_max_steps: Where an evaluation episode is cut off.
+        to_beat: A return that reports and plots show as a line. Or a controller, as
+            `file.py:NAME`, which plays the final evaluation's episodes to give that.
     """
 
     env: Annotated[str | None, Field(min_length=1), FixedByRun] = None
@@ -61,3 +75,4 @@ class RunSettings(Settings):
     eval_episodes: Natural = 100
     eval_env_options: _Options = Field(default_factory=dict)
     eval_max_steps: Count | None = None
+    to_beat: Annotated[float | str | None, PlainValidator(_as_line)] = None

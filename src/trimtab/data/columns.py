@@ -37,6 +37,8 @@ def tidy(value: Any, space: Space[Any] | None, lengths: Collection[int], where: 
         raise ContractError(f"{where}: expected an entry for each row, got {value!r:.80}.")
     if hasattr(value, "__array__") and (value := np.asanyarray(value)).dtype != object:
         return value
+    if isinstance(value, np.ndarray) and value.ndim > 1:  # A row of objects would be no numbers.
+        value = value.tolist()
     if isinstance(space, Tuple):
         return [tuple(row) if isinstance(row, list | np.ndarray) else row for row in value]
     return list(value)
@@ -145,11 +147,11 @@ def narrowed_space(spec: Spec, columns: Leaves, rows: Any, *, arrays_too: bool) 
                 counts = high.astype(np.int64) - start + 1
                 kind: Any = MultiDiscrete if leaf.shape else Discrete
                 leaves[-1] = kind(counts, start=start)
-    return _rebuilt(spec.space, iter(leaves))
+    return rebuilt_space(spec.space, iter(leaves))
 
 
-def _rebuilt(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
+def rebuilt_space(space: Space[Any], leaves: Iterator[Space[Any]]) -> Space[Any]:
     if (members := children(space)) is None:
         return next(leaves)
-    rebuilt = {key: _rebuilt(member, leaves) for key, member in members}
+    rebuilt = {key: rebuilt_space(member, leaves) for key, member in members}
     return Dict(rebuilt) if isinstance(space, Dict) else Tuple(rebuilt.values())

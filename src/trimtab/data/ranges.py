@@ -68,7 +68,7 @@ class Ranges(NamedTuple):
             values = np.asarray(reading.arrays[position]).reshape(reading.leading + leaf.shape)
             if (far := (values < low) | (values > high)).any():
                 index = first_index(far)
-                low, high = self.by_leaf[position][:, *index[len(reading.leading) :]]
+                low, high = (ends[index[len(reading.leading) :]] for ends in self.by_leaf[position])
                 found = f"{spec.where(leaf)}{at_text(index)} is {values[index]:.6g}"
                 return f"{found}, and in training it was from {low:.6g} to {high:.6g}"
         raise AssertionError("every value is familiar")

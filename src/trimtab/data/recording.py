@@ -31,7 +31,7 @@ class GivenRing(Ring):
         costs: Array | None = None,
     ) -> None:
         shared = shared or {}
-        super().__init__(observation, action, 0, {COST: costs is not None}, shared)
+        super().__init__(observation, action, 0, {COST: int(costs is not None)}, shared)
         rows, columns = len(arrays[0]), {}
         for (name, empty), given in zip_longest(self.columns.items(), arrays):
             given = costs if name == f"extras/{COST}" else given

@@ -9,6 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from trimtab import machine
+from trimtab.data.columns import rebuilt_space
 from trimtab.data.episodes import Episode, episodes_in
 from trimtab.data.formats.minari_sets import write_minari
 from trimtab.data.formats.options import LogOptions
@@ -210,6 +211,17 @@ def ring_of(store: Store) -> Ring:
 def inferred_in(store: Store) -> tuple[str, ...]:
     """Which of "observation" and "action" have a space that was only inferred from the data."""
     return store._inferred
+
+
+def bounded_actions(store: Store) -> Space[Any]:
+    """Its action space. A Box that was only inferred gets the bounds of the logged values."""
+    ring, spaces = ring_of(store), []
+    columns = ring.gather(ring.actions, ring.completed())
+    for leaf, values in zip(ring.action.leaves, columns, strict=True):
+        unknown = "action" in store._inferred and leaf.kind == "box" and np.isinf(leaf.low).all()
+        ends = (np.asarray(values.min(axis=0)), np.asarray(values.max(axis=0))) if unknown else ()
+        spaces.append(Box(*ends, leaf.shape, leaf.dtype.type) if ends else leaf.space)
+    return rebuilt_space(ring.action.space, iter(spaces))
 
 
 def check_scale(store: Store, wanted: Space[Any]) -> None:

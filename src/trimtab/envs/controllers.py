@@ -28,7 +28,8 @@ class Controller:
                 f"`predict` method; got {given!r:.80}.{cure}"
             )
         self._given, self._spec = given, Spec(action_space, "the controller's action")
-        self._reader, self._state = Reader(self._spec), None
+        self._reader = Reader(self._spec)
+        self._state: Any = None
 
     def another(self) -> "Controller":
         """For another stream. Only one with a `reset` method is taken to have state."""

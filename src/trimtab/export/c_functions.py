@@ -42,6 +42,14 @@ static inline double clamp(double x, double low, double high) {
     return x < low ? low : x > high ? high : x;
 }
 """,
+    "narrow": """\
+/* To what one step can reach, less what rounding the action could add. */
+static void narrow(double *low, double *high, double previous, double most, double rounding) {
+    const double step = clamp(most - rounding * (fabs(previous) + most), 0, most);
+    if (previous - step > *low) *low = previous - step;
+    if (previous + step < *high) *high = previous + step;
+}
+""",
     "clip_of": "static inline float clip_of(float x) { return (float)clamp(x, -1, 1); }\n",
     "relu_of": "static inline float relu_of(float x) { return x < 0 ? 0 : x; }\n",
     "leaky_relu_of": """\

@@ -12,10 +12,11 @@ import numpy as np
 
 from trimtab.export import graph
 from trimtab.export.c_functions import FUNCTIONS, functions_for
+from trimtab.export.c_queries import familiarity, rest
 from trimtab.export.c_tables import Tables
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Node, width_of
-from trimtab.export.interface import MEANINGS, Argument, Interface, Status
+from trimtab.export.interface import MEANINGS, Argument, Interface, Status, names, parameters
 
 # A longer float32 sum would gather more rounding error than the 1e-5 that is promised.
 _LONGEST_FLOAT_SUM = 256
@@ -41,9 +42,12 @@ class CSource:
         outputs = [(x, x.port) for x in interface.arguments if isinstance(x.port, graph.Output)]
         for _, output in outputs:
             self._require_finite(output.code)
+        if interface.has_baseline:
+            self._say(f"const bool known = !beyond({names(interface.observation)});")
         for argument, output in outputs:
             self._write(argument, output)
         self.header = interface.header(self._stack_bytes)
+        self._others = familiarity(interface, self._tables) + rest(interface, self._tables)
 
     def chunks(self) -> Iterator[bytes]:
         """The file, which repeats the header so that it stands alone."""
@@ -56,13 +60,13 @@ class CSource:
             for status, meaning in MEANINGS.items()
         )
         yield f"""\
-{functions_for(body)}\
-static int choose({interface.parameters}) {{
+{functions_for(body)}{self._others}\
+static int choose({parameters(interface.arguments)}) {{
 {body}
     return {interface.status(Status.OK)};
 }}
 
-int {interface.name}_act({interface.parameters}) {{
+int {interface.name}_act({parameters(interface.arguments)}) {{
     fenv_t callers;
     feholdexcept(&callers);
     /* volatile keeps the work between the two calls. */
@@ -132,10 +136,33 @@ const char *{interface.name}_message(int status) {{
             for label in ("centre", "radius", "low", "high")
         )
         value = f"clamp({centre} + {radius} * {self._entry(output.code)}, {low}, {high})"
+        if output.motion is not None:
+            self._move(argument, output.motion, value)
+            return
         if output.real_dtype.kind != "f":
             value = f"rint({value})"
         cast = f"{value} != 0" if argument.c_type == "bool" else f"({argument.c_type}){value}"
         self._each(output.size, f"{argument.name}[i] = {cast};")
+
+    def _move(self, argument: Argument, motion: graph.Motion, choice: str) -> None:
+        travel, baseline, previous = motion
+
+        def entry(label: str) -> str:
+            return self._tables.entry(label, np.ravel(getattr(travel, label)))
+
+        def newest(port: graph.Input) -> str:
+            return f"clamp({self._arguments[port]}[{port.newest} + i], low, high)"
+
+        with self._block(f"for (size_t i = 0; i < {argument.port.size}; i++)"):
+            self._say(f"double low = {entry('low')}, high = {entry('high')};")
+            wanted = f"(low + high) / 2 + (high - low) / 2 * {choice}"
+            if baseline is not None:
+                self._say(f"const double baseline = {newest(baseline)};")
+                wanted = f"known ? baseline + {entry('correction')} * {choice} : baseline"
+            if previous is not None:
+                limits = f"{entry('max_change')}, {travel.rounding!r}"
+                self._say(f"narrow(&low, &high, {newest(previous)}, {limits});")
+            self._say(f"{argument.name}[i] = ({argument.c_type})clamp({wanted}, low, high);")
 
     def _entry(self, node: Node) -> str:
         """An expression for the node's value at `i`."""

@@ -1,6 +1,7 @@
 """From a policy to its graph."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from trimtab.agent.policy import Policy, trained_of
 from trimtab.engines.tables.tables import TableModel
 from trimtab.export.errors import ExportError
-from trimtab.export.graph import Digits, Graph, Input, Lookup, Node, Output, Reals, cut
+from trimtab.export.graph import Digits, Graph, Input, Lookup, Motion, Node, Output, Reals, cut
 from trimtab.export.greedy import GREEDY, Task
 from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.notation import path_text
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import Leaf
+from trimtab.spaces.spec import Array, Leaf
 
 
 def describe(policy: Policy) -> Graph:
@@ -23,7 +25,7 @@ def describe(policy: Policy) -> Graph:
             f"a policy with memory (algorithm.memory: {settings['memory']}) cannot be exported. "
             "One that is trained with `frame_stack` instead can."
         )
-    ports = _inputs(problem)
+    ports = _inputs(problem, trained_of(policy).ranges.limits())
     task = Task(settings, problem.code, _legal(problem, ports))
     if isinstance(model, TableModel):
         code = task.best(_lookup(model, ports))
@@ -36,22 +38,38 @@ def describe(policy: Policy) -> Graph:
             f"{settings['name']} is an algorithm of your own, which cannot be exported. "
             "C and Fortran can still run it, through the Trimtab library."
         )
-    return Graph(settings["name"], tuple(ports.values()), tuple(_outputs(problem.code, code)))
+    outputs = list(_outputs(problem.code, code))
+    if problem.actuator is not None:
+        outputs = [_moved(output, problem, ports) for output in outputs]
+    return Graph(settings["name"], tuple(ports.values()), tuple(outputs))
 
 
-def _inputs(problem: Problem) -> dict[int, Input]:
+def _moved(output: Output, problem: Problem, ports: dict[int, Input]) -> Output:
+    """From the learner's choice to the user's own leaf of the action."""
+    actuator, place = problem.actuator, problem.action.leaves.index(output.leaf)
+    assert actuator is not None
+    if (travel := actuator.travels[place]) is None:
+        return output
+    baseline = ports[actuator.baseline[place]] if actuator.baseline else None
+    motion = Motion(travel, baseline, ports.get(actuator.previous[place]))
+    return replace(output, leaf=actuator.outer.action.leaves[place], motion=motion)
+
+
+def _inputs(problem: Problem, familiar: dict[int, Array]) -> dict[int, Input]:
     """By position in the observation: each leaf that holds values, unless it is critic-only."""
-    spec = problem.observation
+    spec, given = problem.observation, len(problem.outer.observation.leaves)
     ports = {
         position: Input(
             leaf,
-            spec.where(leaf),
+            spec.where(leaf) if position < given else path_text("previous action", leaf.path[1:]),
             problem.frame_stack,
             position == problem.mask,
             _limit(leaf, problem.observation_limits.get(position)),
+            familiar[position].reshape(2, -1) if position in familiar else None,
+            position >= given,
         )
         for position, leaf in enumerate(spec.leaves)
-        if leaf.size and position not in problem.critic_only
+        if leaf.size and position in (*problem.actor_inputs, problem.mask)
     }
     if not ports:
         raise ExportError("the observation holds no values, so the policy is one fixed action.")

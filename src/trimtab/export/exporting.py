@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from trimtab.agent.policy import Policy
 from trimtab.errors import suggest
@@ -17,6 +17,7 @@ from trimtab.export.names import policy_name
 from trimtab.files.archive import PathLike, as_path, open_archive
 
 Format = Literal["c", "onnx"]
+_FORMATS = get_args(Format)
 Files = dict[Path, Iterable[bytes]]
 
 
@@ -27,6 +28,7 @@ def export_policy(
     format: Format | None = None,
     name: str | None = None,
     overwrite: bool = False,
+    unfamiliar: bool = False,
 ) -> list[Path]:
     """Write the greedy policy as C with a Fortran module, or as an ONNX model.
 
@@ -36,6 +38,8 @@ def export_policy(
         format: By default, the suffix of `path`.
         name: What the C and Fortran names start with. By default it follows from the file's.
         overwrite: Replace files that are not an earlier export's, too.
+        unfamiliar: Give an ONNX model the output `unfamiliar`. With a `baseline` it always has
+            that, and C and Fortran can always ask.
 
     Returns:
         The paths of the files that were written.
@@ -49,7 +53,8 @@ def export_policy(
             f"expected a Policy, as from agent.policy(), got {type(policy).__name__}."
         )
     path = _main_file(path, format)
-    files = _WRITERS[path.suffix[1:].lower()](policy, path, policy_name(name, path.stem))
+    name, is_c = policy_name(name, path.stem), path.suffix.lower() == ".c"
+    files = _c_files(policy, path, name) if is_c else _onnx_files(policy, path, name, unfamiliar)
     write_all(files, overwrite=overwrite)
     return list(files)
 
@@ -65,7 +70,7 @@ def _c_files(policy: Policy, path: Path, name: str) -> Files:
     }
 
 
-def _onnx_files(policy: Policy, path: Path, name: str) -> Files:
+def _onnx_files(policy: Policy, path: Path, name: str, unfamiliar: bool) -> Files:
     try:
         from trimtab.export.onnx_model import onnx_bytes
     except ImportError as error:
@@ -73,10 +78,7 @@ def _onnx_files(policy: Policy, path: Path, name: str) -> Files:
             f"writing ONNX needs the onnx package, which does not load: {error}. "
             "Install it with `pip install onnx`."
         ) from None
-    return {path: [onnx_bytes(describe(policy), name)]}
-
-
-_WRITERS = {"c": _c_files, "onnx": _onnx_files}
+    return {path: [onnx_bytes(describe(policy), name, unfamiliar=unfamiliar)]}
 
 
 def _main_file(given: PathLike, format: str | None) -> Path:
@@ -84,10 +86,10 @@ def _main_file(given: PathLike, format: str | None) -> Path:
     if os.fspath(given).endswith(("/", os.sep)) or os.path.isdir(path):  # noqa: PTH112 (never raises)
         path /= "policy"
     suffix = path.suffix[1:].lower()
-    if format is None and suffix not in _WRITERS:
+    if format is None and suffix not in _FORMATS:
         raise ExportError(f"{given} ends in neither .c nor .onnx, so give --format c or onnx.")
-    if (format := str(format or suffix).lower()) not in _WRITERS:
-        raise ExportError(f"there is no format {format!r}. {suggest(format, _WRITERS)}")
+    if (format := str(format or suffix).lower()) not in _FORMATS:
+        raise ExportError(f"there is no format {format!r}. {suggest(format, _FORMATS)}")
     if suffix not in ("", format):
         raise ExportError(f"the format {format} writes a .{format} file, and {given} is not one.")
     return path if suffix else path.with_name(f"{path.name}.{format}")

@@ -1,22 +1,22 @@
 """The Fortran module over an exported C file. It checks shapes, which C cannot."""
 
 from trimtab.export.errors import ExportError
-from trimtab.export.interface import MEANINGS, Argument, Interface, Status
+from trimtab.export.interface import MEANINGS, Argument, Interface, Status, names
 from trimtab.export.names import comment
 
 _HIGHEST_RANK = 15
+_NEXT = ", &\n        "
 
 
 def fortran_module(interface: Interface) -> str:
     name, arguments = interface.name, interface.arguments
     bad_argument = interface.status(Status.BAD_ARGUMENT)
-    names = ", &\n        ".join(argument.name for argument in arguments)
+    listed, observed = names(arguments, _NEXT), names(interface.observation, _NEXT)
     statuses = "\n".join(
         f"  ! {meaning}\n"
         f"  integer, parameter, public :: {interface.status(status)} = {status.value}"
         for status, meaning in MEANINGS.items()
     )
-    passed = "\n".join(f"      {_declared(argument, '*')}" for argument in arguments)
     given = "\n".join(
         f"    ! {comment(argument.port.where)}\n"
         f"    !   {'; '.join([_shape_text(argument), *argument.notes])}\n"
@@ -35,33 +35,44 @@ module {name}_mod
   use, intrinsic :: iso_c_binding
   implicit none
   private
-  public :: {name}_act
+  public :: {name}_act{f", {name}_rest" * bool(interface.previous)}
 
 {statuses}
 
   interface
-    integer(c_int) function in_c({names}) &
+    integer(c_int) function in_c({listed}) &
         bind(c, name='{name}_act')
       import
-{passed}
+{_passed(arguments)}
     end function in_c
+    integer(c_int) function unfamiliar_in_c({observed}) &
+        bind(c, name='{name}_unfamiliar')
+      import
+{_passed(interface.observation)}
+    end function unfamiliar_in_c
+{_rest(interface)}\
   end interface
 
 contains
 
   ! Chooses the action for one observation. A failure leaves the action as it was, and sets stat
   ! and errmsg. Without stat, it prints the message and stops the program.
-  recursive subroutine {name}_act({names}, stat, errmsg)
+  ! unfamiliar tells whether a value is far outside the range that it had in training.
+  recursive subroutine {name}_act({listed}, &
+      stat, errmsg, unfamiliar)
 {given}
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
+    logical, intent(out), optional :: unfamiliar
     character(160) :: message
     integer :: status
 
     status = {interface.status(Status.OK)}
+    if (present(unfamiliar)) unfamiliar = .true.
 {checks}\
     if (status == {interface.status(Status.OK)}) then
-      status = in_c({names})
+      status = in_c({listed})
+      if (present(unfamiliar)) unfamiliar = 0 /= unfamiliar_in_c({observed})
       select case (status)
 {messages}
       end select
@@ -76,7 +87,25 @@ end module {name}_mod
 """
 
 
-def _declared(argument: Argument, extents: str) -> str:
+def _passed(arguments: list[Argument]) -> str:
+    return "\n".join(f"      {_declared(argument, '*')}" for argument in arguments)
+
+
+def _rest(interface: Interface) -> str:
+    if not (previous := interface.previous):
+        return ""
+    declared = "\n".join(f"      {_declared(x, _extents(x), 'out')}" for x in previous)
+    return f"""\
+    ! Gives the previous action that an episode starts from.
+    subroutine {interface.name}_rest({names(previous, _NEXT)}) &
+        bind(c, name='{interface.name}_rest')
+      import
+{declared}
+    end subroutine
+"""
+
+
+def _declared(argument: Argument, extents: str, intent: str = "") -> str:
     leaf, shape = argument.port.leaf, argument.port.shape
     if len(shape) > _HIGHEST_RANK:
         raise ExportError(
@@ -88,7 +117,7 @@ def _declared(argument: Argument, extents: str) -> str:
         "c": f"complex(c_{argument.c_type}_complex)",
         "b": "logical(c_bool)",
     }.get(leaf.dtype.kind, f"integer(c_int{8 * leaf.dtype.itemsize}_t)")
-    intent = "in" if argument.is_input else "inout"
+    intent = intent or ("in" if argument.is_input else "inout")
     return f"{kind}, intent({intent}) :: {argument.name}{f'({extents})' if shape else ''}"
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
 
+from trimtab.spaces.actuator import Travel
 from trimtab.spaces.spec import Array, Leaf, Shape
 
 
@@ -51,21 +52,42 @@ class Input(Port):
     is_mask: bool
     limit: float | None
     """The largest magnitude that the agent accepts."""
+    familiar: Array | None = None
+    """The lowest and the highest values of the newest frame that count as met in training."""
+    is_previous: bool = False
+    """Whether it is the previous action, and not a part of the observation."""
+
+    @property
+    def newest(self) -> int:
+        """Where the newest frame's values start."""
+        return self.size - self.size // self.frames
 
     def tiled(self, values: Any) -> Array:
         """One frame's values, flat and repeated for each frame."""
         return np.tile(np.ravel(values), self.frames)
 
 
+class Motion(NamedTuple):
+    """What `Actuator` does with a choice. `previous` is None without `max_change`."""
+
+    travel: Travel
+    baseline: Input | None
+    previous: Input | None
+
+
 @dataclass(frozen=True, eq=False)
 class Output(Port):
-    """`centre + radius * code` in float64, clipped, and rounded if the leaf holds integers."""
+    """`centre + radius * code` in float64, clipped, and rounded if the leaf holds integers.
+
+    With a `motion`, that is a choice, and not yet the action.
+    """
 
     code: Node
     centre: Array
     radius: Array
     low: Array
     high: Array
+    motion: Motion | None = None
 
 
 class Scaling(NamedTuple):
@@ -204,6 +226,10 @@ class Graph(NamedTuple):
     algorithm: str
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
+
+    @property
+    def has_baseline(self) -> bool:
+        return any(output.motion and output.motion.baseline for output in self.outputs)
 
 
 def shape_of(node: Node) -> Shape:

@@ -81,7 +81,7 @@ def _sac(wiring: "Wiring", task: Task) -> Node:
     return _squashed(graph.Pick(outputs, heaviest, size), "tanh")
 
 
-def _nsac(wiring: "Wiring", task: Task) -> Node:
+def _soft_actor(wiring: "Wiring", task: Task) -> Node:
     outputs, flags = wiring.run(wiring.nets["actor"], "actor"), sum(task.code.counts)
     means = cut(outputs, flags, flags + task.code.continuous)
     return join(task.best(cut(outputs, 0, flags)), _squashed(means, "tanh"))
@@ -108,6 +108,7 @@ GREEDY: dict[str, Callable[["Wiring", Task], Node]] = {
     "ddpg": _deterministic,
     "td3": _deterministic,
     "sac": _sac,
-    "nsac": _nsac,
+    "nsac": _soft_actor,
+    "iql": _soft_actor,
     "pdqn": _pdqn,
 }

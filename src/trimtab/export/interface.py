@@ -1,5 +1,6 @@
 """What a C or Fortran caller sees: the arguments, the status codes and the header."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ MEANINGS = {
     Status.BEYOND_LIMIT: "a value is beyond the observation_limit",
 }
 
+_FUNCTIONS = ("act", "message", "rest", "unfamiliar")
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"} | {
     f"{kind}{bits}": f"{kind}{bits}_t" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
@@ -70,7 +72,7 @@ class Interface:
         self.title = (
             f"The greedy {policy.algorithm} policy, from {SIGNATURE} {__version__}. Do not edit."
         )
-        taken = {f"{name}_{end}".lower() for end in ("act", "message", "mod", *Status.__members__)}
+        taken = {f"{name}_{end}".lower() for end in (*_FUNCTIONS, "mod", *Status.__members__)}
         self.arguments: list[Argument] = []
         for port in (*policy.inputs, *policy.outputs):
             if port.real_dtype.name not in _C_TYPES:
@@ -79,18 +81,16 @@ class Interface:
                     "Declare it as float32 or float64."
                 )
             role = "obs" if isinstance(port, Input) else "action"
-            wanted = identifier(f"{role}_{port.leaf.name}")
+            previous = isinstance(port, Input) and port.is_previous
+            wanted = identifier(port.leaf.name if previous else f"{role}_{port.leaf.name}")
             self.arguments.append(Argument(port, unique(wanted, taken)))
+        self.has_baseline = policy.has_baseline
+        inputs = [(x, x.port) for x in self.arguments if isinstance(x.port, Input)]
+        self.observation = [argument for argument, port in inputs if not port.is_previous]
+        self.previous = [argument for argument, port in inputs if port.is_previous]
 
     def status(self, status: Status) -> str:
         return f"{self.macro}_{status.name}"
-
-    @property
-    def parameters(self) -> str:
-        return ",".join(
-            f"\n    {'const ' * argument.is_input}{argument.c_type} *{argument.name}"
-            for argument in self.arguments
-        )
 
     def header(self, stack_bytes: int) -> str:
         statuses = ",\n".join(
@@ -102,6 +102,11 @@ class Interface:
             f"#define {self.macro}_{argument.name.upper()}_SIZE {argument.port.size}"
             for argument in self.arguments
         )
+        then = "then gives the baseline's action." if self.has_baseline else "acts all the same."
+        rest = f"""
+/* Writes the previous action that an episode starts from. After that, pass the last action. */
+void {self.name}_rest({parameters(self.previous, const=False)});
+""" * bool(self.previous)
         return f"""\
 /* {self.title} */
 #ifndef {self.macro}_TRIMTAB_EXPORT_H
@@ -129,8 +134,12 @@ enum {self.name}_status {{
  * It keeps no state and uses no heap, so any number of threads may call it at once. Its arrays
  * take at most {stack_bytes} bytes of stack. It raises no floating-point trap, and leaves the
  * floating-point flags as they were. */
-int {self.name}_act({self.parameters});
+int {self.name}_act({parameters(self.arguments)});
 
+/* 1 if a value of the observation is far outside the range that it had in training, as a dead
+ * sensor's may be, and otherwise 0. {self.name}_act {then} */
+int {self.name}_unfamiliar({parameters(self.observation)});
+{rest}
 /* What a status means. The text is static. */
 const char *{self.name}_message(int status);
 
@@ -140,6 +149,16 @@ const char *{self.name}_message(int status);
 
 #endif
 """
+
+
+def names(arguments: Sequence[Argument], separator: str = ", ") -> str:
+    return separator.join(argument.name for argument in arguments)
+
+
+def parameters(arguments: Sequence[Argument], *, const: bool = True) -> str:
+    return ",".join(
+        f"\n    {'const ' * (const and x.is_input)}{x.c_type} *{x.name}" for x in arguments
+    )
 
 
 def _described(argument: Argument) -> str:

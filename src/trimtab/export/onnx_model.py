@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,16 @@ _OPSET, _IR_VERSION = 17, 8
 _LARGEST_MESSAGE = 2**31 - 2**24
 
 
-def onnx_bytes(policy: Graph, name: str) -> bytes:
+def onnx_bytes(policy: Graph, name: str, *, unfamiliar: bool) -> bytes:
+    """With `unfamiliar`, or a baseline, it has one more output."""
     writer = _Writer(policy)
+    flags = [writer.unfamiliar()] if unfamiliar or policy.has_baseline else []
     model = helper.make_model(
         helper.make_graph(
             writer.nodes,
             name,
             [writer.declaration(port) for port in policy.inputs],
-            [*map(writer.declaration, policy.outputs), writer.status],
+            [*map(writer.declaration, policy.outputs), *flags, writer.status],
             writer.constants,
         ),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -63,11 +66,14 @@ class _Writer:
         for port in (*policy.inputs, *policy.outputs):
             if port.real_dtype.itemsize > 8:
                 raise ExportError(f"{port.where} is {port.leaf.dtype}, which ONNX does not have.")
-            if isinstance(port, graph.Input):
+            if isinstance(port, graph.Input) and port.is_previous:
+                path = ("previous_action", *port.leaf.path[1:])
+                self._names[port] = self._fresh("/".join(map(str, path)))
+            elif isinstance(port, graph.Input):
                 self._names[port] = self._fresh(port.leaf.name or "observation")
             else:
                 self._names[port] = self._fresh("/".join(map(str, ("action", *port.leaf.path))))
-        self._first_input = policy.inputs[0]
+        self._inputs, self._first_input = policy.inputs, policy.inputs[0]
         status = self._fresh("status")
         self.status = helper.make_tensor_value_info(status, _element_type(np.int32), ["batch"])
         self._checks: list[tuple[str, Status]] = []
@@ -81,6 +87,26 @@ class _Writer:
     def declaration(self, port: Port) -> ValueInfoProto:
         kind = _element_type(port.real_dtype)
         return helper.make_tensor_value_info(self._names[port], kind, ["batch", *port.real_shape])
+
+    def unfamiliar(self) -> ValueInfoProto:
+        name = self._fresh("unfamiliar")
+        self._reshape(self._op("Not", self._known), (), name)
+        return helper.make_tensor_value_info(name, _element_type(bool), ["batch"])
+
+    @cached_property
+    def _known(self) -> str:
+        """`[batch, 1]`: whether every value is familiar."""
+        op, batch = self._op, self._op("Shape", self._names[self._first_input], end=1)
+        flags = [op("Expand", np.ones((1, 1), bool), op("Concat", batch, _ints([1]), axis=0))]
+        for port in self._inputs:
+            if port.familiar is not None:
+                x, (low, high) = self._newest(port), port.familiar
+                flags += [op("GreaterOrEqual", x, low), op("LessOrEqual", x, high)]
+        each = self._cast(op("Concat", *flags, axis=1), np.int32)
+        return self._cast(op("ReduceMin", each, axes=[1]), bool)
+
+    def _newest(self, port: graph.Input) -> str:
+        return self._slice(self._flat(port, np.float64), port.newest, port.size)
 
     def _fresh(self, name: str) -> str:
         name = name.encode(errors="replace").decode().replace("\0", "?")
@@ -158,9 +184,40 @@ class _Writer:
         x = self._cast(self._finite(self._value(output.code)), np.float64)
         x = self._op("Add", self._op("Mul", x, output.radius), output.centre)
         x = self._op("Min", self._op("Max", x, output.low), output.high)
+        if output.motion is not None:
+            x = self._moved(x, output.motion)
         if output.real_dtype.kind != "f":
             x = self._op("Round", x)
         self._reshape(self._cast(x, output.real_dtype), output.real_shape, self._names[output])
+
+    def _moved(self, choice: str, motion: graph.Motion) -> str:
+        op, (travel, baseline, previous) = self._op, motion
+        low: Any = travel.low.ravel()
+        high: Any = travel.high.ravel()
+
+        def clipped(x: str) -> str:
+            return op("Min", op("Max", x, low), high)
+
+        def given(port: graph.Input) -> str:
+            """A sample that fails its checks still gets an action of the space."""
+            x = self._newest(port)
+            return clipped(op("Where", op("IsNaN", x), np.float64(0), x))
+
+        if baseline is not None and travel.correction is not None:
+            correction = op("Mul", choice, np.ravel(travel.correction))
+            wanted = op("Add", given(baseline), op("Where", self._known, correction, np.float64(0)))
+        if previous is not None and travel.max_change is not None:
+            start, most = given(previous), np.ravel(travel.max_change)
+            rounding = op("Mul", op("Add", op("Abs", start), most), np.float64(travel.rounding))
+            step = op("Max", op("Sub", most, rounding), np.float64(0))
+            low, high = (
+                op("Max", op("Sub", start, step), low),
+                op("Min", op("Add", start, step), high),
+            )
+        if baseline is None:
+            centre, radius = (op("Mul", op(x, high, low), np.float64(0.5)) for x in ("Add", "Sub"))
+            wanted = op("Add", centre, op("Mul", radius, choice))
+        return clipped(wanted)
 
     def _value(self, node: Node) -> str:
         if node not in self._values:

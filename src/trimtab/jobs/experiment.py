@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from trimtab.config.overrides import merge
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
 from trimtab.errors import ConfigError, TrimtabError
+from trimtab.jobs.controllers import load_controller
 from trimtab.jobs.curves import algorithm_title
 from trimtab.jobs.events import require_tensorboard
 from trimtab.jobs.folder import BEST, CHECKPOINT, CONFIG, CURVE, RunFolder, resume_command, writing
@@ -170,7 +172,9 @@ class Experiment:
             with ExitStack() as opened:
                 with self.ranks.together():
                     env = self._training_env(opened)
-                yield from job.train(env, self.steps, stop, altered=altered)
+                line = self.to_beat
+                with closing(job.train(env, self.steps, stop, altered=altered)) as reports:
+                    yield from (replace(report, to_beat=line) for report in reports)
         except Exception:
             with suppress(TrimtabError):  # The first failure is the one to tell.
                 if self.folder and self.folder.begun:
@@ -181,14 +185,22 @@ class Experiment:
         """The greedy evaluation that the config asks for, seeded by the run's seed."""
         return self._evaluate(self.plan.run.eval_episodes, self.agent.seed)
 
-    def _evaluate(self, episodes: int, seed: int) -> Evaluation:
+    @cached_property
+    def to_beat(self) -> float | None:
+        if not isinstance(given := (run := self.plan.run).to_beat, str):
+            return given
+        episodes = run.eval_episodes or run.interim_eval_episodes
+        return self._evaluate(episodes, self.agent.seed, given).mean
+
+    def _evaluate(self, episodes: int, seed: int, controller: str | None = None) -> Evaluation:
         run, result = self.plan.run, None
         with self.ranks.together():
             if self.leads:
                 make = make_parallel if isinstance(self.agent, Team) else make_env
                 with closing(make(self.env_id, run.env_options | run.eval_env_options)) as env:
                     limit = run.eval_max_steps
-                    result = evaluate(self.agent, env, episodes, seed=seed, max_steps=limit)
+                    player = self.agent if controller is None else load_controller(controller)
+                    result = evaluate(player, env, episodes, seed=seed, max_steps=limit)
         evaluation: Evaluation = self.ranks.from_root(result)
         return evaluation
 
@@ -196,7 +208,7 @@ class Experiment:
         """Draw the learning curve. This is local: only the rank that has the folder does it."""
         if self.folder:
             with writing(self.folder.path / CURVE):
-                plot_curve(self.folder.path, self.title, evaluation)
+                plot_curve(self.folder.path, self.title, evaluation, vars(self).get("to_beat"))
 
     def _training_env(self, opened: ExitStack) -> Environment:
         options, width = self.plan.run.env_options, self.envs_per_rank

@@ -16,6 +16,7 @@ from trimtab.jobs.curves import EVALUATION, Curve, column
 from trimtab.jobs.folder import CURVE, EVALUATIONS, METRICS
 from trimtab.jobs.metrics_log import Row, read_metrics
 from trimtab.runs.evaluation import Evaluation
+from trimtab.runs.progress import return_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +35,9 @@ _FORMATS = (".png", ".svg", ".pdf")
 _FEW_POINTS, _LONGEST_LABEL, _LEGEND_CHARACTERS = 20, 90, 105
 
 
-def plot_curve(folder: Path, title: str, evaluation: Evaluation | None = None) -> None:
+def plot_curve(
+    folder: Path, title: str, evaluation: Evaluation | None = None, to_beat: float | None = None
+) -> None:
     """Draw a run's training return and its evaluations, as curve.png in its folder."""
     rows, interim = _rows(folder / METRICS), _rows(folder / EVALUATIONS)
     end = rows[-1]["steps"] if rows else 0
@@ -55,8 +58,16 @@ def plot_curve(folder: Path, title: str, evaluation: Evaluation | None = None) -
         if evaluation is not None:
             spot, label = (end, evaluation.mean, evaluation.std), f"greedy: {evaluation}"
             axes.errorbar(*spot, fmt="D", color=_EVALUATION, capsize=3, label=label)
+        _draw_line(axes, to_beat)
         axes.set_xlim(0, max(end, 1) * 1.03)
         _legend(axes, *axes.get_legend_handles_labels())
+
+
+def _draw_line(axes: "Axes", to_beat: float | None) -> list[Any]:
+    if to_beat is None:
+        return []
+    label = f"to beat: {return_text(to_beat)}"
+    return [axes.axhline(to_beat, color=_INK, ls="--", lw=1, label=label)]
 
 
 def _rows(path: Path) -> list[Row]:
@@ -71,6 +82,7 @@ def plot_curves(
     y: str,
     band: str,
     limits: tuple[float | None, float | None] = (None, None),
+    to_beat: float | None = None,
 ) -> None:
     with _chart(path, title, x, _AXES.get(y, y)) as axes:
         lines = []
@@ -95,12 +107,14 @@ def plot_curves(
                 fontsize=8,
             )
         axes.set_xlim(0, max(np.max(curve.x) for curve in curves) * 1.02 or 1)
+        marks = _draw_line(axes, to_beat)
         low, high = limits
         if low is not None and high is None:  # The margin above must suit the narrower range.
             top = max(np.max(curve.high) for curve in curves)
             high = top + 0.05 * (top - low) if top > low else None
         axes.set_ylim(low, high)
-        _legend(axes, lines, [curve.legend for curve in curves])
+        labels = [curve.legend for curve in curves] + [mark.get_label() for mark in marks]
+        _legend(axes, lines + marks, labels)
 
 
 def check_format(path: Path) -> None:

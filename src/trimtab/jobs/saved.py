@@ -1,9 +1,10 @@
 """Evaluate a checkpoint on the environment that it was trained on."""
 
+import os
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gymnasium.error import DependencyNotInstalled
 
@@ -13,6 +14,7 @@ from trimtab.envs.adapters import make_env
 from trimtab.envs.adapters.parallel import is_parallel_id, is_published, make_parallel
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import open_archive
+from trimtab.jobs.controllers import load_controller, names_code
 from trimtab.jobs.folder import BEST, CHECKPOINT
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.team.team import Team
@@ -37,7 +39,7 @@ def checkpoint_in(path: Path, *, best: bool = False) -> Path:
 
 
 class Saved:
-    """A saved policy or team. What its calls are not given is as in the run's own evaluation."""
+    """A saved policy or team, or a controller. What is not given is as in the run's evaluation."""
 
     def __init__(
         self,
@@ -49,10 +51,14 @@ class Saved:
         max_steps: int | None = None,
         allow_code: bool = False,
     ) -> None:
-        with open_archive(path, "policy", "agent", "team") as archive:
-            is_team = archive.manifest["kind"] == "team"
-        policy = (Team if is_team else Policy).load(path, allow_code=allow_code)
-        run = RunSettings.parse(policy.config.get("run") or {})
+        if is_a_controller(path):
+            policy, config, is_team = load_controller(str(path)), dict[str, Any](), False
+        else:
+            with open_archive(path, "policy", "agent", "team") as archive:
+                is_team = archive.manifest["kind"] == "team"
+            policy = (Team if is_team else Policy).load(path, allow_code=allow_code)
+            config = policy.config
+        run = RunSettings.parse(config.get("run") or {})
         self.env_id = _stored_env(path, run, allow_code) if env_id is None else env_id
         if is_parallel_id(self.env_id) and not is_team:
             raise ConfigError(f"{self.env_id} is for a team, and {path} holds one agent.")
@@ -62,7 +68,7 @@ class Saved:
         self._play = partial(
             evaluate,
             policy,
-            seed=(policy.config.get("seed") or 0) if seed is None else seed,
+            seed=(config.get("seed") or 0) if seed is None else seed,
             sample=sample,
             max_steps=run.eval_max_steps if max_steps is None else max_steps,
         )
@@ -83,6 +89,10 @@ class Saved:
                 raise ConfigError(f"--video: {error}") from None
         recording.save()
         return result
+
+
+def is_a_controller(path: Path) -> bool:
+    return names_code(str(path)) and not os.path.lexists(path)
 
 
 def imports_code(env_id: str) -> bool:

@@ -23,6 +23,9 @@ from trimtab.maths.random import Random
 from trimtab.nets.packing import Packed, Packing
 from trimtab.schedules import value_at
 
+AVERAGING = "averaging"
+"""The key in `now` of the share of the way that weights move towards their leaders."""
+
 
 class State(NamedTuple):
     """Everything that a gradient step changes, by part."""
@@ -32,6 +35,10 @@ class State(NamedTuple):
     optimizers: dict[str, Any]
     accumulated: dict[str, tuple[Packed, Array]]
     averages: dict[str, Packed]
+    leaders: dict[str, Packed]
+    """What descends in place of a part whose `weights` are only its moving average."""
+    anchors: dict[str, Packed]
+    """The weights that some parts started with."""
 
 
 class Gradients(NamedTuple):
@@ -60,9 +67,10 @@ def _where(condition: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(partial(jnp.where, condition), new, old)
 
 
-def _followed(copy: Packed, weights: Packed, share: float | None, due: Array) -> Packed:
+def _followed(copy: Packed, weights: Packed, share: Any, due: Array) -> Packed:
     """`copy`, moved `share` of the way to `weights`. Where they are equal it stays exactly."""
-    moved = weights if share == 1 else jax.tree.map(lambda c, w: c + share * (w - c), copy, weights)
+    whole = not isinstance(share, Array) and share == 1
+    moved = weights if whole else jax.tree.map(lambda c, w: c + share * (w - c), copy, weights)
     followed: Packed = _where(due, moved, copy)
     return followed
 
@@ -74,8 +82,11 @@ class Descent:
         objectives: Mapping[Objective, Sequence[str]],
         settings: Any,
         packings: Mapping[str, Packing],
+        led: Sequence[str] = (),
+        anchored: Sequence[str] = (),
     ) -> None:
         """`objectives` gives the parts that descend each. The first may have TD errors."""
+        self._led, self._anchored = list(led), list(anchored)
         self._parts, self._objectives = parts, objectives
         self._packings = packings
         self._max_norm = settings.max_grad_norm
@@ -104,6 +115,8 @@ class Descent:
             {name: zeros(jax.eval_shape(self._optimizer.init, w)) for name, w in weights.items()},
             {n: zeros((w, np.float32(0))) for n, w in weights.items() if self._accumulate > 1},
             copies([name for name in weights if self._parts[name].average is not None]),
+            copies(self._led),
+            copies(self._anchored),
         )
 
     def scheduled(self, steps: int) -> dict[str, float]:
@@ -124,11 +137,16 @@ class Descent:
         self, state: State, batch: Any, now: Mapping[str, Array], random: Random, turn: Array
     ) -> tuple[Gradients, Array | None]:
         """The gradients of one minibatch, and its TD errors if the algorithm has any."""
-        nets, targets, averages = (
+        nets, targets, averages, anchors = (
             {name: self._packings[name].unpack(packed) for name, packed in group.items()}
-            for group in (state.weights, state.targets, state.averages)
+            for group in (
+                state.weights | state.leaders,
+                state.targets,
+                state.averages,
+                state.anchors,
+            )
         )
-        context = Context(now, random, targets, (), averages)
+        context = Context(now, random, targets, (), averages, _anchors=anchors)
         parts: dict[str, Packed] = {}
         metrics: dict[str, Array] = {}
         total, errors = jnp.zeros((), jnp.float32), []
@@ -176,7 +194,8 @@ class Descent:
         norms = {name: optax.tree.norm(packed) for name, packed in gradients.parts.items()}
         finite = jnp.isfinite(gradients.loss + sum(norms.values()))
         steps = finite & ((turn + 1) % self._accumulate == 0)
-        new = State({}, {}, {}, {}, {})
+        new, followers = State({}, {}, {}, {}, {}, {}, state.anchors), state.weights
+        state = state._replace(weights=state.weights | state.leaders)
         for name, summed in gradients.parts.items():
             delays = {each.every for each, parts in self._objectives.items() if name in parts}
             due = reduce(jnp.logical_or, [self._is_due(turn, every) for every in sorted(delays)])
@@ -197,6 +216,9 @@ class Descent:
         for name, average in state.averages.items():
             share = self._parts[name].average
             new.averages[name] = _followed(average, new.weights[name], share, steps)
+        for name in self._led:
+            new.leaders[name] = leader = new.weights[name]
+            new.weights[name] = _followed(followers[name], leader, now[AVERAGING], steps)
         return new, finite, steps
 
     def _rates(self, name: str, now: Mapping[str, Array]) -> Packed:

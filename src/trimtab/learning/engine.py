@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from trimtab.algorithms.base import Mode, Question
+from trimtab.learning.guidance import Guide
 from trimtab.learning.model import ActBuffers, Block, Chooser, Decision
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.programs import Programs
@@ -94,8 +95,8 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def guide(self, wanted: bool) -> None:
-        """Take later gradient steps with `programs.guided(wanted)`, from the same state."""
+    def guide(self, guide: Guide) -> None:
+        """Take later gradient steps with `programs.guided(guide)`. New anchors are the weights."""
 
     @abstractmethod
     def gradients(

@@ -2,17 +2,16 @@
 
 A controller's log shows one action in each state, so a critic that is fitted to it knows nothing of
 any other. An actor that climbed that critic would leave the controller at once, for the worse. So
-it first stands still, and is then pulled towards the stored actions, ever more weakly.
+it first stands still, and is then pulled towards its *anchor*, the policy that it started
+with, ever more weakly.
 """
 
-import os
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-_FIRST_PULL, _FADING_UPDATES = (
-    float(os.environ.get("PULL", 0.2)),
-    float(os.environ.get("FADE", 1000)),
-)
-_STILL_UPDATES = float(os.environ.get("STILL", 200))
+_FIRST_PULL, _FADING_UPDATES, _STILL_UPDATES = 1.0, 600, 400
+
+Guide = Literal["log", "anchor"] | None
+"""Whose actions the actor imitates: those of its batches, those of its anchor, or nobody's."""
 
 
 class Guidance(NamedTuple):

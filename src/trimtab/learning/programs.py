@@ -20,8 +20,8 @@ from trimtab.algorithms.sgi import SGI
 from trimtab.errors import ConfigError
 from trimtab.learning import contract
 from trimtab.learning.contract import Explained, shaped
-from trimtab.learning.descent import Descent, State
-from trimtab.learning.guidance import IMITATION, IMPROVEMENT, WEIGHTS
+from trimtab.learning.descent import AVERAGING, Descent, State
+from trimtab.learning.guidance import IMITATION, IMPROVEMENT, WEIGHTS, Guide
 from trimtab.maths.distributions import any_action, random_action
 from trimtab.maths.random import Random
 from trimtab.nets import network
@@ -81,7 +81,9 @@ class Programs:
         self.notes_size = notes + 1 if self._on_policy else 0
 
         self._parts = {name: replace(part, weights=None) for name, part in parts.items()}
-        self.is_guided = False
+        self.guide: Guide = None
+        averaged = problem.limits_cost and not (self._on_policy or self.remembers)
+        self._led = self.acting if averaged else ()
         self.descent = self._descent()
         """Its `gradients` and `apply` are the two halves of a gradient step."""
 
@@ -105,23 +107,25 @@ class Programs:
         )
         return repr(description)
 
-    def guided(self, wanted: bool) -> "Programs":
-        """With or without the imitation of stored actions. See `trimtab.learning.guidance`.
+    def guided(self, guide: Guide) -> "Programs":
+        """With this guide for its actor. See `trimtab.learning.guidance`.
 
         The weights and the optimisers' state have the same form either way.
         """
         other = copy.copy(self)
-        other.is_guided = wanted
+        other.guide = guide
         other.descent = other._descent()
         return other
 
     @property
     def step_settings(self) -> tuple[str, ...]:
         """What a gradient step needs in its `now`."""
-        return (*self.scheduled, *self.descent.scheduled(0), *(WEIGHTS if self.is_guided else ()))
+        more = (*(WEIGHTS if self.guide else ()), *([AVERAGING] if self._led else ()))
+        return (*self.scheduled, *self.descent.scheduled(0), *more)
 
     def _descent(self) -> Descent:
-        return Descent(self._parts, self._objectives(), self._algorithm, self.packings)
+        copies = self._led, self.acting if self.guide == "anchor" else ()
+        return Descent(self._parts, self._objectives(), self._algorithm, self.packings, *copies)
 
     def _objectives(self) -> dict[Objective, list[str]]:
         """Each objective, as `Descent` calls it, and its parts. The algorithm's `loss` is first."""
@@ -132,23 +136,23 @@ class Programs:
                 descending.setdefault(objective, []).append(name)
         if not descending[main]:
             raise contract.refusal(self._algorithm, "has none that descends `loss`")
-        if self.is_guided and self._on_policy:
+        if self.guide and self._on_policy:
             return {Objective(self._imitation_loss): list(self._parts)}
         objectives = {
             replace(objective, loss=partial(self._loss, objective, objective == main)): names
             for objective, names in descending.items()
         }
-        if self.is_guided:
+        if self.guide:
             every = min(x.every for x, names in descending.items() if {*names} & {*self.acting})
             objectives[Objective(self._imitation_loss, every=every)] = list(self.acting)
         return objectives
 
     def __hash__(self) -> int:
-        return hash((self._key, self.is_guided))
+        return hash((self._key, self.guide))
 
     def __eq__(self, other: object) -> bool:
-        ours = self._key, self.is_guided
-        return isinstance(other, Programs) and ours == (other._key, other.is_guided)
+        ours = self._key, self.guide
+        return isinstance(other, Programs) and ours == (other._key, other.guide)
 
     def unpack(self, weights: Mapping[str, Packed]) -> dict[str, Any]:
         """The modules of some parts."""
@@ -229,7 +233,7 @@ class Programs:
         errors = main and self._needs_errors
         loss = contract.checked_loss(loss, batch.weight.shape, self._name, name, errors)
         self.value_metrics.update(filter(_NAMES_A_VALUE.fullmatch, loss.metrics))
-        if self.is_guided and not main:
+        if self.guide and not main:
             return replace(loss, value=context.now[IMPROVEMENT] * loss.value)
         return loss
 
@@ -238,6 +242,10 @@ class Programs:
         batch = replace(self._batch(given), action=given.action)
         carry = jnp.zeros((len(batch.weight), self.carry_size - self._memory_size), jnp.float32)
         told = replace(self._explained(context), carry=carry, _near_sigma=self.problem.near_sigma)
+        if self.guide == "anchor":
+            chosen = self._algorithm.act(context._anchors, batch.obs, False, told)
+            action = contract.as_choice(chosen, False, f"{self._name}.act").action
+            batch = replace(batch, action=batch.at_steps(action) if self.remembers else action)
         loss = self._algorithm._imitation_loss(nets, batch, told)
         total, metrics = context.now[IMITATION] * loss, {"imitation_loss": loss}
         if self._on_policy:

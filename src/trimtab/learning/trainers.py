@@ -11,6 +11,8 @@ import numpy as np
 from trimtab import undo
 from trimtab.data.ring import Ring
 from trimtab.learning.cadence import ReplayCadence, RolloutCadence
+from trimtab.learning.cost_price import averaging_share
+from trimtab.learning.descent import AVERAGING
 from trimtab.learning.engine import Now
 from trimtab.learning.guidance import FITTING, IMITATING, Guidance, fading
 from trimtab.learning.model import Listener, Trainer, TrainingContext
@@ -22,7 +24,7 @@ from trimtab.spaces.shared import joined
 
 _OFFLINE_BLOCK, _OFFLINE_REPORTS = 16, 20
 _IMITATION_RATE = 3e-3
-_UPDATES_FOR_A_PRICE = int(__import__("os").environ.get("PAT", 100))
+_UPDATES_FOR_A_PRICE = 100
 
 
 class _NeuralTrainer(Trainer):
@@ -46,7 +48,7 @@ class _NeuralTrainer(Trainer):
         """`run` takes at most so many steps, and says how many. The rates fall evenly to 0."""
         progress, problem, done = self._context.progress, self._context.problem, 0
         progress.guide(progress.updates)
-        now, metrics = dict(progress.scheduled()), dict[str, float]()
+        now, metrics = {**progress.scheduled(), AVERAGING: 1.0}, dict[str, float]()
         rates = {name: rate for name, rate in now.items() if name.endswith("learning_rate")}
         if guidance is IMITATING and not problem.images:
             rates = {name: max(rate, _IMITATION_RATE) for name, rate in rates.items()}
@@ -84,11 +86,16 @@ class ReplayTrainer(_NeuralTrainer):
             return {}
         self._move_price(_UPDATES_FOR_A_PRICE)
         settings: Any = progress.algorithm
-        now, steps = None, settings.gradient_steps
+        now, steps = progress.scheduled(), settings.gradient_steps
         block = steps if steps == 1 else self._block_size(steps)
+        if self._normalizers.costs is not None:
+            now = {
+                **now,
+                AVERAGING: averaging_share(progress.updates - (progress.guided_from or 0)),
+            }
         if (since := progress.guided_from) is not None:
-            self._model.engine.guide(not settings._stays_in_data)
-            now = {**progress.scheduled(), **fading(progress.updates - since).now}
+            self._anchor()
+            now = {**now, **fading(progress.updates - since).now}
         for _ in range(rounds):
             for done in range(0, steps, block):
                 self._step(parts, block, min(block, steps - done), now)
@@ -100,7 +107,7 @@ class ReplayTrainer(_NeuralTrainer):
         settings: Any = self._context.progress.algorithm
         source = self.source_of(log)
         source.refresh()
-        self._model.engine.guide(imitating or not settings._stays_in_data)
+        self._model.engine.guide("log" if imitating or not settings._stays_in_data else None)
         block = self._block_size(_OFFLINE_BLOCK)
 
         def run(most: int, now: Now) -> int:
@@ -108,6 +115,10 @@ class ReplayTrainer(_NeuralTrainer):
             return count
 
         return self._offline(run, updates, IMITATING if imitating else FITTING, listen)
+
+    def _anchor(self) -> None:
+        settings: Any = self._context.progress.algorithm
+        self._model.engine.guide(None if settings._stays_in_data else "anchor")
 
     def _block_size(self, steps: int) -> int:
         settings: Any = self._context.progress.algorithm
@@ -127,7 +138,7 @@ class ReplayTrainer(_NeuralTrainer):
         parts: Sequence[tuple[ReplaySource, int | None]],
         block: int,
         count: int,
-        now: Now | None,
+        now: Now,
     ) -> None:
         turn = self.optimization.turn
         drawn = [source.draw(block, turn, self.complete, draws) for source, draws in parts]
@@ -145,6 +156,8 @@ class ReplayTrainer(_NeuralTrainer):
         return self.optimization.state() | {"emptied_at": self.cadence.emptied_at}
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        if "anchors" in state:
+            self._anchor()
         self.optimization.restore(state)
         self.cadence.emptied_at = state["emptied_at"]
 
@@ -209,9 +222,9 @@ class RolloutTrainer(_NeuralTrainer):
             return count
 
         blocks = passes()
-        self._model.engine.guide(True)
+        self._model.engine.guide("log")
         metrics = self._offline(run, updates, IMITATING, listen)
-        self._model.engine.guide(False)
+        self._model.engine.guide(None)
         # The steps of an unfinished rollout were chosen by a policy that is gone.
         self.source.backlog.take()
         self.cadence.owed = 0

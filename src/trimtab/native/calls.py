@@ -52,6 +52,9 @@ class HostPolicy(Hosted):
         if not (ids or seed or flags):
             self._expect_act(Usual.POLICY_ACT, obs, action)
 
+    def unfamiliar(self, obs: int, flags: int) -> None:
+        write_result(flags, "flags", self._policy.unfamiliar(self._observations.read(obs)))
+
     def reset(self, ids: int) -> None:
         self._policy.reset(array_at(ids, "ids"))
 
@@ -105,12 +108,23 @@ class HostAgent(Hosted):
             self._expect_act(Usual.AGENT_ACT, obs, action)
 
     def observe(
-        self, obs: int, reward: int, terminated: int, truncated: int, ids: int, action: int
+        self,
+        obs: int,
+        reward: int,
+        terminated: int,
+        truncated: int,
+        ids: int,
+        action: int,
+        cost: int = 0,
     ) -> None:
         outcome, streams = _outcome(reward, terminated, truncated), array_at(ids, "ids")
         observation, done = self._observations.read(obs), self._actions.read(action)
-        self._stepper.observe(observation, *outcome, ids=streams, action=done)
-        if not (ids or action) and (given := self._plain(obs, reward, terminated, truncated)):
+        self._stepper.observe(
+            observation, *outcome, ids=streams, action=done, cost=array_at(cost, "cost")
+        )
+        if not (ids or action or cost) and (
+            given := self._plain(obs, reward, terminated, truncated)
+        ):
             # An absent flag reads as `bool()`, which is false.
             readers = (argument.reader() if argument else bool for argument in given)
             self._keep(Usual.AGENT_OBSERVE, partial(self._observe_again, *readers), given)
@@ -132,11 +146,13 @@ class HostAgent(Hosted):
         terminated: int,
         truncated: int,
         ids: int,
+        cost: int = 0,
     ) -> None:
         rewards, *flags = _outcome(reward, terminated, truncated)
         before, after = self._observations.read(obs), self._observations.read(next_obs)
         actions = self._actions.read(action)
-        self._stepper.add(before, actions, rewards, after, *flags, ids=array_at(ids, "ids"))
+        streams, costs = array_at(ids, "ids"), array_at(cost, "cost")
+        self._stepper.add(before, actions, rewards, after, *flags, ids=streams, cost=costs)
 
     def add_store(self, source: Self) -> None:
         self._stepper.add_store(source._agent.store)

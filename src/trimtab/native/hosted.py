@@ -49,6 +49,10 @@ class Hosted:
             self._actions.check_outputs(outputs, leading)
         self._actions.write(outputs, act(self._observations.value(inputs), ids=streams))
 
+    def ramp(self, share: float, value: int, shape: bytes | None, ids: int) -> None:
+        name: Any = (shape or b"linear").decode(errors="replace")
+        self._actions.check_and_write(value, self._actor.ramp(share, name, array_at(ids, "ids")))
+
     def _expect_act(self, usual: Usual, obs: int, action: int) -> None:
         """Make a shortcut for calls like the one that has just gone through."""
         if self._actions.nested or not (arguments := self._plain(obs, action)):

@@ -92,9 +92,9 @@ class Journal:
                 raise
         return journal
 
-    def observe(self, obs: Any, *outcome: Any, ids: Any = None, action: Any = None) -> None:
+    def observe(self, obs: Any, *outcome: Any, ids: Any = None, **others: Any) -> None:
         try:
-            self._agent.observe(obs, *outcome, ids=ids, action=action)
+            self._agent.observe(obs, *outcome, ids=ids, **others)
         except DivergedError:  # The step is stored, and the host may go on.
             self._tally.add(ids, *outcome)
             raise
@@ -106,8 +106,8 @@ class Journal:
         self._agent.abandon(ids)
         self._tally.drop(ids)
 
-    def add(self, *transition: Any, ids: Any) -> None:
-        self._agent.add(*transition, ids=ids)
+    def add(self, *transition: Any, ids: Any, cost: Any) -> None:
+        self._agent.add(*transition, ids=ids, cost=cost)
         if self._ranks.size == 1:
             self._write_what_is_due()
 

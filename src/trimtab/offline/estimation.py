@@ -15,6 +15,7 @@ from trimtab.data.store import Store
 from trimtab.encoders import Pretrained, by_path
 from trimtab.errors import ConfigError, ContractError
 from trimtab.learning.neural_model import NeuralModel
+from trimtab.learning.trainers import ReplayTrainer
 from trimtab.offline.judge import Judge
 from trimtab.offline.replaying import actions_of
 from trimtab.ranks import Ranks
@@ -27,7 +28,7 @@ _LEAST_COVERAGE = 0.9
 _USUAL_GAMMA = 0.99
 _BLOCK, _MOST_ROWS_ASKED = 25, 4096
 _UPDATES_IN_A_BACKUP, _LEAST_UPDATES, _MOST_UPDATES = 60, 2_000, 30_000
-_BEHAVIOUR_PASSES = 60
+_BEHAVIOUR_PASSES, _LEAST_BEHAVIOUR_UPDATES = 60, 750
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,9 @@ def estimate(
     updates = usual if updates is None else read_count(updates, "updates")
     if not (steps := len(store)):
         raise ContractError("estimate: the store holds no transitions.")
-    every = max(round(updates * judge.batch_size / (_BEHAVIOUR_PASSES * steps)), 1)
-    core = Core(config.replace(algorithm=judge.replace(behaviour_every=min(every, 8))), Ranks())
+    for_behaviour = max(_BEHAVIOUR_PASSES * steps // judge.batch_size, _LEAST_BEHAVIOUR_UPDATES)
+    every = max(updates // for_behaviour, 1)
+    core = Core(config.replace(algorithm=judge.replace(behaviour_every=every)), Ranks())
     log = core.log_ring([checked_ring(store, core.problem, core.checker, "estimate")])
     fitting = _Fitting(core, log, actions_of(player, log))
     fitting.run(updates)
@@ -129,7 +131,7 @@ class _Fitting:
         self._centre = np.where(free, (low + high) / 2, 0).astype(np.float32)
         self._radius = np.where(free & (high > low), (high - low) / 2, 1).astype(np.float32)
         self._codes = self._scaled(code.encode(actions))
-        self._trainer: Any = core.trainer
+        self._trainer = cast(ReplayTrainer, core.trainer)
         self._engine = cast(NeuralModel, core.model).engine
         normalizers = core.model.normalizers
         account(log, core.ring, core.adding.writer)

@@ -34,6 +34,7 @@ class Report:
         returns: The return of each episode that ended since the previous report, while exploring.
         lengths: The lengths of those episodes.
         metrics: The agent's latest losses and other metrics.
+        to_beat: The return of the controller that the run was given to beat, or None.
     """
 
     steps: int
@@ -45,9 +46,11 @@ class Report:
     returns: NDArray[np.float64] = field(repr=False)
     lengths: NDArray[np.int64] = field(repr=False)
     metrics: dict[str, float] = field(repr=False)
+    to_beat: float | None = None
 
     def __str__(self) -> str:
         mean = "-" if math.isnan(self.mean_return) else return_text(self.mean_return)
+        mean += "" if self.to_beat is None else f" (to beat: {return_text(self.to_beat)})"
         return (
             f"step {self.steps:,}  return {mean}  episodes {self.episodes:,}  "
             f"{self.steps_per_second:,.0f} steps/s"

@@ -123,13 +123,15 @@ class Actuator:
         return (low + high) / 2, (high - low) / 2
 
 
-def at_rest(action: Spec, *leading: int) -> Leaves:
+def nearest_zero(leaf: Leaf) -> Array:
+    if leaf.kind == "complex":
+        return np.zeros(leaf.shape, leaf.dtype)
+    return np.asarray(np.clip(0, leaf.low, leaf.high), leaf.dtype)
+
+
+def at_rest(action: Spec, rows: int) -> Leaves:
     """The legal action nearest 0, which an episode starts from."""
-    rest = action.zeros(*leading)
-    for leaf, values in zip(action.leaves, rest, strict=True):
-        if leaf.kind != "complex":
-            values[...] = np.clip(0, leaf.low, leaf.high)
-    return rest
+    return [np.repeat(nearest_zero(leaf)[None], rows, axis=0) for leaf in action.leaves]
 
 
 def with_rest(problem: Problem, obs: Leaves) -> Leaves:
@@ -192,8 +194,7 @@ def _max_changes(problem: Problem, given: Any) -> Iterator[Array | None]:
             reason = f"expected one number, or shape {leaf.shape} as {spec.where(leaf)} has"
             raise ConfigError(f"{reason}; got shape {limit.shape}.", ("max_change",))
         limit = np.resize(limit, leaf.shape)
-        nearest_zero = np.abs(np.clip(0, leaf.low, leaf.high))
-        if (limit < 8 * np.finfo(leaf.dtype).eps * nearest_zero).any():
+        if (limit < 8 * np.finfo(leaf.dtype).eps * np.abs(nearest_zero(leaf))).any():
             reason = f"{spec.where(leaf)} is {leaf.dtype}, which cannot make so small a move."
             raise ConfigError(reason, ("max_change",))
         yield limit
@@ -205,7 +206,7 @@ def _by_leaf(spec: Spec, reals: Sequence[Leaf], given: Any) -> dict[Leaf, Any]:
             return dict.fromkeys(reals, given)
         reason = f"give one number, or a dict with the keys {[leaf.name for leaf in reals]}."
         raise ConfigError(f"the action has several leaves, so {reason}", ("max_change",))
-    found = {}
+    found: dict[Leaf, Any] = {}
     # The shortest paths come first, so that a leaf's own limit overrules its branch's.
     for name in sorted(given, key=len):
         try:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SHARED_FEATURES = 64
 """Shared leaves with more values than this are encoded once, by default into this many features."""
 _LEAST_IMAGE_SIDE = 8
-_NEAR = float(__import__("os").environ.get("NEAR", 0.1))
+_NEAR = 0.06
 
 
 class Problem:
@@ -39,6 +39,7 @@ class Problem:
         shared: Sequence[str] = (),
         observation_limit: float | Mapping[str, float] | None = None,
         reward_limit: float | None = None,
+        limits_cost: bool = False,
     ) -> None:
         self.observation = Spec(observation_space, "observation")
         self.action = Spec(action_space, "action")
@@ -64,7 +65,7 @@ class Problem:
         """The shared leaves that reach the networks as distinct values and an index."""
         self.observation_limits = self._find_limits(observation_limit)
         """The largest magnitude that is accepted, for each leaf that has one."""
-        self.reward_limit = reward_limit
+        self.reward_limit, self.limits_cost = reward_limit, limits_cost
 
     @property
     def outer(self) -> "Problem":

@@ -18,7 +18,7 @@ _BLOCK_BYTES = 2**24
 
 
 def checked_ring(store: Store, problem: Problem, checker: CallChecker, call: str) -> Ring:
-    """The store's rows as the learner would have written them, or an error that names the `call`."""
+    """The store's rows as the learner would have written them. An error names the `call`."""
     if not isinstance(store, Store):
         raise ContractError(f"{call}: expected a tt.Store, got {type(store).__name__}.")
     theirs, outer = ring_of(store), problem.outer

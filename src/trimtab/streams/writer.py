@@ -85,7 +85,7 @@ class StepWriter:
         call: Call | None = None,
         preceding: Array | None = None,
     ) -> None:
-        """Feed the normalisers, and count the steps of a `call`. Every stored reward passes through here.
+        """Feed the normalisers, and count the steps of a `call`. Every stored reward comes here.
 
         Args:
             obs: What the steps were chosen on, in batches.

@@ -20,6 +20,7 @@ from trimtab.engines.xla.steps import GradientSteps, Held, RowsPacket
 from trimtab.errors import ContractError
 from trimtab.learning.descent import state_from_names, state_to_names
 from trimtab.learning.engine import Collector, Engine, Now, Tally
+from trimtab.learning.guidance import Guide
 from trimtab.learning.model import NON_FINITE_OUTPUT, ActBuffers, Chooser, Decision
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.programs import Programs, Weights
@@ -135,12 +136,12 @@ class XlaEngine(Engine):
             self._hold(jax.device_get(self.held.weights), {})
         return self.held
 
-    def guide(self, wanted: bool) -> None:
-        if wanted == self.programs.is_guided:
+    def guide(self, guide: Guide) -> None:
+        if guide == self.programs.guide:
             return
         weights, state = jax.device_get(self.held.weights), self.state()
         # Choosing is the same either way, so `cache` and its programs stay.
-        cache = cache_for(self.programs.guided(wanted), self.device)
+        cache = cache_for(self.programs.guided(guide), self.device)
         cache.survey(list(self.programs.unpack(weights).values()))
         self.programs, self._steps, self._packet = cache.programs, cache.get(GradientSteps), None
         self._hold(weights, state)

@@ -58,10 +58,25 @@ int trimtab_agent_observe(trimtab_agent *agent, const trimtab_array *obs,
                           const trimtab_array *reward, const trimtab_array *terminated,
                           const trimtab_array *truncated, const trimtab_array *ids,
                           const trimtab_array *action) {
+    return trimtab_agent_observe_with_cost(agent, obs, reward, NULL, terminated, truncated, ids,
+                                           action);
+}
+
+int trimtab_agent_observe_with_cost(trimtab_agent *agent, const trimtab_array *obs,
+                                    const trimtab_array *reward, const trimtab_array *cost,
+                                    const trimtab_array *terminated,
+                                    const trimtab_array *truncated, const trimtab_array *ids,
+                                    const trimtab_array *action) {
     usual_call usual = {AGENT_OBSERVE, agent, {obs, reward, terminated, truncated}, NULL};
-    return call_usual(absent(ids) && absent(action) ? &usual : NULL, NULL, "(sKKKKKKK)",
-                      "agent_observe", ADDRESS(agent), array(obs), array(reward), array(terminated),
-                      array(truncated), array(ids), array(action));
+    return call_usual(absent(ids) && absent(action) && absent(cost) ? &usual : NULL, NULL,
+                      "(sKKKKKKKK)", "agent_observe", ADDRESS(agent), array(obs), array(reward),
+                      array(terminated), array(truncated), array(ids), array(action), array(cost));
+}
+
+int trimtab_agent_ramp(trimtab_agent *agent, double share, const trimtab_array *value,
+                       const char *shape, const trimtab_array *ids) {
+    return call(NULL, "(sKdKyK)", "agent_ramp", ADDRESS(agent), share, array(value), shape,
+                array(ids));
 }
 
 /* Absent `ids` mean every stream, so here and in `reset` Python takes a closer look at them. */
@@ -73,9 +88,18 @@ int trimtab_agent_add(trimtab_agent *agent, const trimtab_array *obs, const trim
                       const trimtab_array *reward, const trimtab_array *next_obs,
                       const trimtab_array *terminated, const trimtab_array *truncated,
                       const trimtab_array *ids) {
-    return call(NULL, "(sKKKKKKKK)", "agent_add", ADDRESS(agent), array(obs), array(action),
-                array(reward), array(next_obs), array(terminated), array(truncated),
-                array(ids));
+    return trimtab_agent_add_with_cost(agent, obs, action, reward, NULL, next_obs, terminated,
+                                       truncated, ids);
+}
+
+int trimtab_agent_add_with_cost(trimtab_agent *agent, const trimtab_array *obs,
+                                const trimtab_array *action, const trimtab_array *reward,
+                                const trimtab_array *cost, const trimtab_array *next_obs,
+                                const trimtab_array *terminated, const trimtab_array *truncated,
+                                const trimtab_array *ids) {
+    return call(NULL, "(sKKKKKKKKK)", "agent_add", ADDRESS(agent), array(obs), array(action),
+                array(reward), array(next_obs), array(terminated), array(truncated), array(ids),
+                array(cost));
 }
 
 int trimtab_agent_add_store(trimtab_agent *agent, trimtab_agent *source) {
@@ -151,6 +175,17 @@ int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *obs,
     return call_usual(absent(ids) && !seed && !flags ? &usual : NULL, NULL, "(sKKKKKi)",
                       "policy_act", ADDRESS(policy), array(obs), array(action), array(ids),
                       ADDRESS(seed ? &scalar : NULL), flags);
+}
+
+int trimtab_policy_ramp(trimtab_policy *policy, double share, const trimtab_array *value,
+                        const char *shape, const trimtab_array *ids) {
+    return call(NULL, "(sKdKyK)", "policy_ramp", ADDRESS(policy), share, array(value), shape,
+                array(ids));
+}
+
+int trimtab_policy_unfamiliar(trimtab_policy *policy, const trimtab_array *obs,
+                              const trimtab_array *flags) {
+    return call(NULL, "(sKKK)", "policy_unfamiliar", ADDRESS(policy), array(obs), array(flags));
 }
 
 int trimtab_policy_reset(trimtab_policy *policy, const trimtab_array *ids) {

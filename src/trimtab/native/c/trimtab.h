@@ -131,6 +131,19 @@ TRIMTAB_API int trimtab_agent_observe(trimtab_agent *agent, const trimtab_array 
                                       const trimtab_array *truncated /* optional */,
                                       const trimtab_array *ids /* optional */,
                                       const trimtab_array *action /* optional */);
+/* The same with each stream's cost, which an agent with a cost_limit needs. */
+TRIMTAB_API int trimtab_agent_observe_with_cost(trimtab_agent *agent, const trimtab_array *obs,
+                                                const trimtab_array *reward,
+                                                const trimtab_array *cost /* optional */,
+                                                const trimtab_array *terminated /* optional */,
+                                                const trimtab_array *truncated /* optional */,
+                                                const trimtab_array *ids /* optional */,
+                                                const trimtab_array *action /* optional */);
+/* Writes the actuator's value at `share` of the way from the previous action to the present one.
+ * `shape` is "linear", which is the default, "smooth" or "cosine". */
+TRIMTAB_API int trimtab_agent_ramp(trimtab_agent *agent, double share, const trimtab_array *value,
+                                   const char *shape /* optional */,
+                                   const trimtab_array *ids /* optional */);
 TRIMTAB_API int trimtab_agent_abandon(trimtab_agent *agent,
                                       const trimtab_array *ids /* optional */);
 TRIMTAB_API int trimtab_agent_add(trimtab_agent *agent, const trimtab_array *obs,
@@ -139,7 +152,15 @@ TRIMTAB_API int trimtab_agent_add(trimtab_agent *agent, const trimtab_array *obs
                                   const trimtab_array *terminated /* optional */,
                                   const trimtab_array *truncated /* optional */,
                                   const trimtab_array *ids /* optional */);
-/* Copies the transitions that `source` has stored. */
+TRIMTAB_API int trimtab_agent_add_with_cost(trimtab_agent *agent, const trimtab_array *obs,
+                                            const trimtab_array *action,
+                                            const trimtab_array *reward,
+                                            const trimtab_array *cost /* optional */,
+                                            const trimtab_array *next_obs,
+                                            const trimtab_array *terminated /* optional */,
+                                            const trimtab_array *truncated /* optional */,
+                                            const trimtab_array *ids /* optional */);
+/* Copies the transitions that `source` has stored. For a log in a file, see the config's `log`. */
 TRIMTAB_API int trimtab_agent_add_store(trimtab_agent *agent, trimtab_agent *source);
 /* `force` runs one round on what there is, due or not. `learned` becomes 1 if any learning ran. */
 TRIMTAB_API int trimtab_agent_update(trimtab_agent *agent, int force, int *learned /* optional */);
@@ -171,6 +192,12 @@ TRIMTAB_API int trimtab_policy_act(trimtab_policy *policy, const trimtab_array *
                                    const trimtab_array *action,
                                    const trimtab_array *ids /* optional */,
                                    const int64_t *seed /* optional */, int flags);
+TRIMTAB_API int trimtab_policy_ramp(trimtab_policy *policy, double share,
+                                    const trimtab_array *value, const char *shape /* optional */,
+                                    const trimtab_array *ids /* optional */);
+/* Writes a flag for each observation: whether a value is far outside its range in training. */
+TRIMTAB_API int trimtab_policy_unfamiliar(trimtab_policy *policy, const trimtab_array *obs,
+                                          const trimtab_array *flags);
 TRIMTAB_API int trimtab_policy_reset(trimtab_policy *policy,
                                      const trimtab_array *ids /* optional */);
 /* As the agent's, for "config" and "metadata". */

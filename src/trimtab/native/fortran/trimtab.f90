@@ -25,7 +25,7 @@ module trimtab
     type(c_ptr) :: handle = c_null_ptr
   contains
     procedure :: create, load, save, destroy
-    procedure :: act, observe, abandon, add, add_store, update
+    procedure :: act, ramp, observe, abandon, add, add_store, update
     procedure :: predict, value => state_value, action_values, policy => freeze
     procedure :: steps, updates, get, get_json
   end type
@@ -35,7 +35,8 @@ module trimtab
     type(c_ptr) :: handle = c_null_ptr
   contains
     procedure :: load => policy_load, save => policy_save, destroy => policy_destroy
-    procedure :: act => policy_act, reset => policy_reset
+    procedure :: act => policy_act, ramp => policy_ramp, reset => policy_reset
+    procedure :: unfamiliar => policy_unfamiliar
     procedure :: get => policy_get, get_json => policy_get_json
   end type
 
@@ -119,16 +120,44 @@ contains
       stat, errmsg)
   end subroutine
 
+  ! `share` is a real of either kind, from 0 to 1.
+  subroutine ramp(self, share, value, shape, ids, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    class(*), intent(in) :: share
+    type(*), intent(inout), target :: value(..)
+    character(*), intent(in), optional :: shape
+    type(*), intent(in), target, optional :: ids(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("agent%ramp", trimtab_agent_ramp(self%handle, as_double(share), view(value), &
+      c_string(shape), view(ids)), stat, errmsg)
+  end subroutine
+
+  ! Any other type gives a share that is refused.
+  real(c_double) function as_double(share)
+    class(*), intent(in) :: share
+    as_double = -1
+    select type (share)
+    type is (real(c_float))
+      as_double = real(share, c_double)
+    type is (real(c_double))
+      as_double = share
+    type is (integer)
+      as_double = real(share, c_double)
+    end select
+  end function
+
   ! `obs` may be left out if every stream has terminated.
-  subroutine observe(self, obs, reward, terminated, truncated, ids, action, stat, errmsg)
+  subroutine observe(self, obs, reward, terminated, truncated, ids, action, stat, errmsg, cost)
     class(trimtab_agent), intent(in) :: self
     type(*), intent(in), target :: reward(..)
     type(*), intent(in), target, optional :: obs(..), terminated(..), truncated(..), ids(..), &
-      action(..)
+      action(..), cost(..)
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
-    call finish("agent%observe", trimtab_agent_observe(self%handle, view(obs), view(reward), &
-      view(terminated), view(truncated), view(ids), view(action)), stat, errmsg)
+    call finish("agent%observe", trimtab_agent_observe_with_cost(self%handle, view(obs), &
+      view(reward), view(cost), view(terminated), view(truncated), view(ids), view(action)), &
+      stat, errmsg)
   end subroutine
 
   subroutine abandon(self, ids, stat, errmsg)
@@ -139,14 +168,17 @@ contains
     call finish("agent%abandon", trimtab_agent_abandon(self%handle, view(ids)), stat, errmsg)
   end subroutine
 
-  subroutine add(self, obs, action, reward, next_obs, terminated, truncated, ids, stat, errmsg)
+  subroutine add(self, obs, action, reward, next_obs, terminated, truncated, ids, stat, errmsg, &
+      cost)
     class(trimtab_agent), intent(in) :: self
     type(*), intent(in), target :: obs(..), action(..), reward(..)
-    type(*), intent(in), target, optional :: next_obs(..), terminated(..), truncated(..), ids(..)
+    type(*), intent(in), target, optional :: next_obs(..), terminated(..), truncated(..), ids(..), &
+      cost(..)
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
-    call finish("agent%add", trimtab_agent_add(self%handle, view(obs), view(action), view(reward), &
-      view(next_obs), view(terminated), view(truncated), view(ids)), stat, errmsg)
+    call finish("agent%add", trimtab_agent_add_with_cost(self%handle, view(obs), view(action), &
+      view(reward), view(cost), view(next_obs), view(terminated), view(truncated), view(ids)), &
+      stat, errmsg)
   end subroutine
 
   ! Copies the transitions that `source` has stored.
@@ -309,6 +341,28 @@ contains
     if (present(seed)) wide_seed = seed
     call finish("policy%act", trimtab_policy_act(self%handle, view(obs), view(action), view(ids), &
       wide_seed, flag(sample_flag, sample)), stat, errmsg)
+  end subroutine
+
+  subroutine policy_ramp(self, share, value, shape, ids, stat, errmsg)
+    class(trimtab_policy), intent(in) :: self
+    class(*), intent(in) :: share
+    type(*), intent(inout), target :: value(..)
+    character(*), intent(in), optional :: shape
+    type(*), intent(in), target, optional :: ids(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("policy%ramp", trimtab_policy_ramp(self%handle, as_double(share), view(value), &
+      c_string(shape), view(ids)), stat, errmsg)
+  end subroutine
+
+  subroutine policy_unfamiliar(self, obs, flags, stat, errmsg)
+    class(trimtab_policy), intent(in) :: self
+    type(*), intent(in), target :: obs(..)
+    type(*), intent(inout), target :: flags(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    call finish("policy%unfamiliar", trimtab_policy_unfamiliar(self%handle, view(obs), &
+      view(flags)), stat, errmsg)
   end subroutine
 
   subroutine policy_reset(self, ids, stat, errmsg)

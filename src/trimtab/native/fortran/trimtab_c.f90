@@ -38,22 +38,29 @@ module trimtab_c
       type(c_ptr), value :: agent
       type(trimtab_array) :: obs, action, ids
     end function
-    integer(c_int) function trimtab_agent_observe( &
-        agent, obs, reward, terminated, truncated, ids, action) bind(c)
+    integer(c_int) function trimtab_agent_observe_with_cost( &
+        agent, obs, reward, cost, terminated, truncated, ids, action) bind(c)
       import
       type(c_ptr), value :: agent
-      type(trimtab_array) :: obs, reward, terminated, truncated, ids, action
+      type(trimtab_array) :: obs, reward, cost, terminated, truncated, ids, action
+    end function
+    integer(c_int) function trimtab_agent_ramp(agent, share, values, shape, ids) bind(c)
+      import
+      type(c_ptr), value :: agent
+      real(c_double), value :: share
+      character(kind=c_char), intent(in) :: shape(*)
+      type(trimtab_array) :: values, ids
     end function
     integer(c_int) function trimtab_agent_abandon(agent, ids) bind(c)
       import
       type(c_ptr), value :: agent
       type(trimtab_array) :: ids
     end function
-    integer(c_int) function trimtab_agent_add( &
-        agent, obs, action, reward, next_obs, terminated, truncated, ids) bind(c)
+    integer(c_int) function trimtab_agent_add_with_cost( &
+        agent, obs, action, reward, cost, next_obs, terminated, truncated, ids) bind(c)
       import
       type(c_ptr), value :: agent
-      type(trimtab_array) :: obs, action, reward, next_obs, terminated, truncated, ids
+      type(trimtab_array) :: obs, action, reward, cost, next_obs, terminated, truncated, ids
     end function
     integer(c_int) function trimtab_agent_add_store(agent, source) bind(c)
       import
@@ -122,6 +129,18 @@ module trimtab_c
       type(trimtab_array) :: obs, action, ids
       integer(c_int64_t), intent(in), optional :: seed
       integer(c_int), value :: flags
+    end function
+    integer(c_int) function trimtab_policy_ramp(policy, share, values, shape, ids) bind(c)
+      import
+      type(c_ptr), value :: policy
+      real(c_double), value :: share
+      character(kind=c_char), intent(in) :: shape(*)
+      type(trimtab_array) :: values, ids
+    end function
+    integer(c_int) function trimtab_policy_unfamiliar(policy, obs, flags) bind(c)
+      import
+      type(c_ptr), value :: policy
+      type(trimtab_array) :: obs, flags
     end function
     integer(c_int) function trimtab_policy_reset(policy, ids) bind(c)
       import
