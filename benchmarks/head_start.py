@@ -137,6 +137,7 @@ def cost(kind: str, name: str, seed: int) -> Figures:
 def trials() -> Iterator[tuple[str, Callable[[int], Figures]]]:
     for trial in (baseline, imitation, share, offline, estimates):
         yield from ((f"{trial.__name__} {task.name}", partial(trial, task)) for task in PLANTS)
+    yield "offline CartPole", partial(offline, next(x for x in TASKS if x.name == "CartPole"))
     for kind in Pump.KINDS:
         yield from ((f"cost {kind} {name}", partial(cost, kind, name)) for name in COST_STEPS)
 

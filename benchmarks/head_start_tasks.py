@@ -35,7 +35,22 @@ class PI:
         return np.clip(action, self._space.low, self._space.high).astype(np.float32)
 
 
-def record(task: Task, controllers: Iterable[PI], seed: int) -> tt.Store:
+class Balancer:
+    """Keeps CartPole's pole up, but pushes at random in a share of its steps."""
+
+    def __init__(self, share: float, rng: np.random.Generator) -> None:
+        self._share, self._rng = share, rng
+
+    def reset(self) -> None:
+        pass
+
+    def __call__(self, obs: Any) -> int:
+        if self._rng.random() < self._share:
+            return int(self._rng.integers(2))
+        return int(obs[2] + 0.5 * obs[3] > 0)
+
+
+def record(task: Task, controllers: Iterable[PI | Balancer], seed: int) -> tt.Store:
     """An episode of each."""
     env, rows, finals = task.make(), [], []
     env.reset(seed=seed)
@@ -58,6 +73,9 @@ def record(task: Task, controllers: Iterable[PI], seed: int) -> tt.Store:
 def mixed_log(task: Task, seed: int) -> tt.Store:
     """Of controllers from tuned to sluggish, and from steady to noisy."""
     rng = np.random.default_rng(seed)
+    if task.name == "CartPole":
+        shares = rng.choice([0.3, 0.6, 0.9], LOGGED_EPISODES)
+        return record(task, (Balancer(share, rng) for share in shares), seed)
     kinds = (
         rng.choice([0.1, 0.3, 1.0], LOGGED_EPISODES),
         rng.choice([0.05, 0.15, 0.3], LOGGED_EPISODES),

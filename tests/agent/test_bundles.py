@@ -64,7 +64,7 @@ def batches(monkeypatch):
     """What each update would learn from, with no network run, and whether it was kept ready."""
     seen = []
 
-    def run(_, batch, count, rng):
+    def run(_, batch, count, rng, now):
         kept = isinstance(batch, Rows)
         seen.append((kept, batch.columns.split(batch.table[batch.slots]) if kept else batch))
 

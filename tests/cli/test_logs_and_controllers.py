@@ -10,7 +10,7 @@ from support.commands import line_of
 import trimtab as tt
 
 CONFIG = """
-algorithm: {{name: {name}, hidden: [8]}}
+algorithm: {{name: {name}, hidden: [8], batch_size: 32}}
 log:
   convention: action_follows
   columns: {{observations: [Level], actions: [Valve], rewards: Profit, terminated: Done}}
@@ -28,8 +28,8 @@ class Lean:
 
 @pytest.fixture
 def log(trimtab):
-    """The wider the valve, from 20 to 40, the more profit."""
-    rows = (f"0,0;{valve},0;{valve},5;1\n" for valve in [*range(20, 41)] * 4)
+    """The wider the valve, from 20.5 to 40.5, the more profit."""
+    rows = (f"0,0;{valve},5;{valve},5;1\n" for valve in [*range(20, 41)] * 4)
     Path("log.csv").write_text("Level;Valve;Profit;Done\n" + "".join(rows))
     for name in ("iql", "ppo", "sac"):
         Path(f"{name}.yaml").write_text(CONFIG.format(name=name) + SPACES * (name != "iql"))
@@ -41,7 +41,7 @@ def test_a_log_alone_gives_a_policy_within_its_actions_and_an_estimate(trimtab, 
     assert (status, errors) == (0, "")
     assert "iql" in line_of("algorithm", output)
     agent = tt.Agent.load("a.tt")
-    assert (agent.action_space.low, agent.action_space.high, agent.seed) == (20, 40, 0)
+    assert (agent.action_space.low, agent.action_space.high, agent.seed) == (20.5, 40.5, 0)
     assert agent.predict([0]) > 33
     status, output, _ = trimtab("estimate a.tt log.csv --updates 300")
     assert status == 0
@@ -50,7 +50,7 @@ def test_a_log_alone_gives_a_policy_within_its_actions_and_an_estimate(trimtab, 
 
 def test_imitation_keeps_the_configs_spaces_and_a_stray_policy_is_not_trusted(trimtab, log):
     assert trimtab("fit log.csv --config ppo.yaml --imitate --updates 500")[0] == 0
-    assert tt.Policy.load("agent.tt").act([0]) == pytest.approx(30, abs=1)
+    assert tt.Policy.load("agent.tt").act([0]) == pytest.approx(30.5, abs=1)
     tt.Agent.from_config("ppo.yaml", overrides={"log": None, "action.high": 200}).save("stray.tt")
     status, output, _ = trimtab("estimate stray.tt log.csv --config ppo.yaml --updates 300")
     assert (status, "not trusted" in output) == (3, True)
@@ -100,7 +100,7 @@ def test_a_controller_is_evaluated_and_drawn_as_the_line_to_beat(trimtab, monkey
 
     lines, draw = [], Axes.axhline
     monkeypatch.setattr(Axes, "axhline", lambda axes, y, **x: lines.append(y) or draw(axes, y, **x))
-    options = "--algo a2c --no-preset --steps 50 --set run.eval_episodes=3 --out run"
+    options = "--algo a2c --no-preset --steps 200 --set run.eval_episodes=3 --out run"
     status, output, errors = trimtab(f"train CartPole-v1 {options} --to-beat mine.py:Lean")
     assert (status, errors) == (0, "")
     assert f"(to beat: {expected.mean:.1f})" in output

@@ -39,8 +39,10 @@ def test_a_correction_starts_at_nothing_and_stays_within_its_scale(name):
     np.testing.assert_array_equal(agent.policy().act(obs), obs["controller"], strict=True)
     corrections = drive(agent, range(30)) - [sensed(time)["controller"] for time in range(30)]
     assert 0.1 < np.abs(corrections).max() <= 3.0001
-    first = agent_with(name, baseline="controller", residual_scale=0.2).act(obs) - obs["controller"]
-    assert first.std() < 1.3  # Random warm-up actions would have 1.7.
+    fresh, obs = agent_with(name, baseline="controller", residual_scale=0.2), sensed(0, 16)
+    assert (
+        fresh.act(obs) - obs["controller"]
+    ).std() < 1.3  # Random warm-up actions would have 1.7.
 
 
 def test_a_correction_is_learned():

@@ -35,7 +35,7 @@ def test_a_dead_sensor_is_flagged_and_warned_of_once(tmp_path):
         assert policy.unfamiliar(dead(3)).tolist() == [True, False, False]
         assert not policy.unfamiliar(sensed(0))
         with pytest.warns(
-            tt.TrimtabWarning, match=r"heat.*\[1\] is 0, and in training it was from 31"
+            tt.TrimtabWarning, match=r"heat.*\[1\] is 0.0, and in training it was from 31"
         ):
             action = policy.act(dead())
         np.testing.assert_array_equal(policy.act(dead()), action)

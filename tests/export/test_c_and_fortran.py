@@ -128,7 +128,11 @@ def test_it_calls_no_allocator_and_has_no_writable_data(agent, tmp_path):
         line.split()[-2:] for line in run("nm", "policy.o", cwd=tmp_path).stdout.splitlines()
     ]
     assert {kind for kind, _ in symbols} <= set("TtrU")
-    assert {name for kind, name in symbols if kind == "T"} == {"policy_act", "policy_message"}
+    assert {name for kind, name in symbols if kind == "T"} == {
+        "policy_act",
+        "policy_message",
+        "policy_unfamiliar",
+    }
     assert not [name for _, name in symbols if "alloc" in name]
 
 

@@ -321,8 +321,8 @@ class Agent:
     @cached_property
     def store(self) -> Store:
         """The steps that the agent holds."""
-        ring, actuator = self._core.ring, self._core.problem.actuator
-        return Store(ring) if actuator is None else AppliedStore(ring, actuator)
+        ring, problem = self._core.ring, self._core.problem
+        return Store(ring) if problem.actuator is None else AppliedStore(ring, problem)
 
     @property
     def table(self) -> Array:

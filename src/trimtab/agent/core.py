@@ -11,6 +11,7 @@ from trimtab.agent.assembly import build_model, build_trainer, no_ranges, store_
 from trimtab.agent.forked import unless_forked
 from trimtab.agent.pretrained import fix_statistics, with_pretrained
 from trimtab.config.config import Config
+from trimtab.data.ranges import Ranges
 from trimtab.data.ring import Ring
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.learning.backlog import NO_ROWS, Backlog
@@ -96,6 +97,15 @@ class Core:
         self.log = log, share
         self.ring.track(self.ring.ranges().joined([log.ranges()]))
         self.trainer.replay(log, share)
+
+    def ranges(self) -> Ranges:
+        """For a query. Keeping them spares the next one from reading the same rows again."""
+
+        def caught_up() -> Ranges:
+            self.ring.track(ranges := self.ring.ranges())
+            return ranges
+
+        return self.calls.read(caught_up)
 
     def share_ranges(self) -> None:
         """Collective."""

@@ -10,7 +10,7 @@ from trimtab.agent.core import Core
 from trimtab.config.log_settings import LogSettings
 from trimtab.data.loading import load_in_spaces
 from trimtab.data.ring import Ring
-from trimtab.data.store import Store
+from trimtab.data.store import Store, ring_of
 from trimtab.errors import ConfigError, ContractError
 from trimtab.learning.model import Listener
 from trimtab.spaces.arguments import read_count
@@ -39,9 +39,10 @@ def add_store(core: Core, store: Store, share: Any) -> None:
 
 
 def _copy_in(core: Core, store: Store) -> None:
-    ours, writer, theirs = core.ring, core.adding.writer, _checked(core, store, "add_store")
-    if theirs.reward is ours.reward:
+    ours, writer = core.ring, core.adding.writer
+    if isinstance(store, Store) and ring_of(store).reward is ours.reward:
         raise ContractError("add_store: this is the agent's own store.")
+    theirs = _checked(core, store, "add_store")
     check_costs(theirs, ours, "add_store")
     if not len(theirs.completed()):
         return

@@ -23,7 +23,7 @@ from trimtab.errors import ContractError, warn
 from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
 from trimtab.learning.model import Model
 from trimtab.settings import within_memory
-from trimtab.spaces.actuator import at_rest, with_rest
+from trimtab.spaces.actuator import at_rest
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.ramps import RampShape, ramp_weight, ramped
@@ -33,6 +33,10 @@ from trimtab.streams.call_checker import CallChecker
 from trimtab.streams.index import check_ids
 from trimtab.streams.moves import Moves
 from trimtab.streams.streams import CLOSED, Streams
+
+
+_FEW_STEPS = 100
+"""So few span too little for a warning about their range to mean anything."""
 
 
 class Trained(NamedTuple):
@@ -57,7 +61,8 @@ class Policy:
         self._config, self._problem, self._model = config, problem, model = trained[:3]
         self._now = config.algorithm.at(trained.steps) | {"warm_up": 0.0}
         self._checker = CallChecker(problem, normalized=config.normalize_observations)
-        self._familiar, self._warns = trained.ranges.limits(), True
+        self._familiar = trained.ranges.limits()
+        self._warns = not 0 < trained.steps < _FEW_STEPS
         limited = problem.outer.action.leaves if problem.limits_change else ()
         tables = {f"action/{i}": (leaf.shape, leaf.dtype) for i, leaf in enumerate(limited)}
         self._streams, self._actions = (
@@ -107,7 +112,7 @@ class Policy:
             action = self._calls.run(self._step, reading, ids, mode, rng, unfamiliar)
         else:
             check_ids(ids, reading.leading)
-            frames = with_rest(problem, reading.arrays)
+            frames = problem.with_rest(reading.arrays)
             carry = np.zeros((len(unfamiliar), model.carry_size), np.float32)
             action = model.act([x[:, None] for x in frames], carry, mode, self._now, rng).action
             if problem.actuator is not None:
@@ -121,7 +126,7 @@ class Policy:
         self, reading: Reading, ids: Any, mode: Mode, rng: np.random.Generator, unfamiliar: Array
     ) -> Leaves:
         model, streams, actuator = self._model, self._streams, self._problem.actuator
-        call, frames = streams.call(reading.leading, ids), with_rest(self._problem, reading.arrays)
+        call, frames = streams.call(reading.leading, ids), self._problem.with_rest(reading.arrays)
         going = streams.phase[call.slots] != CLOSED
         for previous, name in zip(frames[streams.given :], self._actions, strict=False):
             previous[going] = streams.tables[name][call.only(going)]

@@ -15,7 +15,6 @@ from trimtab.algorithms.base import Mode, Question
 from trimtab.data.ranges import beyond
 from trimtab.errors import ContractError
 from trimtab.learning.model import Model
-from trimtab.spaces.actuator import with_rest
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.reader import Reading
 from trimtab.spaces.spec import Array, Leaves, Shape
@@ -52,7 +51,7 @@ class Queries:
             _History(reading, history, core.model, core.problem.frame_stack),
             core.problem.actuator,
         )
-        familiar = core.ring.ranges().limits() if core.problem.corrects else {}
+        familiar = core.ranges().limits() if core.problem.corrects else {}
 
         def choose(stacks: Leaves, carry: Array) -> tuple[Leaves, Array | None]:
             action, carried, _ = core.model.act(stacks, carry, mode, now, rng)
@@ -71,7 +70,7 @@ class Queries:
                     "this agent has max_change, so one observation is not enough. Pass the action "
                     "before it as previous=. Or use agent.policy(), which keeps that for you."
                 )
-            return reading._replace(arrays=with_rest(problem, reading.arrays))
+            return reading._replace(arrays=problem.with_rest(reading.arrays))
         if not problem.limits_change:
             raise ContractError("previous: only an agent with max_change sees the previous action.")
         before = self._core.checker.action(previous, reading.leading)
@@ -97,7 +96,7 @@ class Queries:
         core, seed = self._core, int(self._core.query_rng.integers(2**63))
         model, metadata = core.model.frozen(), copy.deepcopy(metadata)
         trained = Trained(
-            core.sized_config, core.problem, model, core.progress.steps, core.ring.ranges()
+            core.sized_config, core.problem, model, core.progress.steps, core.ranges()
         )
         return Policy(trained, metadata, seed)
 

@@ -57,6 +57,7 @@ def fit(
     with screen.busy("reading"):
         job = Fit(log, out, config, read_overrides(settings, flags), overwrite=overwrite)
     screen.show("data", f"{log}: {len(job.store):,} steps", "bold")
+    screen.show("actions", job.agent.action_space)
     screen.show("algorithm", job.agent.algorithm.name, "bold")
 
     def tell(done: int, total: int, metrics: Mapping[str, float]) -> None:

@@ -35,7 +35,7 @@ from trimtab.settings import (
     as_number,
 )
 from trimtab.spaces.actions import ActionCode
-from trimtab.spaces.actuator import USUAL_RESIDUAL_SCALE, Actuator
+from trimtab.spaces.actuated import USUAL_RESIDUAL_SCALE, actuated
 from trimtab.spaces.description import describe_space, parse_space
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Spec
@@ -193,7 +193,7 @@ class Config(Settings):
             raise ConfigError("it has no effect without a `baseline`.", ("residual_scale",))
         if self.baseline is not None or self.max_change is not None:
             limits = self.baseline, self.residual_scale, self.max_change
-            problem = Actuator(problem, *limits).learners_problem()
+            problem = actuated(problem, *limits)
         if self.cost_limit is not None and isinstance(self.algorithm, TableAlgorithm):
             reason = f"{type(self.algorithm).__name__} has a table, and this needs networks."
             raise ConfigError(reason, ("cost_limit",))

@@ -68,9 +68,10 @@ class Ranges(NamedTuple):
             values = np.asarray(reading.arrays[position]).reshape(reading.leading + leaf.shape)
             if (far := (values < low) | (values > high)).any():
                 index = first_index(far)
-                low, high = (ends[index[len(reading.leading) :]] for ends in self.by_leaf[position])
-                found = f"{spec.where(leaf)}{at_text(index)} is {values[index]:.6g}"
-                return f"{found}, and in training it was from {low:.6g} to {high:.6g}"
+                ends = self.by_leaf[position].astype(leaf.dtype)
+                low, high = (end[index[len(reading.leading) :]] for end in ends)
+                found = f"{spec.where(leaf)}{at_text(index)} is {values[index]!s}"
+                return f"{found}, and in training it was from {low!s} to {high!s}"
         raise AssertionError("every value is familiar")
 
     def state(self) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def _moved(output: Output, problem: Problem, ports: dict[int, Input]) -> Output:
         return output
     baseline = ports[actuator.baseline[place]] if actuator.baseline else None
     motion = Motion(travel, baseline, ports.get(actuator.previous[place]))
-    return replace(output, leaf=actuator.outer.action.leaves[place], motion=motion)
+    return replace(output, leaf=actuator.spec.leaves[place], motion=motion)
 
 
 def _inputs(problem: Problem, familiar: dict[int, Array]) -> dict[int, Input]:

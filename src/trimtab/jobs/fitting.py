@@ -52,7 +52,8 @@ class Fit:
     def run(self, listen: Listener) -> None:
         core, learn = core_of(self.agent), logs.imitate if self._log.imitate else logs.fit
         core.calls.run(learn, core, self.store, self._log.updates, listen)
-        core.config = core.config.replace(log=self._log)  # So that `estimate` knows the columns.
+        # So that `estimate` knows the columns.
+        core.config = core.config.replace(log=self._log.replace(updates=None))
         self.agent.save(self._out)
 
 

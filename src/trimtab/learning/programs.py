@@ -95,7 +95,7 @@ class Programs:
         self._key = (type(algorithm), self._description()) if self.built_in else id(self)
 
     def _description(self) -> str:
-        problem, ignored = self.problem, (Spec, ActionCode, Actuator)
+        problem, ignored = self.problem, (Spec, ActionCode, Actuator, Problem)
         description = (
             dict(self._algorithm),
             (self.scheduled, self._lead_in),

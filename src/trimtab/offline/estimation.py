@@ -167,5 +167,8 @@ class _Fitting:
 
     def ask(self, rows: Array) -> Array:
         """The value of the policy's action at each row, and whether the log covers that action."""
-        batch = replace(self._prepared(self._source.unweighted(rows)), action=self._codes[rows])
-        return np.asarray(self._engine.measure(batch, self._now, self._core.rng))
+        size, answers = self._source.draws, []
+        for part in np.resize(rows, (-(-len(rows) // size), size)):
+            batch = replace(self._prepared(self._source.unweighted(part)), action=self._codes[part])
+            answers.append(self._engine.measure(batch, self._now, self._core.rng))
+        return np.concatenate(answers, axis=1)[:, : len(rows)]

@@ -1,22 +1,20 @@
 """What an algorithm is told about its task."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from trimtab.errors import ConfigError
 from trimtab.spaces.actions import ActionCode
-from trimtab.spaces.spec import KeyPath, Leaf, Spec
-
-if TYPE_CHECKING:
-    from trimtab.spaces.actuator import Actuator
+from trimtab.spaces.actuator import Actuator, at_rest
+from trimtab.spaces.spec import KeyPath, Leaf, Leaves, Spec
 
 SHARED_FEATURES = 64
 """Shared leaves with more values than this are encoded once, by default into this many features."""
 _LEAST_IMAGE_SIDE = 8
-_NEAR = 0.06
+_NEAR = 0.06  # Of half the range of an action.
 
 
 class Problem:
@@ -24,8 +22,9 @@ class Problem:
 
     actor_root: KeyPath = ()
     """The part of the observation that an actor of the user's own is handed."""
-    actuator: "Actuator | None" = None
-    """What stands between this problem and the user's, if they differ."""
+    actuator: Actuator | None = None
+    """What stands between this problem and the one that the user `declared`, if they differ."""
+    declared: "Problem | None" = None
 
     def __init__(
         self,
@@ -70,7 +69,11 @@ class Problem:
     @property
     def outer(self) -> "Problem":
         """The problem as the user declared it."""
-        return self if self.actuator is None else self.actuator.outer
+        return self.declared or self
+
+    def with_rest(self, obs: Leaves) -> Leaves:
+        """A flat batch of the user's observations as the learner has them at an episode's start."""
+        return [*obs, *at_rest(self.actuator.spec, len(obs[0]))] if self.actuator else obs
 
     @property
     def corrects(self) -> bool:

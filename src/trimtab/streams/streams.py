@@ -8,7 +8,6 @@ import numpy as np
 from trimtab import undo
 from trimtab.data.pool import SharedColumn, packed
 from trimtab.errors import warn
-from trimtab.spaces.actuator import with_rest
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.shared import INDEX, joined
 from trimtab.spaces.spec import Array, Leaves, Shape
@@ -106,7 +105,7 @@ class Streams:
         slots = which if isinstance(call.slots, slice) else call.slots[which]
         self.keep(slots)
         if len(obs) < len(self.frames):
-            obs = with_rest(self._problem, obs)
+            obs = self._problem.with_rest(obs)
         for frames, frame in zip(self.frames, obs, strict=True):
             frames[slots] = frame[which, None]
         self.carry[slots] = 0

@@ -195,7 +195,7 @@ class Group:
         for position, running in model.normalizers.leaves.items():
             running.use(trained.normalizers.leaves[self._view.own[position]].settled)
         seed, steps = int(self.core.query_rng.integers(2**63)), self.core.progress.steps
-        seen = self.core.ring.ranges().by_leaf
+        seen = self.core.ranges().by_leaf
         ranges = Ranges({i: seen[at] for i, at in enumerate(self._view.own) if at in seen})
         trained_alone = Trained(config, self.problem, model, steps, ranges)
         return Policy(trained_alone, copy.deepcopy(metadata), seed)
