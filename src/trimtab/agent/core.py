@@ -70,7 +70,12 @@ class Core:
         running = [*model.normalizers.named().values(), *filter(None, [model.normalizers.costs])]
         self.changing = [self, self.progress, self.ring, *running, *self.trainer.changing]
         """The objects whose attributes a step may set."""
-        self.calls = undo.Calls(self.changing, self.ring.forget)
+        self.calls = undo.Calls(self.changing, self.forget)
+
+    def forget(self) -> None:
+        """A call was undone, so whatever was derived from the rings' rows must start afresh."""
+        for ring in (self.ring, *(self.log or ())[:1]):
+            ring.forget()
 
     @property
     def sized_config(self) -> Config:

@@ -50,8 +50,11 @@ class _NeuralTrainer(Trainer):
         progress.guide(progress.updates)
         now, metrics = {**progress.scheduled(), AVERAGING: 1.0}, dict[str, float]()
         rates = {name: rate for name, rate in now.items() if name.endswith("learning_rate")}
-        if guidance is IMITATING and not problem.images:
-            rates = {name: max(rate, _IMITATION_RATE) for name, rate in rates.items()}
+        settings: Any = progress.algorithm
+        usual = settings.learning_rate == type(settings).model_fields["learning_rate"].default
+        # A default rate is made for the noisy gradients of rewards, and a copy can bear more.
+        if guidance is IMITATING and usual and not problem.images:
+            rates["learning_rate"] = max(rates["learning_rate"], _IMITATION_RATE)
         while done < updates:
             left = {name: rate * (1 - done / updates) for name, rate in rates.items()}
             before, done = done, done + run(updates - done, now | left | guidance.now)
@@ -89,10 +92,8 @@ class ReplayTrainer(_NeuralTrainer):
         now, steps = progress.scheduled(), settings.gradient_steps
         block = steps if steps == 1 else self._block_size(steps)
         if self._normalizers.costs is not None:
-            now = {
-                **now,
-                AVERAGING: averaging_share(progress.updates - (progress.guided_from or 0)),
-            }
+            online = progress.updates - (progress.guided_from or 0)
+            now = {**now, AVERAGING: averaging_share(online)}
         if (since := progress.guided_from) is not None:
             self._anchor()
             now = {**now, **fading(progress.updates - since).now}
@@ -223,12 +224,13 @@ class RolloutTrainer(_NeuralTrainer):
 
         blocks = passes()
         self._model.engine.guide("log")
-        metrics = self._offline(run, updates, IMITATING, listen)
-        self._model.engine.guide(None)
-        # The steps of an unfinished rollout were chosen by a policy that is gone.
+        # The steps of an unfinished rollout were chosen by a policy that will be gone.
         self.source.backlog.take()
         self.cadence.owed = 0
-        return metrics
+        try:
+            return self._offline(run, updates, IMITATING, listen)
+        finally:  # A call that diverges is not undone.
+            self._model.engine.guide(None)
 
     def _learn(self, rollout: Any) -> dict[str, float]:
         settings: Any = self._context.progress.algorithm
