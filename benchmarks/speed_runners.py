@@ -74,7 +74,8 @@ def _step_many(agent, envs, steps, seed):
 def trimtab_calls(work):
     import trimtab as tt
     import trimtab.engines.xla.engine  # Loads JAX, as importing a peer loads its engine.
-    import trimtab.learning.trainers
+    import trimtab.learning.replay_trainer
+    import trimtab.learning.rollout_trainer
 
     settings = _trimtab_settings(work, block=1)
 
@@ -95,7 +96,8 @@ def trimtab_calls(work):
 def trimtab_compiled(work):
     import trimtab as tt
     import trimtab.engines.xla.engine
-    import trimtab.learning.trainers
+    import trimtab.learning.replay_trainer
+    import trimtab.learning.rollout_trainer
 
     # rejax's DQN has the squared loss, where the other peers have Huber's.
     settings = _trimtab_settings(work, work.block, huber_delta=None)

@@ -106,3 +106,16 @@ def test_a_controller_is_evaluated_and_drawn_as_the_line_to_beat(trimtab, monkey
     assert f"(to beat: {expected.mean:.1f})" in output
     assert trimtab("plot run --to-beat 12")[2] == ""
     np.testing.assert_allclose(lines, [expected.mean, 12])
+
+
+def test_a_run_with_a_log_and_limits_resumes_and_is_inspected(trimtab, no_curve):
+    assert trimtab("collect Pendulum-v1 --steps 20 --out log.tt")[0] == 0
+    options = "--set log=log.tt --set 'max_change=[0.5]' --set run.eval_episodes=0 --out run"
+    for steps in (10, 20):
+        line = f"train Pendulum-v1 --algo sac --no-preset --steps {steps} {options} --resume"
+        assert trimtab(line)[2] == ""
+    agent = tt.Agent.load("run")
+    assert (agent.steps, len(agent._core.log[0].completed())) == (20, 20)
+    assert np.abs(np.diff(agent.store.episodes()[0].actions[:, 0])).max() <= 0.5
+    assert trimtab("inspect run/agent.tt")[::2] == (0, "")
+    assert "max_change" in trimtab("collect Pendulum-v1 --policy run --epsilon 0.1 --out x.tt")[2]

@@ -131,18 +131,19 @@ def test_the_store_holds_what_the_plant_was_given(tmp_path):
         agent.add_store(agent.store)
 
 
-def test_steps_are_the_same_to_the_learner_however_they_come():
+def test_the_learner_has_each_steps_previous_action_and_choice_however_it_came():
     acting, adding, copying = (agent_with(max_change=2.0, auto_update=False) for _ in range(3))
-    for time, action in enumerate(drive(acting, range(20))):
+    for time, action in enumerate(actions := drive(acting, range(20))):
         reward = action.mean() - 280
         adding.add(sensed(time), action, reward, sensed(time + 1), False, time % 10 == 9)
     copying.add_store(acting.store)
     ours = acting._core.ring
     for ring in (adding._core.ring, copying._core.ring):
         np.testing.assert_array_equal(ring.observations[-1][:22], ours.observations[-1][:22])
-        np.testing.assert_allclose(
-            ring.actions[0][ours.completed()], ours.actions[0][ours.completed()], atol=1e-4
-        )
+        asked = ring.actions[0][ours.completed()]
+        np.testing.assert_allclose(295 + 15 * asked, actions, atol=1e-4)
+    # The agent itself asked for more than it could get.
+    assert np.abs(ours.actions[0][ours.completed()] - asked).max() > 0.5
 
 
 def test_each_named_stream_has_its_own_previous_action():

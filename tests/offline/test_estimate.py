@@ -56,6 +56,19 @@ def test_a_choice_that_was_never_logged_is_not_trusted():
     ]
 
 
+def test_a_controller_with_state_is_trusted_only_on_a_log_that_it_repeats():
+    class First:
+        def reset(self):
+            pass
+
+        def __call__(self, obs):
+            return 0
+
+    for choices, coverage in [(1, 1.0), (2, 0.5)]:
+        log = one_step_log(np.zeros((200, 1)), np.arange(200) % choices, action_space=Discrete(3))
+        assert tt.estimate(First(), log, updates=500).coverage == coverage
+
+
 @pytest.mark.parametrize(
     ("algorithm", "options"),
     [

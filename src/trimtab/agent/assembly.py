@@ -66,6 +66,7 @@ def store_columns(algorithm: Algorithm, model: Model) -> dict[str, int]:
 def build_trainer(algorithm: Any, model: Any, context: TrainingContext) -> Trainer:
     if isinstance(model, TableModel):
         return TableTrainer(model, context)
-    from trimtab.learning.trainers import ReplayTrainer, RolloutTrainer
+    from trimtab.learning.replay_trainer import ReplayTrainer
+    from trimtab.learning.rollout_trainer import RolloutTrainer
 
     return (RolloutTrainer if algorithm.learns_once else ReplayTrainer)(model, context)

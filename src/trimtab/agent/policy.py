@@ -34,7 +34,6 @@ from trimtab.streams.index import check_ids
 from trimtab.streams.moves import Moves
 from trimtab.streams.streams import CLOSED, Streams
 
-
 _FEW_STEPS = 100
 """So few span too little for a warning about their range to mean anything."""
 
@@ -65,11 +64,8 @@ class Policy:
         self._warns = not 0 < trained.steps < _FEW_STEPS
         limited = problem.outer.action.leaves if problem.limits_change else ()
         tables = {f"action/{i}": (leaf.shape, leaf.dtype) for i, leaf in enumerate(limited)}
-        self._streams, self._actions = (
-            Streams(problem, model.carry_size, "reset()", tables),
-            [*tables],
-        )
-        self._moves = Moves()
+        self._streams = Streams(problem, model.carry_size, "reset()", tables)
+        self._actions, self._moves = list(tables), Moves()
         self._fast_path = QueryFastPath(problem, self._checker, model, self._familiar)
         self._rng, self._calls = np.random.default_rng(seed), undo.Calls(())
 
@@ -142,11 +138,9 @@ class Policy:
 
     def _warn(self, reading: Reading) -> None:
         found = self._trained.ranges.first_beyond(self._problem.observation, reading)
-        then = (
-            "It gives the baseline's action" if self._problem.corrects else "It acts all the same"
-        )
+        then = "gives the baseline's action" if self._problem.corrects else "acts all the same"
         warn(
-            f"{found}, so the policy knows nothing of it. {then}, and will not warn again. "
+            f"{found}, so the policy knows nothing of it. It {then}, and will not warn again. "
             "policy.unfamiliar(obs) tests any observation."
         )
         self._warns = False

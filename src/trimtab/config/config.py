@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import numpy as np
-from gymnasium import Space
 from gymnasium.spaces import Dict, MultiBinary
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
@@ -16,7 +14,17 @@ from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.registry import NAMES, check_fit, find_algorithm, parse_algorithm
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config_file import ConfigFile
-from trimtab.config.log_settings import LogSettings, as_file_name
+from trimtab.config.fields import (
+    Device,
+    LeafPath,
+    LeafPaths,
+    Limits,
+    MaxChange,
+    OptionalLog,
+    OptionalSpace,
+    Scaling,
+)
+from trimtab.config.log_settings import as_file_name
 from trimtab.config.overrides import is_set, merge
 from trimtab.config.run_settings import RunSettings
 from trimtab.encoders import Encoders, with_files_beside
@@ -36,98 +44,11 @@ from trimtab.settings import (
 )
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.actuated import USUAL_RESIDUAL_SCALE, actuated
-from trimtab.spaces.description import describe_space, parse_space
+from trimtab.spaces.description import describe_space
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Spec
 
 _SCALINGS = ("normalize_observations", "normalize_rewards")
-
-
-def _as_path(value: Any) -> Any:
-    # The members of a Tuple are named by number.
-    return str(value) if type(value) is int else value
-
-
-def _as_paths(value: Any) -> Any:
-    return () if value is None else (value,) if isinstance(value, str | int) else value
-
-
-def _as_space(value: Any, info: ValidationInfo) -> Space[Any] | None:
-    return (
-        None if value is None else parse_space(value, fortran=info.data.get("order") == "fortran")
-    )
-
-
-class _Limit(Settings):
-    size: Positive
-
-
-def _as_limit(value: Any, *keys: str) -> float:
-    try:
-        return _Limit(size=value).size
-    except ConfigError as error:
-        raise ConfigError(error.reason, keys) from None
-
-
-def _as_limits(value: Any) -> float | dict[str, float] | None:
-    if isinstance(value, Mapping):
-        return {str(path): _as_limit(limit, str(path)) for path, limit in value.items()}
-    return None if value is None else _as_limit(value)
-
-
-def _as_change(value: Any) -> Any:
-    """A number, or nested lists of them."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    if not isinstance(value, list | tuple):
-        return _as_limit(value)
-    rows = [_as_change(item) for item in value]
-    if len({np.shape(row) for row in rows}) > 1:
-        raise ConfigError("its rows differ in length.")
-    return rows
-
-
-class _InCOrder(list[Any]):
-    """Rows that have been parsed, and must not be turned round again."""
-
-
-def _as_changes(value: Any, info: ValidationInfo) -> Any:
-    def one(change: Any) -> Any:
-        numbers = np.array(_as_change(change))
-        turned = info.data.get("order") == "fortran" and not isinstance(change, _InCOrder)
-        return (
-            _InCOrder((numbers.T if turned else numbers).tolist())
-            if numbers.ndim
-            else numbers.item()
-        )
-
-    if isinstance(value, Mapping):
-        return {str(path): one(change) for path, change in value.items()}
-    return None if value is None else one(value)
-
-
-def _as_log(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str | os.PathLike) else value
-
-
-class _Flag(Settings):
-    on: bool
-
-
-def _as_scaling(value: Any) -> Any:
-    if isinstance(value, str) and value.lower() == "auto":
-        return "auto"
-    try:
-        return _Flag(on=value).on
-    except ConfigError:
-        raise ConfigError(f"expected true, false or auto; got {value!r:.80}.") from None
-
-
-Scaling = Annotated[bool | Literal["auto"], PlainValidator(_as_scaling)]
-LeafPath = Annotated[str, BeforeValidator(_as_path)]
-LeafPaths = Annotated[tuple[LeafPath, ...], BeforeValidator(_as_paths)]
-_Limits = Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)]
-Device = Annotated[str | None, ANY_CASE, Free]
-OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
 
 
 class Config(Settings):
@@ -147,13 +68,13 @@ class Config(Settings):
     mask: Annotated[LeafPath | None, FixedByWeights] = None
     critic_only: Annotated[LeafPaths, FixedByWeights] = ()
     shared: Annotated[LeafPaths, FixedByWeights] = ()
-    observation_limit: Annotated[_Limits, Deliberate] = None
+    observation_limit: Annotated[Limits, Deliberate] = None
     reward_limit: Annotated[Positive | None, Deliberate] = None
     baseline: Annotated[LeafPath | None, FixedByWeights] = None
     residual_scale: Annotated[Annotated[Positive, Field(le=2)] | None, FixedByWeights] = None
-    max_change: Annotated[Any, PlainValidator(_as_changes), FixedByWeights] = None
+    max_change: Annotated[MaxChange, FixedByWeights] = None
     cost_limit: Annotated[Positive | None, Deliberate] = None
-    log: Annotated[LogSettings | None, BeforeValidator(_as_log)] = None
+    log: OptionalLog = None
     weights: Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)] | None = None
     auto_update: Annotated[bool | None, Free] = None
     device: Device = None

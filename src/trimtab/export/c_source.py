@@ -155,14 +155,18 @@ const char *{interface.name}_message(int status) {{
 
         with self._block(f"for (size_t i = 0; i < {argument.port.size}; i++)"):
             self._say(f"double low = {entry('low')}, high = {entry('high')};")
-            wanted = f"(low + high) / 2 + (high - low) / 2 * {choice}"
-            if baseline is not None:
-                self._say(f"const double baseline = {newest(baseline)};")
-                wanted = f"known ? baseline + {entry('correction')} * {choice} : baseline"
             if previous is not None:
-                limits = f"{entry('max_change')}, {travel.rounding!r}"
-                self._say(f"narrow(&low, &high, {newest(previous)}, {limits});")
-            self._say(f"{argument.name}[i] = ({argument.c_type})clamp({wanted}, low, high);")
+                self._say(f"const double previous = {newest(previous)};")
+            if baseline is None:
+                origin = f"{entry('centre')} + {entry('follows')} * previous"
+            else:
+                origin, choice = newest(baseline), f"(known ? {choice} : 0)"
+            self._say(f"const double wanted = {origin} + {entry('radius')} * {choice};")
+            if previous is not None:
+                self._say(
+                    f"narrow(&low, &high, previous, {entry('max_change')}, {travel.rounding!r});"
+                )
+            self._say(f"{argument.name}[i] = ({argument.c_type})clamp(wanted, low, high);")
 
     def _entry(self, node: Node) -> str:
         """An expression for the node's value at `i`."""

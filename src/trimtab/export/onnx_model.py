@@ -203,20 +203,18 @@ class _Writer:
             x = self._newest(port)
             return clipped(op("Where", op("IsNaN", x), np.float64(0), x))
 
-        if baseline is not None and travel.correction is not None:
-            correction = op("Mul", choice, np.ravel(travel.correction))
-            wanted = op("Add", given(baseline), op("Where", self._known, correction, np.float64(0)))
+        if baseline is not None:
+            origin, choice = given(baseline), op("Where", self._known, choice, np.float64(0))
+        elif previous is not None:
+            followed = op("Mul", given(previous), np.ravel(travel.follows))
+            origin = op("Add", followed, np.ravel(travel.centre))
+        wanted = op("Add", origin, op("Mul", choice, np.ravel(travel.radius)))
         if previous is not None and travel.max_change is not None:
             start, most = given(previous), np.ravel(travel.max_change)
             rounding = op("Mul", op("Add", op("Abs", start), most), np.float64(travel.rounding))
             step = op("Max", op("Sub", most, rounding), np.float64(0))
-            low, high = (
-                op("Max", op("Sub", start, step), low),
-                op("Min", op("Add", start, step), high),
-            )
-        if baseline is None:
-            centre, radius = (op("Mul", op(x, high, low), np.float64(0.5)) for x in ("Add", "Sub"))
-            wanted = op("Add", centre, op("Mul", radius, choice))
+            low = op("Max", op("Sub", start, step), low)
+            high = op("Min", op("Add", start, step), high)
         return clipped(wanted)
 
     def _value(self, node: Node) -> str:

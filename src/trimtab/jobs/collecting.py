@@ -53,6 +53,8 @@ def collect(
         from trimtab.jobs.saved import checkpoint_in
 
         policy = quiet_copy(Policy.load(checkpoint_in(checkpoint), allow_code=allow_code))
+        if epsilon and policy.config["max_change"] is not None:
+            raise ConfigError("--epsilon would break the policy's max_change. Use --sample.")
         run = RunSettings.parse(policy.config.get("run") or {})
         env_options = {**(run.env_options if run.env == env_id else {}), **env_options}
     elif sample or epsilon:

@@ -15,7 +15,7 @@ from trimtab.data.store import Store
 from trimtab.encoders import Pretrained, by_path
 from trimtab.errors import ConfigError, ContractError
 from trimtab.learning.neural_model import NeuralModel
-from trimtab.learning.trainers import ReplayTrainer
+from trimtab.learning.replay_trainer import ReplayTrainer
 from trimtab.offline.judge import Judge
 from trimtab.offline.replaying import actions_of
 from trimtab.ranks import Ranks
@@ -25,6 +25,7 @@ from trimtab.spaces.spec import Array, Leaves
 from trimtab.streams.logs import account, checked_ring
 
 _LEAST_COVERAGE = 0.9
+_ALIKE = 0.1  # Of half an entry's range.
 _USUAL_GAMMA = 0.99
 _BLOCK, _MOST_ROWS_ASKED = 25, 4096
 _UPDATES_IN_A_BACKUP, _LEAST_UPDATES, _MOST_UPDATES = 60, 2_000, 30_000
@@ -93,7 +94,11 @@ def estimate(
     rows, last = steps_by_episode(log)
     firsts, some = rows[np.append(0, last[:-1] + 1)], _spread_over(rows)
     mean = float(fitting.ask(_spread_over(firsts))[0].mean()) * core.model.normalizers.reward_unit
-    coverage = float(fitting.ask(some)[1].mean())
+    covered = fitting.ask(some)[1] > 0
+    if not isinstance(player, Policy) and hasattr(player, "reset"):
+        # Its state has followed the logged steps, and is its own only if they were.
+        covered &= fitting.repeats(some)
+    coverage = float(covered.mean())
     return Estimate(mean, coverage, coverage >= _LEAST_COVERAGE, judge.gamma)
 
 
@@ -164,6 +169,11 @@ class _Fitting:
             batches = replace(self._prepared(batches), _next_action=following)
             now = self._now | {"learning_rate": rate * (1 - done / updates)}
             optimization.run(batches, min(block, updates - done), self._core.rng, now)
+
+    def repeats(self, rows: Array) -> Array:
+        """Whether the policy's action at each row is about the logged one."""
+        logged = self._core.problem.code.encode(self._log.gather(self._log.actions, rows))
+        return np.asarray((np.abs(self._scaled(logged) - self._codes[rows]) <= _ALIKE).all(axis=1))
 
     def ask(self, rows: Array) -> Array:
         """The value of the policy's action at each row, and whether the log covers that action."""

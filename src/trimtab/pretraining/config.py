@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator
 
 from trimtab.algorithms.sgi import SGI
-from trimtab.config.config import Device, LeafPath, Scaling
+from trimtab.config.fields import Device, LeafPath, Scaling
 from trimtab.encoders import MLP, Encoders, Pretrained, by_path
 from trimtab.errors import ConfigError
 from trimtab.settings import ONE_OR_MORE, Count, Free, Natural, NonNegative, Settings

@@ -48,8 +48,13 @@ def actuated(
 def _travel(leaf: Leaf, residual_scale: float | None, max_change: Array | None) -> Travel:
     kind = np.finfo(leaf.dtype)
     low, high = (np.clip(x, kind.min, kind.max).astype(float) for x in (leaf.low, leaf.high))
-    correction = None if residual_scale is None else residual_scale * (high - low) / 2
-    return Travel(low, high, correction, max_change, 2 * float(kind.eps))
+    bounded = ActionCode(Spec(leaf.space, "action")).bounded.reshape(leaf.shape)
+    least, most = np.where(bounded, low, 0.0), np.where(bounded, high, 0.0)
+    radius = (residual_scale or 1.0) * (most - least) / 2
+    if max_change is not None:
+        radius = np.where(bounded, radius, max_change)
+    rounding = 2 * float(kind.eps)
+    return Travel(low, high, (least + most) / 2, 1.0 * ~bounded, radius, max_change, rounding)
 
 
 def _is_real(leaf: Leaf) -> bool:

@@ -4,8 +4,8 @@ The learner works on a problem of its own. Each real entry of its action is a *c
 and its observation ends with the previous action. Whatever an `Actuator` does with a choice is then
 a part of the plant, so no algorithm needs to know of it.
 
-With a baseline, a choice is a correction. Without one, it is a place in the span that the actuator
-can reach in this step. docs/limits.md says why.
+A choice asks for an action, and the actuator goes as far towards that as it can. The learner is
+told of the choice, and so learns that asking for more than is within reach changes nothing.
 """
 
 from collections.abc import Sequence
@@ -17,11 +17,17 @@ from trimtab.spaces.spec import Array, Leaf, Leaves, Spec
 
 
 class Travel(NamedTuple):
-    """How one real leaf of the action may move. Each array is float64, in the leaf's shape."""
+    """How one real leaf of the action may move. Each array is float64, in the leaf's shape.
+
+    A choice asks for `origin + radius * choice`. The origin is the baseline's action if there is
+    one, or else `centre + follows * previous`. Only an entry without two bounds follows.
+    """
 
     low: Array
     high: Array
-    correction: Array | None
+    centre: Array
+    follows: Array
+    radius: Array
     max_change: Array | None
     rounding: float
     """A step is cut by this share of the value, so that rounding never takes it past the limit."""
@@ -55,32 +61,28 @@ class Actuator(NamedTuple):
         action = []
         for place, (travel, chosen) in enumerate(zip(self.travels, choice, strict=True)):
             if travel is not None:
-                centre, radius = self._scale(place, travel, obs)
                 if self.baseline and unfamiliar is not None:
                     chosen = np.where(unfamiliar, 0, chosen.T).T
-                value = np.clip(centre + radius * chosen, *travel.span(obs[self.previous[place]]))
+                wanted = self._origin(place, travel, obs) + travel.radius * chosen
+                value = np.clip(wanted, *travel.span(obs[self.previous[place]]))
                 chosen = value.astype(self.spec.leaves[place].dtype)
             action.append(np.asarray(chosen))
         return action
 
     def choice(self, obs: Leaves, action: Leaves) -> Leaves:
-        """What would have asked for `action`. It is beyond ±1 if that was out of reach."""
+        """What would have asked for `action`. It is beyond ±1 if no choice could have."""
         choice = []
         for place, (travel, done) in enumerate(zip(self.travels, action, strict=True)):
             if travel is not None:
-                centre, radius = self._scale(place, travel, obs)
-                done = ((done - centre) / np.where(radius > 0, radius, np.inf)).astype(np.float32)
+                radius = np.where(travel.radius > 0, travel.radius, np.inf)
+                done = ((done - self._origin(place, travel, obs)) / radius).astype(np.float32)
             choice.append(done)
         return choice
 
-    def _scale(self, place: int, travel: Travel, obs: Leaves) -> tuple[Array, Array]:
-        """A choice asks for `centre + radius * choice`."""
-        previous = obs[self.previous[place]]
-        if travel.correction is not None:
-            given = np.asarray(obs[self.baseline[place]], np.float64).reshape(previous.shape)
-            return np.clip(given, travel.low, travel.high), travel.correction
-        low, high = travel.span(previous)
-        return (low + high) / 2, (high - low) / 2
+    def _origin(self, place: int, travel: Travel, obs: Leaves) -> Array:
+        given = np.asarray(obs[(self.baseline or self.previous)[place]], np.float64)
+        given = np.clip(given, travel.low, travel.high)
+        return given if self.baseline else travel.centre + travel.follows * given
 
 
 def nearest_zero(leaf: Leaf) -> Array:

@@ -14,7 +14,7 @@ from trimtab.spaces.spec import KeyPath, Leaf, Leaves, Spec
 SHARED_FEATURES = 64
 """Shared leaves with more values than this are encoded once, by default into this many features."""
 _LEAST_IMAGE_SIDE = 8
-_NEAR = 0.06  # Of half the range of an action.
+_NEAR_A_COPY, _NEAR_A_BASELINE = 0.06, 0.04  # Of half the range of an action.
 
 
 class Problem:
@@ -83,8 +83,9 @@ class Problem:
     @property
     def near_sigma(self) -> float:
         """The σ, in the action's code, of a policy that explores near actions that work."""
-        scale = self.actuator.residual_scale if self.actuator and self.corrects else 1.0
-        return min(_NEAR / scale, 0.5)
+        if self.actuator is None or not self.corrects:
+            return _NEAR_A_COPY
+        return min(_NEAR_A_BASELINE / self.actuator.residual_scale, 0.5)
 
     @property
     def limits_change(self) -> bool:

@@ -10,7 +10,8 @@ from gymnasium import Space
 from pydantic import BeforeValidator, PlainValidator
 
 from trimtab.algorithms.auto import Auto
-from trimtab.config.config import Config, LeafPath
+from trimtab.config.config import Config
+from trimtab.config.fields import LeafPath
 from trimtab.encoders import Encoders
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size
 from trimtab.envs.adapters.parallel import masked_agents, state_space_of

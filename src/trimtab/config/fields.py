@@ -1,0 +1,103 @@
+"""The types of a config's top-level fields, each with the forms in which users may write it."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from gymnasium import Space
+from pydantic import BeforeValidator, PlainValidator, ValidationInfo
+
+from trimtab.config.log_settings import LogSettings
+from trimtab.errors import ConfigError
+from trimtab.settings import ANY_CASE, Free, Positive, Settings
+from trimtab.spaces.description import parse_space
+
+
+def _as_path(value: Any) -> Any:
+    # The members of a Tuple are named by number.
+    return str(value) if type(value) is int else value
+
+
+def _as_paths(value: Any) -> Any:
+    return () if value is None else (value,) if isinstance(value, str | int) else value
+
+
+def _as_space(value: Any, info: ValidationInfo) -> Space[Any] | None:
+    return (
+        None if value is None else parse_space(value, fortran=info.data.get("order") == "fortran")
+    )
+
+
+class _Limit(Settings):
+    size: Positive
+
+
+def _as_limit(value: Any, *keys: str) -> float:
+    try:
+        return _Limit(size=value).size
+    except ConfigError as error:
+        raise ConfigError(error.reason, keys) from None
+
+
+def _as_limits(value: Any) -> float | dict[str, float] | None:
+    if isinstance(value, Mapping):
+        return {str(path): _as_limit(limit, str(path)) for path, limit in value.items()}
+    return None if value is None else _as_limit(value)
+
+
+def _as_change(value: Any) -> Any:
+    """A number, or nested lists of them."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, list | tuple):
+        return _as_limit(value)
+    rows = [_as_change(item) for item in value]
+    if len({np.shape(row) for row in rows}) > 1:
+        raise ConfigError("its rows differ in length.")
+    return rows
+
+
+class _InCOrder(list[Any]):
+    """Rows that have been parsed, and must not be turned round again."""
+
+
+def _as_changes(value: Any, info: ValidationInfo) -> Any:
+    def one(change: Any) -> Any:
+        numbers = np.array(_as_change(change))
+        turned = info.data.get("order") == "fortran" and not isinstance(change, _InCOrder)
+        return (
+            _InCOrder((numbers.T if turned else numbers).tolist())
+            if numbers.ndim
+            else numbers.item()
+        )
+
+    if isinstance(value, Mapping):
+        return {str(path): one(change) for path, change in value.items()}
+    return None if value is None else one(value)
+
+
+def _as_log(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str | os.PathLike) else value
+
+
+class _Flag(Settings):
+    on: bool
+
+
+def _as_scaling(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
+    try:
+        return _Flag(on=value).on
+    except ConfigError:
+        raise ConfigError(f"expected true, false or auto; got {value!r:.80}.") from None
+
+
+Scaling = Annotated[bool | Literal["auto"], PlainValidator(_as_scaling)]
+LeafPath = Annotated[str, BeforeValidator(_as_path)]
+LeafPaths = Annotated[tuple[LeafPath, ...], BeforeValidator(_as_paths)]
+Limits = Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)]
+MaxChange = Annotated[Any, PlainValidator(_as_changes)]
+OptionalLog = Annotated[LogSettings | None, BeforeValidator(_as_log)]
+Device = Annotated[str | None, ANY_CASE, Free]
+OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
