@@ -15,7 +15,9 @@ from trimtab.data.store import Store
 from trimtab.encoders import Pretrained, by_path
 from trimtab.errors import ConfigError, ContractError
 from trimtab.learning.neural_model import NeuralModel
+from trimtab.learning.normalizers import Returns
 from trimtab.learning.replay_trainer import ReplayTrainer
+from trimtab.maths import histogram
 from trimtab.offline.judge import Judge
 from trimtab.offline.replaying import actions_of
 from trimtab.ranks import Ranks
@@ -143,8 +145,13 @@ class _Fitting:
         normalizers.settle(core.ranks)
         self._source = self._trainer.source_of(log)
         self._source.refresh()
-        rewards = normalizers.rewards(log.reward[log.completed()])
-        horizon = 1 / max(1 - core.config.algorithm.discount, 1e-9)
+        reward, ends = log.gather([log.reward, log.terminated], log.completed())
+        gamma, sizes = core.config.algorithm.discount, np.abs(reward)
+        # A usual return and the largest reward must both fit well into the critic's histogram.
+        usual = sizes.mean() / max(1 - gamma * (1 - ends.mean()), 1 / len(reward))
+        returns = cast(Returns, normalizers.returns)
+        returns.unit = float(max(usual, 2 * sizes.max() / histogram.MOST)) or 1.0
+        rewards, horizon = normalizers.rewards(reward), 1 / max(1 - gamma, 1e-9)
         self._now = dict(core.progress.scheduled()) | {
             "most_loss": -horizon * min(rewards.min(), 0.0),
             "most_gain": horizon * max(rewards.max(), 0.0),

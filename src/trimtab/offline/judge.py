@@ -1,7 +1,7 @@
 """Fitted Q evaluation (Le et al., 2019), and a model of the actions that a log holds.
 
-Departures: the critic sees the last few steps, as NSAC's does, and its targets are held to the
-returns that the log's rewards allow.
+Departures: the critic is like NSAC's, so it sees the last few steps and learns a histogram. One
+fitted by squared error can feed on its own errors. Targets are held to what the rewards allow.
 """
 
 from typing import Annotated
@@ -25,7 +25,8 @@ from trimtab.algorithms.interface import (
     Transitions,
 )
 from trimtab.algorithms.recall import recalled, recalled_size
-from trimtab.maths.losses import squared_error, td_target
+from trimtab.maths import histogram
+from trimtab.maths.losses import td_target
 from trimtab.maths.soft_policy import action_features, used_reals
 from trimtab.schedules import Scheduled
 from trimtab.settings import Count, Fraction, Positive
@@ -43,8 +44,10 @@ class Critic(eqx.Module):
     code: ActionCode = eqx.field(static=True)
 
     def __call__(self, obs: Observation, action: Array, past: Array) -> Array:
-        inputs = jnp.concatenate([action_features(self.code, action), past], axis=-1)
-        return self.network(obs, inputs)[:, 0]
+        return histogram.mean_of(self.logits(obs, action, past))
+
+    def logits(self, obs: Observation, action: Array, past: Array) -> Array:
+        return self.network(obs, jnp.concatenate([action_features(self.code, action), past], -1))
 
     def projected(self) -> "Critic":
         return Critic(self.network.projected(), self.code)
@@ -76,7 +79,7 @@ class Judge(OffPolicy):
     def parts(self, build: Builder) -> dict[str, Part]:
         code, width = build.problem.code, sum(build.choices) + build.reals
         extra = width + recalled_size(RECALL, width)
-        critic = Critic(build.network(1, extra=extra, gain=0.1, normalized=True), code)
+        critic = Critic(build.network(histogram.BINS, extra=extra, gain=0.1, normalized=True), code)
         behaviour = build.network(sum(_counts(code)), gain=0.01, normalized=True)
         learn = [Objective(self.behaviour_loss, every=self.behaviour_every)]
         return {
@@ -92,8 +95,9 @@ class Judge(OffPolicy):
         following = batch._next_action, recalled(code, batch.next_past, rows)
         ahead = context.targets["critic"](batch.next_obs, *following)
         ahead = jnp.clip(ahead, -context.now["most_loss"], context.now["most_gain"])
-        q = nets["critic"](batch.obs, batch.action, recalled(code, batch.past, rows))
-        return Loss(squared_error(q, td_target(batch.reward, batch.discount, ahead)))
+        wanted = histogram.histogram_of(td_target(batch.reward, batch.discount, ahead))
+        logits = nets["critic"].logits(batch.obs, batch.action, recalled(code, batch.past, rows))
+        return Loss(histogram.cross_entropy(logits, wanted))
 
     def behaviour_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The cross-entropy of each entry of the logged action, with a real one in bins."""
