@@ -18,6 +18,7 @@ Outcome = tuple[Any, Any, Any, Any]
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
 _UPDATES_BETWEEN_RANGES = 32
+"""So that a policy from any rank knows about what all have seen."""
 
 
 def act(core: Core, obs: Any, ids: Any) -> Any:
@@ -119,12 +120,9 @@ def update(core: Core, force: bool) -> dict[str, float]:
         metrics = core.trainer.update(core.progress.share(), force)
     else:
         with core.ranks.together("update(force=True)" if force else "update"):
-            before = core.progress.updates
+            due = core.progress.updates + -core.progress.updates % _UPDATES_BETWEEN_RANGES
             metrics = core.trainer.update(core.progress.share(), force)
-            if (
-                -before // _UPDATES_BETWEEN_RANGES
-                != -core.progress.updates // _UPDATES_BETWEEN_RANGES
-            ):
+            if core.progress.updates > due:
                 core.share_ranges()
     if metrics:
         core.metrics = core.metrics | metrics

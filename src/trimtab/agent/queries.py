@@ -47,15 +47,12 @@ class Queries:
         # With its history and no more, it is taken to have chosen each earlier action too.
         plays = history and previous is None and core.problem.limits_change
         reading = self._with_previous(reading, previous, needed=not plays)
-        past, actuator = (
-            _History(reading, history, core.model, core.problem.frame_stack),
-            core.problem.actuator,
-        )
+        past = _History(reading, history, core.model, core.problem.frame_stack)
         familiar = core.ranges().limits() if core.problem.corrects else {}
 
         def choose(stacks: Leaves, carry: Array) -> tuple[Leaves, Array | None]:
             action, carried, _ = core.model.act(stacks, carry, mode, now, rng)
-            if actuator is not None:
+            if (actuator := core.problem.actuator) is not None:
                 newest = [stack[:, -1] for stack in stacks]
                 action = actuator.action(newest, action, beyond(familiar, newest))
             return action, carried
@@ -139,8 +136,7 @@ class _History:
             answer, carried = step([leaf[:, frames] for leaf in self._frames], carry)
             carry = carry if carried is None else carried
             if plays and time + 1 < self._length:
-                for frames_of, action in zip(
-                    self._frames[::-1], cast(Leaves, answer)[::-1], strict=False
-                ):
-                    frames_of[:, time + 1] = action
+                action = cast(Leaves, answer)
+                for previous, values in zip(self._frames[-len(action) :], action, strict=True):
+                    previous[:, time + 1] = values
         return answer
