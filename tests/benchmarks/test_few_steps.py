@@ -49,3 +49,13 @@ def test_other_units_leave_the_task_the_same(bench):
     for _ in range(5):
         reward = other.step(other.action_space.low)[1] / other.reward_scale
         assert reward == pytest.approx(own.step(own.action_space.low)[1], rel=1e-4)
+
+
+def test_the_results_page_shows_the_stored_head_starts_and_a_miss_is_told(bench):
+    trials, report = import_module("head_start"), import_module("head_start_report")
+    runs = report.stored_runs(trials.RESULTS)
+    assert runs.keys() == dict(trials.trials()).keys()
+    page = import_module("learning_report").PAGE.read_text("utf-8")
+    assert all(table in page for table in report.tables(runs).values())
+    seeds = {0: {"cost": 0.5, "free": 3, "final": 1}, 1: {"cost": 1.2, "free": 3, "final": 1}}
+    assert "(a miss)" in report.tables({"cost square PPO": seeds})["cost"]
