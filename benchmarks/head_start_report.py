@@ -47,7 +47,7 @@ def _cell(key: str, form: Callable[[Any], str] = return_text) -> Callable[[Figur
     return lambda run: form(run[key])
 
 
-_WORST = _cell("worst", "{:.0%}".format)
+_WORST = _cell("worst", "{:z.0%}".format)
 _COLUMNS: dict[str, dict[str, Callable[[Figures], str]]] = {
     "baseline": {
         "Controller": _cell("controller"),
@@ -68,7 +68,7 @@ _COLUMNS: dict[str, dict[str, Callable[[Figures], str]]] = {
     "offline": {"The log's mean": _cell("log"), "IQL": _cell("final")},
     "estimates": {
         "Rank correlation": _cell("correlation", "{:.1f}".format),
-        "Mean error": _cell("error", "{:.0%}".format),
+        "Mean error": _cell("error", "{:z.0%}".format),
         "Trusted, of five": _cell("trusted", "{:.0f}".format),
         "Stray one trusted": _cell("stray", lambda trusted: "yes" if trusted else "no"),
     },

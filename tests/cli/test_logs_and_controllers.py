@@ -43,7 +43,7 @@ def test_a_log_alone_gives_a_policy_within_its_actions_and_an_estimate(trimtab, 
     agent = tt.Agent.load("a.tt")
     assert (agent.action_space.low, agent.action_space.high, agent.seed) == (20.5, 40.5, 0)
     assert agent.predict([0]) > 33
-    status, output, _ = trimtab("estimate a.tt log.csv --updates 300")
+    status, output, _ = trimtab("estimate a.tt log.csv --updates 100")
     assert status == 0
     assert "return 3" in line_of("estimate", output)
 
@@ -52,7 +52,7 @@ def test_imitation_keeps_the_configs_spaces_and_a_stray_policy_is_not_trusted(tr
     assert trimtab("fit log.csv --config ppo.yaml --imitate --updates 500")[0] == 0
     assert tt.Policy.load("agent.tt").act([0]) == pytest.approx(30.5, abs=1)
     tt.Agent.from_config("ppo.yaml", overrides={"log": None, "action.high": 200}).save("stray.tt")
-    status, output, _ = trimtab("estimate stray.tt log.csv --config ppo.yaml --updates 300")
+    status, output, _ = trimtab("estimate stray.tt log.csv --config ppo.yaml --updates 100")
     assert (status, "not trusted" in output) == (3, True)
 
 

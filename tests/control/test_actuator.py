@@ -22,7 +22,7 @@ ALGORITHMS = {
 BOTH = {"baseline": "controller", "max_change": [2.0, 0.5]}
 
 
-def agent_with(name="nsac", **options):
+def agent_with(name="td3", **options):
     return tt.Agent(ALGORITHMS[name](), SENSORS, JACKET, seed=0, **options)
 
 
@@ -187,7 +187,7 @@ def test_a_resumed_run_equals_an_unbroken_one(name, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"max_change": 30.0}], ids=["free", "limited"])
 def test_a_ramp_runs_from_the_previous_action_to_the_present_one(options):
-    agent = agent_with(**options)
+    agent = agent_with("sac", **options)
     policy, previous = agent.policy(), {}
     for time in range(4):
         for player in (agent, policy):

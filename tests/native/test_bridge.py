@@ -30,7 +30,8 @@ def folder(tmp_path, monkeypatch):
 def test_the_header_and_the_bridge_have_the_same_calls():
     header = (Path(bridge.__file__).parent / "c/trimtab.h").read_text()
     declared = set(re.findall(r"TRIMTAB_API int trimtab_(\w+)\(", header))
-    assert declared == bridge._CALLS.keys() - {"saves", "flush", "stop", "raise"}
+    served = {name.removesuffix("_with_cost") for name in declared}
+    assert served == bridge._CALLS.keys() - {"saves", "flush", "stop", "raise"}
 
 
 def test_calls_like_the_last_follow_their_own_data_and_unlike_ones_are_checked_afresh():

@@ -14,7 +14,8 @@ from trimtab.native.build import library_flags
 pytestmark = pytest.mark.native
 
 # These pages call generated code, which tests/docs builds.
-_PAGES = [page for page in PAGES if page not in ("docs/export.md", "docs/tutorial.md")]
+_OF_EXPORTS = ("docs/export.md", "docs/from-a-controller.md", "docs/tutorial.md")
+_PAGES = [page for page in PAGES if page not in _OF_EXPORTS]
 
 _SOLVER = """
 program solver

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from support.networks import weights
-from support.plants import JACKET, SENSORS, drive, nsac, one_step_log
+from support.plants import JACKET, SENSORS, SMALL, drive, one_step_log
 
 import trimtab as tt
 from trimtab.data.store import ring_of
@@ -72,7 +72,7 @@ def test_a_controller_with_state_is_trusted_only_on_a_log_that_it_repeats():
 @pytest.mark.parametrize(
     ("algorithm", "options"),
     [
-        (nsac(), {"baseline": "controller", "max_change": 3.0, "frame_stack": 2}),
+        (tt.TD3(**SMALL), {"baseline": "controller", "max_change": 3.0, "frame_stack": 2}),
         (tt.PPO(hidden=(8,), memory="gru", memory_size=4), {}),
     ],
     ids=["limits", "memory"],

@@ -120,7 +120,7 @@ def test_what_follows_imitation_is_in_the_checkpoint(name, tmp_path):
 
 
 def test_an_interrupted_imitation_changes_nothing(monkeypatch):
-    agent, twin = (tt.Agent(nsac(), SENSORS, JACKET, seed=0) for _ in range(2))
+    agent, twin = (tt.Agent(tt.TD3(**SMALL), SENSORS, JACKET, seed=0) for _ in range(2))
 
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -159,7 +159,7 @@ def restore_model(model: Model, archive: Archive, state: Mapping[str, Any]) -> N
 
 
 def saved_ranges(fresh: Ranges, archive: Archive, state: Mapping[str, Any]) -> Ranges:
-    """From the manifest's `state`."""
+    """From the manifest's `state`, or from one of its `ranks`."""
     saved = archive.get(state.get("ranges", {}))
     check_form(saved, fresh.state(), "state.ranges", shapes=True)
     return fresh.restored(saved)

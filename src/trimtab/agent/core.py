@@ -47,6 +47,7 @@ class Core:
         self.model = model = build_model(config, problem)
         fix_statistics(config, problem, model)
         self.ring = self._empty_ring()
+        self._common_ranges = self.ring.ranges()
         self.log: tuple[Ring, float] | None = None
         """What `add_store` was given with a share, and that share."""
         self.progress = Progress(algorithm, self.ring, problem, ranks)
@@ -116,7 +117,8 @@ class Core:
         """Collective."""
         if self.ranks.size > 1:
             ours = self.ring.ranges()
-            self.ring.track(ours.joined(self.ranks.each(ours)))
+            self._common_ranges = ours.joined(self.ranks.each(ours))
+            self.ring.track(self._common_ranges)
 
     def _check_agreement(self) -> None:
         if self.ranks.size == 1:
@@ -140,7 +142,7 @@ class Core:
             "normalizers": self.model.normalizers.state(),
             "trainer": self.trainer.state(),
             "metrics": self.metrics,
-            "ranges": self.ring.ranges().state(),
+            "ranges": (self._common_ranges if self.ranks.size > 1 else self.ring.ranges()).state(),
             "costs": (costs := self.model.normalizers.costs) and costs.state(),
             "log_share": self.log and self.log[1],
         }
@@ -154,6 +156,7 @@ class Core:
             "adding": self.adding.streams.state(),
             "trainer": self.trainer.local_state() if with_store else None,
             "store": self.ring.state() if with_store else None,
+            "ranges": self.ring.ranges().state(),
             "log": self.log[0].state() if with_store and self.log else None,
             "costs": (costs := self.model.normalizers.costs) and costs.local_state(),
         }
@@ -164,7 +167,8 @@ class Core:
         self.model.normalizers.restore(state["normalizers"])
         self.trainer.restore(state["trainer"])
         self.metrics = state["metrics"]
-        self.ring.track(self.ring.ranges().restored(state.get("ranges", {})))
+        self._common_ranges = self.ring.ranges().restored(state.get("ranges", {}))
+        self.ring.track(self._common_ranges)
         if (costs := self.model.normalizers.costs) is not None:
             costs.restore(state["costs"])
         self.query_rng = self._generator(_QUERIES)
@@ -221,6 +225,8 @@ class Core:
     def _add_counts(self, local: Mapping[str, Any]) -> None:
         self.progress.add_local(local["progress"])
         self.model.normalizers.add_local(local["normalizers"])
+        ours = self.ring.ranges()
+        self.ring.track(ours.joined([ours.restored(local.get("ranges", {}))]))
         if (costs := self.model.normalizers.costs) is not None:
             costs.add_local(local["costs"])
 

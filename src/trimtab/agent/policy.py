@@ -238,7 +238,11 @@ class Policy:
             progress = manifest["state"]["progress"]
             config = config.replace(algorithm=config.algorithm.with_sizes(progress["sizes"]))
             unshared = sum(rank["progress"]["steps"] for rank in manifest.get("ranks", ()))
-            ranges = saved_ranges(no_ranges(config, problem), archive, manifest["state"])
+            blank, parts = (
+                no_ranges(config, problem),
+                (manifest["state"], *manifest.get("ranks", ())),
+            )
+            ranges = blank.joined(saved_ranges(blank, archive, part) for part in parts)
             trained = Trained(config, problem, model, progress["steps"] + unshared, ranges)
             return cls(trained, manifest["metadata"], secrets.randbits(63))
 

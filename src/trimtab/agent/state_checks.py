@@ -46,6 +46,7 @@ def checked_local(local: State, fresh: State) -> State:
     store = local["store"]
     check_form(local, {k: v for k, v in fresh.items() if local.get(k) is not None}, "ranks")
     check_form(local["normalizers"], fresh["normalizers"], "ranks.normalizers", shapes=True)
+    check_form(local.get("ranges", {}), fresh["ranges"], "ranks.ranges", shapes=True)
     check_statistics(local["normalizers"])
     progress = local["progress"]
     check_counts("a counter", progress["steps"], progress["seeded"])
