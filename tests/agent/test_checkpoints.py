@@ -265,3 +265,14 @@ def test_a_runs_folder_stands_for_its_checkpoint(tmp_path):
     started = tt.Agent(tt.QLearning(), Discrete(2), Discrete(3), weights=tmp_path)
     assert tt.Agent.load(tmp_path).steps == 1
     assert tt.Policy.load(str(tmp_path)).act(0) == started.predict(0) == 2
+
+
+def test_an_episode_that_goes_on_without_its_store_can_be_saved_again(tmp_path):
+    agent, path = tt.Agent(tt.QLearning(), Discrete(9), Discrete(2)), tmp_path / "agent.tt"
+    for time in range(3):
+        agent.act(time)
+        agent.observe(time + 1, 1.0)
+        agent.save(path, store=time > 0)
+        agent = tt.Agent.load(path)
+    agent.store.save(path)
+    assert tt.Store.load(path).episodes()[0].observations.tolist() == [1, 2, 3]

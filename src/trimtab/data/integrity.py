@@ -75,7 +75,7 @@ def _check_rows(
     steps = after != rows
     refuse(steps & (at("previous", after) != rows), "leads to a row that does not lead back")
     # A row that is kept only as history for a frame stack leads to itself.
-    onward = at("next", before)
+    onward = at("next", np.maximum(before, oldest))
     follows = (before >= oldest) & (before != rows)
     refuse(follows & (onward != rows) & (onward != before), "follows a row that leads elsewhere")
     ends = steps & (at("terminated", rows) | at("truncated", rows))
