@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
 
@@ -77,6 +78,19 @@ def commands_help_and_refuse():
     assert "ppo" in trimtab("inspect run").lower()
 
 
+def a_client_is_served():
+    def step():
+        with tt.connect("served", timeout=60) as agent:
+            agent.act(0)
+            agent.observe(1, 1.0)
+            return agent.done
+
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(step)
+        trimtab("serve FrozenLake-v1 --set algorithm=sarsa --steps 1 --out served")
+    assert done.result()
+
+
 def plot():
     trimtab("plot run --out plot.png")
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
@@ -145,6 +159,7 @@ CHECKS = (
     ppo_learns_from_the_command_line,
     sac_trains_saves_and_loads,
     commands_help_and_refuse,
+    a_client_is_served,
     *(plot, atari, data, mpi, onnx, pettingzoo, tensorboard, video),
 )
 failed = False

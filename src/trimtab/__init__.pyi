@@ -37,8 +37,10 @@ from .envs.controllers import with_controller as with_controller
 from .envs.jax_env import JaxEnv as JaxEnv
 from .errors import CheckpointError as CheckpointError
 from .errors import ConfigError as ConfigError
+from .errors import ConnectError as ConnectError
 from .errors import ContractError as ContractError
 from .errors import DivergedError as DivergedError
+from .errors import FinishedError as FinishedError
 from .errors import TrimtabError as TrimtabError
 from .errors import TrimtabWarning as TrimtabWarning
 from .offline.estimation import Estimate as Estimate
@@ -50,6 +52,8 @@ from .runs import Report as Report
 from .runs import evaluate as evaluate
 from .runs import run as run
 from .runs import train as train
+from .serving.client import Client as Client
+from .serving.connecting import connect as connect
 from .team.team import Team as Team
 
 __version__: str

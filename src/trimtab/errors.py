@@ -48,6 +48,14 @@ class DivergedError(TrimtabError):
     """Losses or gradients keep coming out non-finite. The last good weights are intact."""
 
 
+class ConnectError(TrimtabError):
+    """No server has answered in time, or the one that did cannot serve this client."""
+
+
+class FinishedError(TrimtabError):
+    """The served run has all its steps, so it gives no more actions."""
+
+
 class TrimtabWarning(UserWarning):
     """Something is accepted, but is probably not what the caller meant."""
 

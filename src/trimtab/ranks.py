@@ -25,26 +25,40 @@ from trimtab.spaces.spec import Array
 _FAILED, _PURPOSE, _PURPOSE_SQUARED, _NUMBERS = range(4)
 _ROOM = 13
 _ALONE = nullcontext()
+_RULE = (
+    "Construction, update, save and load are collective: "
+    "every rank must make the same calls, in the same order."
+)
+
+
+def check_comm(comm: Any, name: str) -> None:
+    if not hasattr(comm, "Allreduce") or not comm or comm.Is_inter():
+        raise ConfigError(f"expected an mpi4py intracommunicator, got {comm!r}.", (name,))
 
 
 class Ranks:
-    """Building one, and every method, is collective. On one process they cost nothing."""
+    """Building one, and every method, is collective. On one process they cost nothing.
 
-    def __init__(self, comm: Any = None) -> None:
-        self.comm, self.rank, self.size = comm, 0, 1
+    Args:
+        shares_node: Whether to divide the node's cores and memory among them.
+        rule: What ranks that make different calls are told.
+    """
+
+    def __init__(self, comm: Any = None, *, shares_node: bool = True, rule: str = _RULE) -> None:
+        self.comm, self.rank, self.size, self._rule = comm, 0, 1, rule
         self.memory = machine.total_memory()
         """The bytes that each rank may count on."""
         self._identity, self._call = 0, ""
         self._told: BaseException | None = None
         if comm is None:
             return
-        if not hasattr(comm, "Allreduce") or not comm or comm.Is_inter():
-            raise ConfigError(f"expected an mpi4py intracommunicator, got {comm!r}.", ("comm",))
+        check_comm(comm, "comm")
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         if self.size > 1:
             _abort_if_uncaught()
             with self.together("construction"):
-                self._share_node()
+                if shares_node:
+                    self._share_node()
                 # So that two agents' calls are never taken for each other.
                 self._identity = self.from_root(secrets.randbits(32))
 
@@ -56,6 +70,11 @@ class Ranks:
         node.Free()
         machine.limit_threads(machine.fair_threads(cores, neighbours))
         self.memory = min(self.each(self.memory // len(neighbours)))
+
+    def agree(self) -> None:
+        """Go on only once all ranks are in the same call, and none has failed."""
+        if self.size > 1:
+            self._meet("agree")
 
     def sum(self, array: Array) -> Array:
         if self.size == 1:
@@ -146,7 +165,7 @@ class Ranks:
         agreed = self.size * int(total[_PURPOSE_SQUARED]) == int(total[_PURPOSE]) ** 2
         if total[_FAILED] or not agreed:
             accounts = self.comm.allgather(_Account.of(self._call, failure))
-            self._told = failure or _error_from(accounts)
+            self._told = failure or _error_from(accounts, self._rule)
             if failure is None:
                 raise self._told
         return total[_NUMBERS:end]
@@ -170,7 +189,7 @@ class _Account(NamedTuple):
         return cls(call, kind, str(failure), getattr(failure, "path", ()))
 
 
-def _error_from(accounts: list[_Account]) -> TrimtabError:
+def _error_from(accounts: list[_Account], rule: str) -> TrimtabError:
     for rank, account in enumerate(accounts):
         if account.kind is not None:
             error = account.kind(f"on rank {rank}: {account.message}")
@@ -184,10 +203,7 @@ def _error_from(accounts: list[_Account]) -> TrimtabError:
         if other is None
         else f"rank 0 is in {calls[0]} while rank {other} is in {calls[other]}"
     )
-    return ContractError(
-        f"{found}. Construction, update, save and load are collective: "
-        "every rank must make the same calls, in the same order."
-    )
+    return ContractError(f"{found}. {rule}")
 
 
 def _stems_from(error: BaseException | None, cause: BaseException | None) -> bool:

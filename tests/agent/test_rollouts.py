@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose
-from support.networks import UNSCALED
+from support.networks import UNSCALED, spy_on_rollouts
 
 import trimtab as tt
 
@@ -14,7 +14,7 @@ def test_a_rollout_valued_in_pieces_has_each_steps_own_value(size):
     algorithm = tt.A2C(hidden=(), rollout_size=size)
     agent = tt.Agent(algorithm, Box(-9, 9, (1,)), Discrete(2), seed=0, **UNSCALED)
     seen = []
-    agent._core.trainer._learn = lambda rollout: seen.append(rollout) or {}
+    spy_on_rollouts(agent, seen.append)
     agent.act(np.linspace(-9, 9, size)[:, None])
     agent.observe(None, np.zeros(size), terminated=True)
     [rollout] = seen

@@ -124,7 +124,6 @@ class StoreAgainstLists(RuleBasedStateMachine):
             new.append(step)
         _, after, _, *outcome = map(np.array, zip(*(step.facts for step in new), strict=True))
         call = self.recorder.streams.call((len(ids),), ids)
-        self.recorder.expect_outcome(call)
         self.recorder.record(call, Steps([], *outcome, [after]), None)
         fresh = {step.obs for step in new}
         self.promised = self.promised | fresh if self.pins else fresh

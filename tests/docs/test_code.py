@@ -5,6 +5,7 @@ Its C and Fortran are in tests/native/test_docs.py.
 
 import ast
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ruamel.yaml import YAML
@@ -23,6 +24,7 @@ _COUNTS = {"range": SHORT, "train": SHORT, "run": SHORT, "pretrain": 2}
 _COUNTS |= dict.fromkeys(("fit", "imitate", "estimate"), 2)
 _SHORTER = {
     "train": ["--steps", str(SHORT), "--set", "run.eval_episodes=1"],
+    "serve": ["--steps", str(SHORT)],
     "eval": ["--episodes", "1"],
     "pretrain": ["--updates", "2"],
     "fit": ["--updates", "2"],
@@ -44,6 +46,7 @@ _OTHER_PROGRAMS = (
     "gfortran",
     "cmake",
     "cd",
+    "bash",
     "./",
 )
 _ANY_AGENT = {"algorithm": {"name": "sac"}}
@@ -94,11 +97,13 @@ def run_sh(block, names):
 _RUNNERS = {"python": run_python, "yaml": run_yaml, "sh": run_sh}
 
 
-_GUIDE = "docs/from-a-controller.md"
+_GUIDE, _SERVING = "docs/from-a-controller.md", "docs/serving.md"
 
 
 @pytest.mark.filterwarnings("ignore:.*episodes were cut off")  # A policy that is barely trained.
-@pytest.mark.parametrize("page", [x for x in PAGES if blocks([x], *_RUNNERS) and x != _GUIDE])
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if blocks([x], *_RUNNERS) and x not in (_GUIDE, _SERVING)]
+)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     if any("mpi4py" in block.code for block in blocks([page], "python")):
         skip_without_mpi()
@@ -121,6 +126,18 @@ def test_the_guide_goes_from_a_csv_log_to_c_that_prints_what_it_shows(tmp_path, 
     [program], [build], [printed] = (blocks([_GUIDE], language) for language in ("c", "sh", "text"))
     (tmp_path / "main.c").write_text(program.code)
     assert run("bash", "-ec", build.code, cwd=tmp_path).stdout == printed.code
+
+
+def test_the_page_on_serving_has_a_server_and_a_client_that_finish_a_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(launch, "prepare", lambda: None)
+    [config], [server], [client] = (blocks([_SERVING], kind) for kind in ("yaml", "sh", "python"))
+    (tmp_path / "agent.yaml").write_text(config.code)
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(run_python, client, names := {})
+        run_sh(server, {})
+    job.result()
+    assert names["agent"].steps == SHORT
 
 
 def test_no_block_is_in_a_language_that_nothing_checks():

@@ -4,6 +4,7 @@ import resource
 
 import numpy as np
 import pytest
+from support.networks import spy_on_rollouts
 from support.scenarios import scenario
 from support.toy_solver import build, caught, drive, shared_state, step, weights
 
@@ -152,7 +153,7 @@ def test_steps_that_wait_for_learning_still_do_on_another_number_of_ranks(waitin
     table.update()
     assert table.updates == 10
     rollouts = []
-    ppo._core.trainer._learn = lambda rollout: rollouts.append(len(rollout.weight)) or {}
+    spy_on_rollouts(ppo, lambda rollout: rollouts.append(len(rollout.weight)))
     drive(ppo, 0, range(100, 102), 1)
     assert rollouts == [12]
 

@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 def test_the_header_and_the_bridge_have_the_same_calls():
     header = (Path(bridge.__file__).parent / "c/trimtab.h").read_text()
     declared = set(re.findall(r"TRIMTAB_API int trimtab_(\w+)\(", header))
-    served = {name.removesuffix("_with_cost") for name in declared}
+    served = {re.sub("_with_(cost|solver)$", "", name) for name in declared}
     assert served == bridge._CALLS.keys() - {"saves", "flush", "stop", "raise"}
 
 

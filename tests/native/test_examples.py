@@ -1,8 +1,14 @@
+import os
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support.native import FC, FLANG, ROOT, need, need_mpi, run, run_bare, run_mpi
+from support.serving import clients
+
+import trimtab as tt
 
 pytestmark = pytest.mark.native
 
@@ -43,6 +49,22 @@ def test_so_does_a_short_run_on_two_ranks(built, tmp_path):
     program = built / "ginzburg_landau_mpi"
     done = run_mpi(2, program, *SHORT_RUN, cwd=tmp_path, settings=FOR_MANY_UPDATES)
     assert figure("controlled cost", done.stdout) < figure("uncontrolled cost", done.stdout) / 2
+
+
+def test_a_fleet_runs_as_a_job_array_and_goes_on_on_one_machine(built):
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    env = os.environ | ONE_THREAD | {"PATH": path, "LISTEN": "127.0.0.1"}
+
+    def task(number):
+        script = "bash", FLOW / "fleet.slurm", FLOW / "agent.yaml", 200
+        return run(*script, cwd=built, env=env | {"SLURM_ARRAY_TASK_ID": str(number)})
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(task, (2, 1, 0)))
+    assert sum(client.steps for client in clients(built / "fleet").values()) == 200
+    done = run(FLOW / "fleet.sh", 2, 400, cwd=built, env=env)
+    assert figure("uncontrolled cost", done.stdout) == pytest.approx(30, abs=0.1)
+    assert len(tt.Agent.load(built / "fleet").store) == 400
 
 
 def test_the_cart_learns_to_balance_its_pole(built, tmp_path):

@@ -58,3 +58,14 @@ def play_bandit(agent, calls, observe, reward):
     for _ in range(calls):
         obs = observe()
         agent.observe(None, reward(obs, agent.act(obs)), terminated=True)
+
+
+def spy_on_rollouts(agent, look):
+    """Each rollout goes to `look`, and nothing is learned from it."""
+
+    def learn(rollout):
+        look(rollout)
+        yield 1.0
+        return {}
+
+    agent._core.trainer._learn = learn

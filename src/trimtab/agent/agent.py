@@ -1,8 +1,9 @@
 """The one mutable object: the calls that a loop makes."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 from gymnasium import Space
@@ -20,10 +21,15 @@ from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import Config, open_config
 from trimtab.data.applied import AppliedStore
 from trimtab.data.store import Store
+from trimtab.errors import CheckpointError, ContractError
 from trimtab.files.archive import PathLike
 from trimtab.ranks import Ranks
+from trimtab.solver import Solver, collective, mirrored, on_first_rank
 from trimtab.spaces.ramps import RampShape
 from trimtab.spaces.spec import Array
+
+Build = Callable[[Any], tuple[Core, Any]]
+"""From a communicator or None, to a core and the caller's metadata."""
 
 
 class Agent:
@@ -59,6 +65,8 @@ class Agent:
         auto_update: Whether `observe` and `add` end with `update`. By default, unless `comm`.
         device: "cpu", "gpu" or "gpu:1". By default, JAX's.
         comm: An mpi4py communicator, over whose ranks one policy is trained.
+        solver_comm: One whose ranks are a single simulation. They make every call together, and
+            get the same result. Its rank 0 holds the agent, and only that rank's arguments count.
     """
 
     metadata: Any
@@ -88,6 +96,7 @@ class Agent:
         auto_update: bool | None = None,
         device: str | None = None,
         comm: Any = None,
+        solver_comm: Any = None,
     ) -> None:
         data = {
             "algorithm": algorithm,
@@ -111,9 +120,15 @@ class Agent:
             "auto_update": auto_update,
             "device": device,
         }
-        ranks = Ranks(comm)
-        with ranks.together("construction"):
-            self._adopt(start_core(Config.parse(data), ranks), None)
+        self._open(partial(_start, lambda: nullcontext(Config.parse(data))), comm, solver_comm)
+
+    def _open(self, build: Build, comm: Any, solver_comm: Any) -> Self:
+        if solver_comm is None:
+            return self._adopt(*build(comm))
+        solver = Solver(solver_comm, shares_node=True)
+        first_ranks = solver.first_ranks(comm)
+        spread(self, solver, comm, lambda: Agent.__new__(Agent)._adopt(*build(first_ranks)))
+        return self
 
     def _adopt(self, core: Core, metadata: Any) -> Self:
         self._core, self.metadata = core, metadata
@@ -128,11 +143,11 @@ class Agent:
         *,
         overrides: Mapping[str, Any] | None = None,
         comm: Any = None,
+        solver_comm: Any = None,
     ) -> Self:
         """Build from a YAML or JSON file, or from the same data as a dict."""
-        ranks = Ranks(comm)
-        with ranks.together("construction"), open_config(path, overrides or {}, Config) as config:
-            return cls.__new__(cls)._adopt(start_core(config, ranks), None)
+        build = partial(_start, partial(open_config, path, overrides or {}, Config))
+        return cls.__new__(cls)._open(build, comm, solver_comm)
 
     @classmethod
     def load(
@@ -142,6 +157,7 @@ class Agent:
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
         comm: Any = None,
+        solver_comm: Any = None,
         allow_code: bool = False,
     ) -> Self:
         """Resume exactly where `save` left off. If the simulation starts afresh, `abandon()`.
@@ -150,7 +166,8 @@ class Agent:
             overrides: Settings to change, such as `{"algorithm.learning_rate": 1e-4}`.
             allow_code: Import the modules of your own that the file names. They can do anything.
         """
-        return cls.__new__(cls)._adopt(*load_agent(path, overrides, device, comm, allow_code))
+        build = partial(load_agent, path, overrides, device, allow_code=allow_code)
+        return cls.__new__(cls)._open(build, comm, solver_comm)
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state to one file, with the caller's JSON `metadata`."""
@@ -360,6 +377,71 @@ class Agent:
         return f"Agent({type(self.algorithm).__name__}, {self.steps:,} steps)"
 
 
+def _start(opened: Callable[[], AbstractContextManager[Config]], comm: Any) -> tuple[Core, None]:
+    ranks = Ranks(comm)
+    with ranks.together("construction"), opened() as config:
+        return start_core(config, ranks), None
+
+
+class SolverAgent(Agent):
+    """What an `Agent` becomes with a `solver_comm`, so that no other pays for that in each call."""
+
+    _solver: Solver
+    _comm: Any
+    act, observe, ramp, abandon = map(collective, ("act", "observe", "ramp", "abandon"))
+    add, add_store, imitate, update = map(collective, ("add", "add_store", "imitate", "update"))
+    predict, value, action_values = map(collective, ("predict", "value", "action_values"))
+    steps, updates, metrics, config = map(mirrored, ("steps", "updates", "metrics", "config"))
+    observation_space, action_space = map(mirrored, ("observation_space", "action_space"))
+    mask, seed = map(mirrored, ("mask", "seed"))
+    algorithm, store, table = map(on_first_rank, ("algorithm", "store", "table"))
+
+    def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
+        metadata = self.metadata if metadata is None else metadata
+        self._solver.call("save", path, store=store, metadata=metadata)
+
+    def policy(self) -> Policy:
+        policy: Policy = self._solver.call("policy")
+        policy.metadata = copy.deepcopy(self.metadata)
+        return policy
+
+    @property
+    def comm(self) -> Any:
+        return self._comm
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise CheckpointError(
+            "an agent with a `solver_comm` cannot be copied or pickled. Call save() and "
+            "Agent.load() on every rank, or copy its policy()."
+        )
+
+    def __repr__(self) -> str:
+        return f"Agent({self.config['algorithm']['name']}, {self.steps:,} steps)"
+
+
+def spread(blank: Agent, solver: Solver, comm: Any, build: Callable[[], Agent]) -> None:
+    """Make `blank` stand for the agent that the solver's first rank builds. Collective."""
+    told: list[Algorithm] = []
+
+    def facts(own: Agent) -> dict[str, Any]:
+        names = ["steps", "updates", "metrics"]
+        if not told:
+            names += ["observation_space", "action_space", "mask", "seed", "metadata"]
+        if not told or told[0] is not own.algorithm:  # Its sizes have been decided.
+            told[:], names = [own.algorithm], [*names, "config"]
+        return {name: getattr(own, name) for name in names}
+
+    solver.open("construction", build, facts)
+    kind = type(blank)
+    blank.__class__ = SolverAgent if kind is Agent else type(kind.__name__, (kind, SolverAgent), {})
+    vars(blank).update(_solver=solver, _comm=comm, metadata=solver.facts["metadata"])
+
+
 def core_of(agent: Agent) -> Core:
     """The parts behind an agent, for the package's own loops."""
+    if isinstance(agent, SolverAgent):
+        raise ContractError(
+            "an agent with a `solver_comm` cannot do this. Use one without, save it, and load "
+            "that file with the solver_comm."
+        )
     return agent._core

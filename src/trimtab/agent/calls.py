@@ -4,16 +4,13 @@ from typing import Any
 
 from trimtab import undo
 from trimtab.agent.core import Core
+from trimtab.algorithms.base import Algorithm
 from trimtab.errors import ContractError, warn
-from trimtab.spaces.arguments import read_cost
 from trimtab.spaces.ramps import ramp_weight, ramped
-from trimtab.spaces.spec import Array, Shape
-from trimtab.streams.call_checker import check_leading
-from trimtab.streams.index import check_ids
-from trimtab.streams.streams import ACTED
-
-Outcome = tuple[Any, Any, Any, Any]
-"""The next observation, the reward and both flags, as the caller gave them."""
+from trimtab.spaces.spec import Leaves
+from trimtab.streams import order
+from trimtab.streams.call_checker import Outcome, check_leading
+from trimtab.streams.index import Call, check_ids
 
 # Calls with no `update` after which a rank has probably forgotten that it is the caller's job.
 _CALLS_BEFORE_REMINDER = 1_000
@@ -22,44 +19,40 @@ _UPDATES_BETWEEN_RANGES = 32
 
 
 def act(core: Core, obs: Any, ids: Any) -> Any:
-    recorder, streams = core.acting, core.acting.streams
     leading, frames, _ = core.checker.observation(obs)
-    call = streams.call(leading, ids)
+    call, spec = core.acting.streams.call(leading, ids), core.problem.outer.action
     if not call.size:
-        return core.problem.outer.action.present(core.problem.outer.action.zeros(0), leading)
-    stacks = recorder.expect_act(call, frames)
-    plan = core.progress.plan(call.size, "act", ragged=ids is not None)
-    carry, now = streams.carry[call.slots], core.progress.now(plan)
+        return spec.present(spec.zeros(0), leading)
+    return spec.present(choose(core, call, core.acting.expect_act(call, frames)), leading)
+
+
+def choose(core: Core, call: Call, stacks: Leaves) -> Leaves:
+    """The actions of streams that have passed their checks."""
+    recorder, named = core.acting, call.ids is not None
+    plan = core.progress.plan(call.size, "act", ragged=named)
+    carry, now = recorder.streams.carry[call.slots], core.progress.now(plan)
     undo.keep_generator(core.rng)
-    decision = core.model.act(stacks, carry, "explore", now, core.rng, steady=ids is None)
+    decision = core.model.act(stacks, carry, "explore", now, core.rng, steady=not named)
     core.progress.adopt(plan)
     recorder.acted(call, *decision, stacks)
     core.trainer.acted(recorder.rows(call), decision.action)
     chosen = decision.action if core.problem.actuator is None else recorder.present(call)
-    action = core.problem.outer.action.present(chosen, leading)
     after_choice(core)
-    return action
+    return chosen
 
 
 def ramp(core: Core, share: Any, shape: Any, ids: Any) -> Any:
     weight, recorder, spec = ramp_weight(share, shape), core.acting, core.problem.outer.action
-    call = recorder.streams.index.known(ids)
-    if call is None or (recorder.streams.phase[call.slots] != ACTED).any():
-        raise ContractError("ramp: there is no present action. Call it between act and observe.")
+    call = order.acting(recorder.streams, ids)
     values = ramped(spec, recorder.previous(call), recorder.present(call), weight)
     return spec.present(values, call.leading)
 
 
 def observe(core: Core, outcome: Outcome, ids: Any, action: Any, cost: Any) -> None:
-    reading, steps = core.checker.outcome(*outcome)
-    steps = steps._replace(cost=_costs(core, cost, reading.leading))
-    call = core.acting.streams.call(reading.leading, ids)
-    core.acting.expect_outcome(call)
     if action is not None:
         check_off_policy(core, "observe(action=...)")
-        seen = core.acting.streams.newest(call)
-        steps = steps._replace(action=core.checker.action(action, call.leading, seen))
-    core.acting.record(call, steps, reading.lost)
+    streams = core.acting.streams
+    core.acting.record(*order.read_outcome(core.checker, streams, outcome, ids, action, cost))
     after_step(core)
 
 
@@ -70,7 +63,7 @@ def add(core: Core, obs: Any, action: Any, outcome: Outcome, ids: Any, cost: Any
     reading, steps = core.checker.outcome(*outcome)
     check_leading("next_obs", reading.leading, leading)
     actions = core.checker.action(action, leading, frames)
-    steps = steps._replace(action=actions, cost=_costs(core, cost, reading.leading))
+    steps = steps._replace(action=actions, cost=core.checker.costs(cost, reading.leading))
     if size := len(steps.reward):
         check_ids(ids, leading)
         core.progress.adopt(core.progress.plan(size, "add", ragged=True))
@@ -89,12 +82,6 @@ def abandon(core: Core, ids: Any) -> None:
     if ids is None:
         core.adding.abandon()
     after_choice(core)
-
-
-def _costs(core: Core, cost: Any, leading: Shape) -> Array | None:
-    if cost is None and core.config.cost_limit is not None:
-        raise ContractError("cost: the agent has a cost_limit, so give each step's cost, 0 too.")
-    return None if cost is None else read_cost(cost, leading)
 
 
 def after_choice(core: Core) -> None:
@@ -129,9 +116,16 @@ def update(core: Core, force: bool) -> dict[str, float]:
     return metrics
 
 
+def on_policy_refusal(algorithm: Algorithm) -> str | None:
+    """Why it cannot learn from actions that it did not choose, if it cannot."""
+    if algorithm.off_policy:
+        return None
+    return (
+        f"{type(algorithm).__name__} is on-policy, and learns only from the actions that it "
+        "chose. Use an off-policy algorithm, such as DQN or SAC."
+    )
+
+
 def check_off_policy(core: Core, what: str) -> None:
-    if not (algorithm := core.config.algorithm).off_policy:
-        raise ContractError(
-            f"{what}: {type(algorithm).__name__} is on-policy, and learns only from the "
-            "actions that it chose. Use an off-policy algorithm, such as DQN or SAC."
-        )
+    if refusal := on_policy_refusal(core.config.algorithm):
+        raise ContractError(f"{what}: {refusal}")

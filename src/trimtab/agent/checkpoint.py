@@ -13,7 +13,7 @@ import numpy as np
 from trimtab.agent.core import Core
 from trimtab.agent.saved_config import saved_config
 from trimtab.agent.state_checks import check_shared, check_statistics, checked_local
-from trimtab.config.config import Config
+from trimtab.config.config import AnyConfig, Config
 from trimtab.data.integrity import DamageError, check_counts, check_form
 from trimtab.data.ranges import Ranges
 from trimtab.errors import CheckpointError, TrimtabError
@@ -66,15 +66,15 @@ def file_of(path: PathLike) -> PathLike:
     return file if os.path.isfile(file) else path  # noqa: PTH113  Path's raises for a long name.
 
 
-def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any) -> None:
-    """Rank 0 writes, so its arguments are the ones that count."""
+def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any, **more: Any) -> None:
+    """Rank 0 writes, so its arguments are the ones that count. `more` goes into the manifest."""
     ranks = core.ranks
     with ranks.together("save"):
         state, local = checked_state(core, ranks.from_root(bool(with_store)))
         if ranks.rank:
             ranks.hand_in(local)
             return
-        manifest = header(core.config.to_data(), metadata)
+        manifest = header(core.config.to_data(), metadata) | more
         with closing(ArchiveWriter(path)) as writer:
             state, parts = writer.put("state", state), []
             ranks.hand_in(local, lambda rank, part: parts.append(writer.put(f"ranks/{rank}", part)))
@@ -94,13 +94,18 @@ def load_agent(
         path = file_of(path)
         with open_archive(path, "agent") as first:
             config = saved_config(first, path, overrides, device, allow_code, Config)
-        if ranks.size > 1 and config.auto_update and "auto_update" not in (overrides or {}):
-            config = config.replace(auto_update=None)
-        core = Core(config, ranks)
+        core = Core(for_ranks(config, overrides, ranks), ranks)
         with reopened(first, path) as archive:
             check_same_file(archive, path, ranks)
             restore_core(core, archive, archive.manifest)
             return core, archive.manifest["metadata"]
+
+
+def for_ranks(config: AnyConfig, overrides: Mapping[str, Any] | None, ranks: Ranks) -> AnyConfig:
+    """A saved config, less an `auto_update` that was meant for one process."""
+    if ranks.size > 1 and config.auto_update and "auto_update" not in (overrides or {}):
+        return config.replace(auto_update=None)
+    return config
 
 
 @contextmanager

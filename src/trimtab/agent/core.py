@@ -43,7 +43,7 @@ class Core:
         self.config = config = config.resolve(problem).replace(seed=self.seed)
         algorithm = config.algorithm
         self.auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
-        self._check_agreement()
+        check_agreement(config, ranks)
         self.model = model = build_model(config, problem)
         fix_statistics(config, problem, model)
         self.ring = self._empty_ring()
@@ -119,17 +119,6 @@ class Core:
             ours = self.ring.ranges()
             self._common_ranges = ours.joined(self.ranks.each(ours))
             self.ring.track(self._common_ranges)
-
-    def _check_agreement(self) -> None:
-        if self.ranks.size == 1:
-            return
-        ours = {k: v for k, v in self.config.to_data().items() if k not in ("device", "run")}
-        first = self.ranks.from_root(ours)
-        if differing := [key for key in ours if ours[key] != first[key]]:
-            raise ConfigError("every rank needs the same as rank 0.", (differing[0],))
-        if self.auto_update:
-            reason = "update() is collective, so under MPI the caller must call it."
-            raise ConfigError(reason, ("auto_update",))
 
     def _generator(self, use: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, use, self.ranks.rank, self.progress.steps])
@@ -251,3 +240,15 @@ class Core:
         self.restore_local(state["shared"], state["local"])
         self.trainer.restore_local(state["local"]["trainer"])
         self.query_rng.bit_generator.state = state["queries"]
+
+
+def check_agreement(config: Config, ranks: Ranks) -> None:
+    if ranks.size == 1:
+        return
+    ours = {k: v for k, v in config.to_data().items() if k not in ("device", "run")}
+    first = ranks.from_root(ours)
+    if differing := [key for key in ours if ours[key] != first[key]]:
+        raise ConfigError("every rank needs the same as rank 0.", (differing[0],))
+    if config.auto_update:
+        reason = "update() is collective, so under MPI the caller must call it."
+        raise ConfigError(reason, ("auto_update",))

@@ -48,16 +48,20 @@ _MOST_STREAMS = 256
 _ALL = slice(None)
 
 
+def has_fast_path(core: Core) -> bool:
+    if core.problem.shared or core.problem.actuator or core.model.normalizers.costs:
+        return False
+    return all(table.flags.c_contiguous for table in core.acting.streams.tables.values())
+
+
 def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
     """A fast path for the streams that have just acted, if they can have one."""
     leading = core.acting.streams.index.leading
     problem, model, trainer = core.problem, core.model, core.trainer
-    if leading is None or problem.shared or problem.actuator or model.normalizers.costs:
+    if leading is None or not has_fast_path(core):
         return None
     # Several streams' newest frames lie together only if they are the whole of their stacks.
     if math.prod(leading) > (_MOST_STREAMS if problem.frame_stack == 1 else 1):
-        return None
-    if not all(table.flags.c_contiguous for table in core.acting.streams.tables.values()):
         return None
     textbook = (
         all(isinstance(spec.space, Discrete) for spec in (problem.observation, problem.action))
@@ -70,21 +74,24 @@ def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
 
 
 class FastPath:
-    """Works on the bytes of the streams' tables and of the ring, for as long as it `fits`."""
+    """Works on the bytes of the streams' tables and of the ring, for as long as it `fits`.
 
-    def __init__(self, core: Core, leading: Shape) -> None:
+    A caller that keeps track of named streams may give the `first` of their slots.
+    """
+
+    def __init__(self, core: Core, leading: Shape, first: int = 0) -> None:
         problem, streams, size = core.problem, core.acting.streams, math.prod(leading)
         self._core, self._ring, self._streams = core, core.ring, streams
-        self._leading, self._size, self._depth = leading, size, problem.frame_stack
+        self._leading, self._size, self._depth = streams.index.leading, size, problem.frame_stack
         self._tables, self._layout = streams.tables, core.ring.layout
         self._lockstep = Lockstep(core.ring, size)
-        self._call = Call(slice(0, size), size, leading, None)
+        self._call = Call(slice(first, first + size), size, leading, None)
 
         self._read = PlainReader(problem, core.checker.observations, leading).read
         self._reward = reward_check(leading, core.checker.reward_limit)
         self._flag = flag_check(leading)
 
-        ours = {name: table[:size] for name, table in streams.tables.items()}
+        ours = {name: table[self._call.slots] for name, table in streams.tables.items()}
         self._action = [table for name, table in ours.items() if name.split("/")[0] == "action"]
         stacks, seen = streams.stacks(self._call), streams.newest(self._call)
         self._seen, self._writer = [seen], core.acting.writer
@@ -99,7 +106,7 @@ class FastPath:
         self._carry, self._next_carry, self._notes = map(
             bytes_of, (buffers.carry, buffers.next_carry, buffers.notes)
         )
-        self._pending = list(map(bytes_of, self._action))
+        self.pending = list(map(bytes_of, self._action))
         self._stacks, self._newest = list(map(bytes_of, stacks)), list(map(bytes_of, seen))
         self._row_ids = self._rows.cast("q")
         self._closed, self._open, self._acted = (bytes([x]) * size for x in (CLOSED, OPEN, ACTED))
@@ -186,7 +193,7 @@ class FastPath:
             core.progress.count(self._size)
         if self._writer.pins:
             self._ring.pin(needed)
-        step = (*self._pending, reward, terminated, truncated)
+        step = (*self.pending, reward, terminated, truncated)
         successors = lockstep.write(first, self._newest if starting else None, step, leaves)
         if self._notes:
             lockstep.annotate(first, "notes", self._notes)

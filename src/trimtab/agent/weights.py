@@ -51,6 +51,7 @@ def start_team(config: Config, cores: list[Core]) -> None:
     """Give each policy of a new team its weights, if the config names any."""
     if (path := config.weights) is not None:
         with _source(path, config, "team") as archive:
+            check_same_file(archive, path, cores[0].ranks)
             for core, part in zip(cores, archive.manifest["policies"], strict=True):
                 _take(core, archive, part["state"])
 

@@ -23,6 +23,7 @@ from trimtab.cli import (
     plot,
     pretrain,
     screen,
+    serve,
     train,
 )
 
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 
 app.command("train")(train.train)
+app.command("serve")(serve.serve)
 app.command("eval", cls=evaluate.EvalCommand)(evaluate.evaluate)
 app.command("plot")(plot.plot)
 app.command("inspect")(inspect.inspect)

@@ -17,8 +17,13 @@ def inspect(
     ],
 ) -> None:
     """Show a saved file's spaces, settings and progress. No code that it names is run."""
-    from trimtab.cli.inspection import describe_file
+    from trimtab.cli.inspection import describe_clients, describe_file
+    from trimtab.jobs.folder import CHECKPOINT, CLIENTS
     from trimtab.jobs.saved import checkpoint_in
 
-    for label, items in describe_file(checkpoint_in(checkpoint)):
+    folder = checkpoint.expanduser()
+    lines = list(describe_clients(folder)) if (folder / CLIENTS).is_file() else []
+    if not lines or (folder / CHECKPOINT).exists():  # A server may not have saved yet.
+        lines = describe_file(checkpoint_in(checkpoint)) + lines
+    for label, items in lines:
         screen.show_list(label, items)

@@ -1,6 +1,8 @@
 """What a saved file holds, in words. It reads the manifest as data, and builds nothing from it."""
 
 import json
+import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -10,11 +12,15 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from rich.filesize import decimal
 
+from trimtab.cli.progress import duration_text
 from trimtab.config.run_settings import RunSettings
 from trimtab.data.saved import load_ring
 from trimtab.data.summary import Summary
 from trimtab.files.archive import open_archive
 from trimtab.jobs.saved import imports_code
+from trimtab.learning.sizing import counted
+from trimtab.runs.progress import return_text
+from trimtab.serving.fleet import CONNECTED, Status
 from trimtab.spaces.description import parse_space
 from trimtab.spaces.spec import Leaf, Spec
 
@@ -25,6 +31,7 @@ _TRAINED = ("agent", "policy", "team")
 _SHOWN_APART = ("algorithm", "observation", "action", "order", "team", "run")
 _COUNTED = (Discrete, MultiDiscrete, MultiBinary)
 _LONGEST_VALUE = 300
+_SILENT_SERVER_SECONDS = 30
 
 
 def describe_file(path: Path) -> list[Line]:
@@ -41,6 +48,22 @@ def describe_file(path: Path) -> list[Line]:
     if manifest["kind"] == "store":
         lines += [(label, [text]) for label, text in Summary(load_ring(path)[0]).lines]
     return [(label, items) for label, items in lines if items]
+
+
+def describe_clients(folder: Path) -> Iterator[Line]:
+    """Those that are connected come last, where a long list ends."""
+    status, now = Status.read(folder), time.time()
+    facts = [status.server, counted(status.steps, "step")]
+    if status.server == "serving" and now - status.time > _SILENT_SERVER_SECONDS:
+        facts.append(f"no news for {duration_text(now - status.time)}, so it may have been killed")
+    yield "server", facts
+    states = Counter(client.state for client in status.clients)
+    yield "clients", [f"{count:,} {state}" for state, count in states.items()] or ["none yet"]
+    for client in sorted(status.clients, key=lambda client: client.state == CONNECTED):
+        facts = [f"{client.name}: {client.state}", counted(client.steps, "step")]
+        facts += [f"{client.stale:,} of them too old"] if client.stale else []
+        facts.append(f"{return_text(client.rate)} steps/s")
+        yield "client", [*facts, f"last contact {duration_text(max(now - client.contact, 0))} ago"]
 
 
 def _file(path: Path, manifest: Mapping[str, Any]) -> list[str]:
@@ -135,7 +158,7 @@ def _progress(manifest: Mapping[str, Any]) -> Iterator[Line]:
     if ranks:
         progress.append(f"{sum(count['updates'] for count in counts):,} updates")
     if len(ranks) > len(cores):
-        progress.append(f"on {len(ranks)} ranks")
+        progress.append(f"on {len(ranks) // len(cores)} ranks")
     yield "progress", progress
     for core in cores:
         sizes, declared = core["state"]["progress"]["sizes"], manifest["config"]["algorithm"]

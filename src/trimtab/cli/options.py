@@ -1,6 +1,7 @@
 """The options that several commands share, and how their KEY=VALUE pairs are read."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,27 @@ EnvOptions = Annotated[
         help="An option of the environment, as in observation=pixels. Repeat it for more.",
     ),
 ]
+Steps = Annotated[
+    str | None, typer.Option(metavar="N", help="Transitions to train for, such as 1e5.")
+]
+Weights = Annotated[
+    Path | None,
+    typer.Option(metavar="CHECKPOINT", help="Start from a saved agent's or policy's weights."),
+]
+Resume = Annotated[
+    bool,
+    typer.Option("--resume", help="Go on from the checkpoint in DIR, or start if there is none."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an earlier run's files in DIR.")
+]
+CheckpointEvery = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N", help="Save every N transitions, as well as about every five minutes."
+    ),
+]
+Tensorboard = Annotated[bool, typer.Option("--tensorboard", help="Write TensorBoard events too.")]
 
 
 def set_option(example: str) -> Any:
@@ -57,3 +79,43 @@ def _read_pairs(flag: str, pairs: list[str] | None) -> Iterator[tuple[str, Any]]
         except ConfigError as error:
             raise ConfigError(f"{flag} {pair}: {error}") from None
         yield key, value
+
+
+def check_resume(resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise ConfigError("--resume keeps an earlier run and --overwrite replaces it. Choose one.")
+
+
+def source_and_folder(
+    source: str | None, out: Path | None, resume: bool, example: str
+) -> tuple[str, Path | None]:
+    """With --resume, a run's folder stands for both."""
+    from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS, as_argument
+    from trimtab.jobs.plan import is_config_file
+
+    if source is None:
+        if not (resume and out):
+            raise ConfigError(f"say what to train on, as in `trimtab {example}`.")
+        place = out
+    else:
+        place = Path(source)
+    if place.name == CHECKPOINT or (place.name == CONFIG and place.with_name(METRICS).exists()):
+        if not resume and place.name == CONFIG:
+            return str(place), out
+        place = place.parent
+    is_run = (place.expanduser() / CONFIG).is_file()
+    if not resume:
+        if is_run and is_config_file(str(place)):
+            raise ConfigError(
+                f"{place} is a run's folder. Add --resume to go on with that run, "
+                f"or give {as_argument(place / CONFIG)} to repeat it."
+            )
+    elif source is None or (is_run and (out is None or _same(out, place))):
+        if not is_run:
+            raise ConfigError(f"{place} holds no run to resume. Say what to train on.")
+        return str(place / CONFIG), place
+    return str(source), out
+
+
+def _same(first: Path, second: Path) -> bool:
+    return first.expanduser().resolve() == second.expanduser().resolve()

@@ -17,8 +17,8 @@ from trimtab.jobs import folder as files
 from trimtab.jobs.curves import curves_for, find_groups
 from trimtab.jobs.experiment import Experiment
 from trimtab.jobs.interim import read_best
-from trimtab.jobs.job import Evaluated, Resumed
 from trimtab.jobs.plot import plot_curves
+from trimtab.jobs.records import Evaluated, Event, Resumed
 from trimtab.learning.sizing import counted
 from trimtab.runs.evaluation import Evaluation
 from trimtab.runs.progress import return_text
@@ -33,6 +33,7 @@ class Training:
     preset: bool
     overwrite: bool
     comm: Any
+    kind: type[Experiment] = Experiment
     _stop: launch.StopRequest = field(default_factory=launch.StopRequest)
 
     def run(self) -> None:
@@ -49,7 +50,7 @@ class Training:
 
     def _experiment(self, changes: dict[str, Any]) -> Experiment:
         overrides = merge(self.overrides, changes)
-        return Experiment(self.source, overrides, preset=self.preset, comm=self.comm)
+        return self.kind(self.source, overrides, preset=self.preset, comm=self.comm)
 
     def _finish_seeds(self, group: Experiment, parent: Path) -> None:
         first, means = group.config["seed"], []
@@ -84,20 +85,21 @@ class Training:
         if (done := experiment.ranks.from_root(experiment.agent.steps)) >= experiment.steps:
             text = f"{done:,} steps already. For more, raise --steps"
             _say(experiment, "trained", text)
-        else:
+        # A server's clients may still be waiting to hear that.
+        if done < experiment.steps or not experiment.steps_an_environment:
             with self._stop.listening():
                 _train(experiment, self._stop)
         if stopped_by := max(experiment.ranks.each(self._stop.signal)):
             if experiment.leads:
                 text = f"at step {experiment.agent.steps:,}; the work so far is in {folder}"
                 screen.show("stopped", text, "yellow")
-                screen.show_command("to go on", files.resume_command(to_resume))
+                screen.show_command("to go on", files.resume_command(to_resume, experiment.command))
             experiment.draw()
             experiment.ranks.each(None)  # The launcher kills every rank once the first has exited.
             raise typer.Exit(128 + stopped_by)
         evaluation = None
         try:
-            if experiment.plan.run.eval_episodes:
+            if experiment.plan.run.eval_episodes and experiment.env_id:
                 with screen.busy("evaluating"):
                     evaluation = experiment.evaluate()
                 _say(experiment, "evaluation", evaluation, "bold green")
@@ -126,9 +128,11 @@ def _train(experiment: Experiment, stop: launch.StopRequest) -> None:
         screen.show("trained", f"{counts} in {duration_text(last.seconds)} ({speed:,.0f} steps/s)")
 
 
-def _tell(event: Resumed | Evaluated) -> None:
+def _tell(event: Event) -> None:
     if isinstance(event, Evaluated):
         screen.show("interim", f"step {event.steps:,}  {event.result}{'  (best)' * event.is_best}")
+    elif not isinstance(event, Resumed):
+        screen.show(*event)
     elif event.not_restored is None:
         screen.show("resumed", f"at step {event.steps:,}, with the environment as it was")
     else:
@@ -140,7 +144,8 @@ def _introduce(experiment: Experiment, folder: Path) -> None:
     plan, config, ranks = experiment.plan, experiment.config, experiment.ranks.size
     copies = f" × {experiment.envs_per_rank}" if experiment.envs_per_rank > 1 else ""
     each = f" on each of {ranks} ranks" if ranks > 1 else ""
-    screen.show("environment", f"{experiment.env_id}{copies}{each}", "bold")
+    if experiment.env_id:
+        screen.show("environment", f"{experiment.env_id}{copies}{each}", "bold")
     if isinstance(plan.config.algorithm, Auto):
         origin = "picked by Auto"
     elif plan.file is not None:

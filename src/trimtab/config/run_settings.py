@@ -35,7 +35,7 @@ _Options = Annotated[dict[str, Any], BeforeValidator(_none_as_empty)]
 
 
 class RunSettings(Settings):
-    """What `trimtab train` and the C library do with the agent, which only carries these along.
+    """What the commands and the C library do with the agent, which only carries these along.
 
     Attributes:
         env: A Gymnasium id, or `module:id` for one that importing `module` registers.
@@ -57,6 +57,11 @@ class RunSettings(Settings):
         eval_max_steps: Where an evaluation episode is cut off.
         to_beat: A return that reports and plots show as a line. Or a controller, as
             `file.py:NAME`, which plays the final evaluation's episodes to give that.
+        listen: Where `trimtab serve` listens, as HOST or HOST:PORT. By default, on 127.0.0.1.
+        client_timeout: The seconds after which a server and a client take each other for gone,
+            if the other's process does not answer. Time between calls does not count.
+        max_lag: A served on-policy agent learns from a step only if at most so many rollouts
+            were begun between its action and its outcome.
     """
 
     env: Annotated[str | None, Field(min_length=1), FixedByRun] = None
@@ -76,3 +81,6 @@ class RunSettings(Settings):
     eval_env_options: _Options = Field(default_factory=dict)
     eval_max_steps: Count | None = None
     to_beat: Annotated[float | str | None, PlainValidator(_as_line)] = None
+    listen: Annotated[str, Field(min_length=1)] | None = None
+    client_timeout: Positive = 30.0
+    max_lag: Natural = 1

@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,9 +25,12 @@ class Replacement:
 
     Nothing is made before `file` is first used. So an interrupt that comes before the caller's
     `with` block has begun leaves nothing behind.
+
+    A `private` file is never readable by anyone but its owner.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, private: bool = False) -> None:
+        self._private = private
         # Through a link, so that the link stays one.
         self._target = target = Path(os.path.realpath(path.expanduser()))
         if target.is_dir():
@@ -44,10 +47,11 @@ class Replacement:
             stem = f"{zlib.crc32(name):08x}"
         # First, since on a full disk this is what makes room.
         _sweep(folder, stem)
+        opener = partial(os.open, mode=0o600 if self._private else 0o666)
         while True:
             self._temporary = folder / f".{stem}.{secrets.token_hex(4)}.trimtab.tmp"
             self._undo.append(self._temporary.unlink)
-            file = self._temporary.open("xb")
+            file = open(self._temporary, "xb", opener=opener)  # noqa: SIM115
             self._undo.append(file.close)
             # Another writer's sweep may have come between the opening and the lock.
             if _lock(file.fileno()) is not False and self._temporary.exists():
@@ -56,8 +60,9 @@ class Replacement:
 
     def commit(self) -> None:
         self.file.flush()
-        with suppress(OSError):
-            shutil.copymode(self._target, self._temporary)
+        if not self._private:
+            with suppress(OSError):
+                shutil.copymode(self._target, self._temporary)
         os.fsync(self.file.fileno())
         if sys.platform == "win32":  # Elsewhere it stays open, and so locked, until it has moved.
             self.file.close()
@@ -115,7 +120,7 @@ def _lock(descriptor: int) -> bool | None:
     return True
 
 
-def replace_bytes(path: Path, content: bytes) -> None:
-    with closing(Replacement(path)) as replacement:
+def replace_bytes(path: Path, content: bytes, *, private: bool = False) -> None:
+    with closing(Replacement(path, private=private)) as replacement:
         replacement.file.write(content)
         replacement.commit()

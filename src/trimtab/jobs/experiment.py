@@ -19,15 +19,15 @@ from trimtab.jobs.controllers import load_controller
 from trimtab.jobs.curves import algorithm_title
 from trimtab.jobs.events import require_tensorboard
 from trimtab.jobs.folder import BEST, CHECKPOINT, CONFIG, CURVE, RunFolder, resume_command, writing
-from trimtab.jobs.job import Job, Listener
+from trimtab.jobs.job import Job
 from trimtab.jobs.plan import Plan, plan_run
 from trimtab.jobs.plot import plot_curve
+from trimtab.jobs.records import Listener, Records
 from trimtab.jobs.resuming import allowed_changes, resume
 from trimtab.ranks import Ranks
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.progress import Report
 from trimtab.settings import Deliberate
-from trimtab.team.config import TeamConfig
 from trimtab.team.team import Team
 
 # These say where and how a run is launched. Left out, its config repeats it in a new folder.
@@ -46,6 +46,9 @@ class Experiment:
     Nothing is written outside `recorded`. With a `comm`, every call is collective.
     """
 
+    command = "train"
+    steps_an_environment = True
+
     def __init__(
         self,
         source: str | PathLike[str],
@@ -58,15 +61,16 @@ class Experiment:
         self.leads = self.ranks.rank == 0
         """Whether this is the rank that writes and evaluates."""
         with self.ranks.together():
-            self.plan = plan = plan_run(source, overrides, preset=preset)
-            if isinstance(plan.config, TeamConfig) and self.ranks.size > 1:
-                raise ConfigError("a team trains in one process. Run it without mpiexec.")
+            self.plan = plan = plan_run(
+                source, overrides, preset=preset, needs_env=self.steps_an_environment
+            )
+            self._check()
             if plan.run.tensorboard:
                 require_tensorboard()
             with located(plan.file, plan.overrides):
                 self._given = plan.config.replace(run=plan.run.replace(**_LAUNCH))
                 self._config = self._given.resolve()
-        self.env_id, self.steps = str(plan.run.env), plan.run.steps or 0
+        self.env_id, self.steps = plan.run.env, plan.run.steps or 0
         self.algorithm = self._config.algorithm.name
         self.envs_per_rank = -(-plan.run.num_envs // self.ranks.size)
         self.path: Path | None = None
@@ -75,9 +79,12 @@ class Experiment:
         self.changes: list[Change] = []
         """How a resumed run's settings differ from those it was saved with."""
 
+    def _check(self) -> None:
+        """Refuse a plan that this kind of experiment cannot run."""
+
     @property
     def title(self) -> str:
-        return f"{algorithm_title(self.algorithm)} on {self.env_id}"
+        return algorithm_title(self.algorithm) + (f" on {self.env_id}" if self.env_id else "")
 
     @cached_property
     def agent(self) -> Agent | Team:
@@ -85,7 +92,7 @@ class Experiment:
         data = merge(self.plan.data, {"run": _LAUNCH})
         with located(self.plan.file, self.plan.overrides):
             if "team" in data:
-                return Team.from_config(data)
+                return Team.from_config(data, comm=self.ranks.comm)
             return Agent.from_config(data, comm=self.ranks.comm)
 
     @property
@@ -110,7 +117,7 @@ class Experiment:
             path, resumes, deliberate = self.ranks.from_root((self.path, resumes, deliberate))
             self.path = path
             if resumes:
-                refusal = partial(_another_run, path)
+                refusal = partial(_another_run, path, self.command)
                 self.agent, self.changes = resume(
                     path / CHECKPOINT, self._given, self.ranks, refusal, deliberate=deliberate
                 )
@@ -130,7 +137,7 @@ class Experiment:
                 "--resume needs to know the run's folder. Add --out DIR, in the first job too, "
                 "or give the folder in place of the environment: trimtab train DIR --resume."
             )
-        return RunFolder.numbered(f"{self.env_id.rpartition(':')[2]}-{self.algorithm}")
+        return RunFolder.numbered(f"{str(self.env_id).rpartition(':')[2]}-{self.algorithm}")
 
     def _claim(self, folder: RunFolder, overwrite: bool, deliberate: bool) -> bool:
         """Refuse a folder that this run may not write to. Says whether to resume its checkpoint."""
@@ -149,7 +156,7 @@ class Experiment:
             held = "several seeds" if run.seeds == 1 else "one run"
             raise ConfigError(f"{folder.path} holds {held}. Give --seeds as it was given then.")
         if written and not has_checkpoint:
-            refusal = partial(_another_run, folder.path)
+            refusal = partial(_another_run, folder.path, self.command)
             self.changes = allowed_changes(written, self._given, refusal, deliberate=deliberate)
         return has_checkpoint
 
@@ -158,28 +165,32 @@ class Experiment:
     ) -> Generator[Report, None, None]:
         """Train up to the config's steps, or until `stop()`. A failure still saves the agent."""
         run, seed = self.plan.run, self.agent.seed + _INTERIM_SEED
-        job = Job(
+        records = Records(
             self.agent,
             run,
             self.ranks,
             self.path,
             own=self.folder,
+            config=lambda: self.config,
             evaluate=partial(self._evaluate, run.interim_eval_episodes, seed),
             listen=listen,
         )
-        altered = any(c.keys[0] == "run" and c.mark is Deliberate for c in self.changes)
         try:
-            with ExitStack() as opened:
-                with self.ranks.together():
-                    env = self._training_env(opened)
-                line = self.to_beat
-                with closing(job.train(env, self.steps, stop, altered=altered)) as reports:
-                    yield from (replace(report, to_beat=line) for report in reports)
+            line = self.to_beat
+            with closing(self._reports(records, stop)) as reports:
+                yield from (replace(report, to_beat=line) for report in reports)
         except Exception:
             with suppress(TrimtabError):  # The first failure is the one to tell.
                 if self.folder and self.folder.begun:
                     self.draw()
             raise
+
+    def _reports(self, records: Records, stop: Callable[[], bool]) -> Generator[Report, None, None]:
+        altered = any(c.keys[0] == "run" and c.mark is Deliberate for c in self.changes)
+        with ExitStack() as opened:
+            with self.ranks.together():
+                env = self._training_env(opened)
+            yield from Job(records).train(env, self.steps, stop, altered=altered)
 
     def evaluate(self) -> Evaluation:
         """The greedy evaluation that the config asks for, seeded by the run's seed."""
@@ -197,7 +208,7 @@ class Experiment:
         with self.ranks.together():
             if self.leads:
                 make = make_parallel if isinstance(self.agent, Team) else make_env
-                with closing(make(self.env_id, run.env_options | run.eval_env_options)) as env:
+                with closing(make(str(self.env_id), run.env_options | run.eval_env_options)) as env:
                     limit = run.eval_max_steps
                     player = self.agent if controller is None else load_controller(controller)
                     result = evaluate(player, env, episodes, seed=seed, max_steps=limit)
@@ -211,16 +222,16 @@ class Experiment:
                 plot_curve(self.folder.path, self.title, evaluation, vars(self).get("to_beat"))
 
     def _training_env(self, opened: ExitStack) -> Environment:
-        options, width = self.plan.run.env_options, self.envs_per_rank
+        env_id, options, width = str(self.env_id), self.plan.run.env_options, self.envs_per_rank
         if isinstance(self.agent, Team):
-            copies = (make_parallel(self.env_id, options) for _ in range(width))
+            copies = (make_parallel(env_id, options) for _ in range(width))
             return [opened.enter_context(closing(env)) for env in copies]
         if width == 1:
-            return opened.enter_context(closing(make_env(self.env_id, options)))
+            return opened.enter_context(closing(make_env(env_id, options)))
         masked = needs_mask(
             self.plan.env_observation_space, self.agent.observation_space, self.agent.mask
         )
-        env = make_vector_env(self.env_id, options, width, masked=masked)
+        env = make_vector_env(env_id, options, width, masked=masked)
         return opened.enter_context(closing(env))
 
 
@@ -231,7 +242,7 @@ def _is_own_config(plan: Plan, folder: RunFolder) -> bool:
     return any(source == (path / CONFIG).resolve() for path in folders)
 
 
-def _another_run(folder: Path, change: Change) -> str:
-    command, adjustable = resume_command(folder), change.mark is Deliberate
+def _another_run(folder: Path, name: str, change: Change) -> str:
+    command, adjustable = resume_command(folder, name), change.mark is Deliberate
     cure = f" To change the run that is there, use `{command} --set KEY=VALUE`." * adjustable
     return f"{folder} holds another run: this would change {change}. Choose another --out.{cure}"

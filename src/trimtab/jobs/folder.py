@@ -19,9 +19,18 @@ FILES = (CONFIG, METRICS, CURVE, CHECKPOINT)
 """What every finished run leaves."""
 EVALUATIONS, BEST, EVENTS, LOCK = "evaluations.csv", "best.tt", "tensorboard", ".lock"
 BOOKMARK, SEED, DRAFT = ".resume-{}.tt", "seed-{}", ".new-agent.tt"
+SERVER, CLIENTS = "server.json", "clients.json"
 DEFAULT_PARENT = Path("runs")
 
-_OURS = (*FILES, EVALUATIONS, BEST, BOOKMARK.format("[0-9]*"), f"{EVENTS}/{EVENT_FILES}")
+_OURS = (
+    *FILES,
+    EVALUATIONS,
+    BEST,
+    BOOKMARK.format("[0-9]*"),
+    f"{EVENTS}/{EVENT_FILES}",
+    SERVER,
+    CLIENTS,
+)
 # A run writes out every setting, where a person writes a few.
 _SPELT_OUT = {"env", "num_envs", "steps", "out", "resume", "seeds", "interim_eval_episodes"}
 
@@ -177,8 +186,8 @@ def as_argument(path: Path) -> str:
     return f"./{path}" if str(path).startswith(("-", "~")) else str(path)
 
 
-def resume_command(folder: Path) -> str:
-    return shlex.join(["trimtab", "train", as_argument(folder), "--resume"])
+def resume_command(folder: Path, command: str) -> str:
+    return shlex.join(["trimtab", command, as_argument(folder), "--resume"])
 
 
 def as_file_name(name: str) -> str:

@@ -54,7 +54,11 @@ class Plan:
 
 
 def plan_run(
-    source: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, preset: bool = True
+    source: str | PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    preset: bool = True,
+    needs_env: bool = True,
 ) -> Plan:
     """Plan a run from an environment id or a config file. `overrides` may have dotted keys."""
     data, file, given = _read_source(source, overrides)
@@ -62,6 +66,9 @@ def plan_run(
         if isinstance(run := data.get("run"), Mapping) and is_parallel_id(run.get("env")):
             data = _for_team(data)
             return Plan(data, TeamConfig.parse(data), Dict(), None, file, given)
+        if not needs_env and (settings := _run_section(data)).env is None:
+            data = _with_run(data, None, settings)
+            return Plan(data, Config.parse(data), Dict(), None, file, given)
         if file is None:
             data, env, name = _from_id(data, preset)
         else:
@@ -76,7 +83,7 @@ def _for_team(data: dict[str, Any]) -> dict[str, Any]:
         return _with_run(with_env(data, env), str(run.env), run)
 
 
-def _with_run(data: dict[str, Any], env_id: str, run: RunSettings) -> dict[str, Any]:
+def _with_run(data: dict[str, Any], env_id: str | None, run: RunSettings) -> dict[str, Any]:
     return merge({"seed": 0} | data, {"run.env": env_id, "run.steps": run.steps or _steps(data)})
 
 

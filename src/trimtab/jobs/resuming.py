@@ -40,9 +40,7 @@ def resume(
     overrides = {c.key: Whole(c.after) if isinstance(c.after, dict) else c.after for c in changes}
     # Whatever code the file names, the caller's own config names too.
     options: dict[str, Any] = {"overrides": overrides, "device": wanted.device, "allow_code": True}
-    if is_team:
-        return Team.load(checkpoint, **options), changes
-    return Agent.load(checkpoint, comm=ranks.comm, **options), changes
+    return (Team if is_team else Agent).load(checkpoint, comm=ranks.comm, **options), changes
 
 
 def allowed_changes(

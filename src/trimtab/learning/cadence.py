@@ -45,5 +45,9 @@ class RolloutCadence:
 
     def due_in(self) -> int:
         """The transitions until the next round."""
-        size = self._progress.algorithm.rollout or 0
-        return max(size - self.owed - self._progress.unshared, 1)
+        return max(self.missing, 1)
+
+    @property
+    def missing(self) -> int:
+        """The same, or 0 or less if a round is due already."""
+        return (self._progress.algorithm.rollout or 0) - self.owed - self._progress.unshared

@@ -38,13 +38,15 @@ class Optimization:
         """Finite minibatches so far. A skipped one leaves its turn, and all that was due on it (a
         delayed actor step, a target copy), to the next."""
         self.skipped = self.streak = 0
+        self.singly = engine.prefers_single_steps
+        """Whether each call of the engine takes one step."""
         self._sums: list[float] | None = None
         # Linear algebra may round differently on another kind of node.
         engine.restore(ranks.from_root(engine.weights()), {})
 
     def block_size(self, steps: int, observations: int) -> int:
         """How many of `steps` minibatches, each with so many `observations`, go into one call."""
-        if self._engine.prefers_single_steps:
+        if self.singly:
             return 1
         problem = self._engine.programs.problem
         size = observations * problem.frame_stack * max(problem.observation.nbytes, 1)

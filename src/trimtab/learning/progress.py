@@ -104,7 +104,7 @@ class Progress:
             local = [fresh, self._unshared_seeded, self._widths["act"], self._widths["add"]]
             fresh, seeded, acting, adding = self._ranks.sum(np.array(local)).tolist()
             if (streams := acting or adding) != self._streams:
-                width = min(self._width, streams)  # A rank that only adds may be wider than all.
+                width = min(self.width, streams)  # A rank that only adds may be wider than all.
                 with self._ranks.together():
                     sizes = self._sizer.fit(
                         self._sizer.defaults(streams), width, streams, self.inherited
@@ -124,7 +124,7 @@ class Progress:
     # Sizes
 
     @property
-    def _width(self) -> int:
+    def width(self) -> int:
         # Batches that are only added say little about the loop, so acting overrules them.
         return self._widths["act"] or self._widths["add"]
 
@@ -150,6 +150,12 @@ class Progress:
             self._resize(plan.sizes)
             self._widths = self._widths | {plan.source: self._widths[plan.source] or plan.width}
 
+    def widen(self, streams: int) -> None:
+        """Let the default sizes follow the most streams that were ever under way at once."""
+        if streams > self._widths["act"]:
+            self._resize(self._sizer.fit(self._sizer.defaults(streams), streams, streams, 0))
+            self._widths = self._widths | {"act": streams}
+
     def _resize(self, sizes: Sizes) -> None:
         self._ring.resize(sizes.rows)
         self._use(sizes.algorithm)
@@ -170,7 +176,7 @@ class Progress:
 
     def resize_store(self) -> None:
         """Apply a `buffer_size` that was overridden on loading. This may drop the oldest rows."""
-        width = self._width or 1
+        width = self.width or 1
         streams = self._streams or width * self._ranks.size
         self._ring.resize(self._sizer.rows(self.algorithm, width, streams))
 

@@ -39,17 +39,21 @@ class ReplayTrainer(NeuralTrainer):
         return ReplaySource(self._normalizers, replace(self._context, ring=log))
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
-        context, progress = self._context, self._context.progress
         if not (rounds := self.cadence.rounds(fresh, force)):
             return {}
+        settings: Any = self._context.progress.algorithm
+        return self.learn(rounds, settings.gradient_steps)
+
+    def learn(self, rounds: int, steps: int) -> dict[str, float]:
+        """Take so many gradient steps in each round, whether they are due or not."""
+        context, progress = self._context, self._context.progress
         if self._normalizers.active:
             self._normalizers.settle(context.ranks)
         undo.keep_generator(context.rng)
         if not (parts := self._parts()):
             return {}
         self._move_price(_UPDATES_FOR_A_PRICE)
-        settings: Any = progress.algorithm
-        now, steps = progress.scheduled(), settings.gradient_steps
+        now = progress.scheduled()
         block = steps if steps == 1 else self._block_size(steps)
         if self._normalizers.costs is not None:
             online = progress.updates - (progress.guided_from or 0)

@@ -1,6 +1,6 @@
 """The trainer of an on-policy algorithm: a cadence, a rollout, and epochs of gradient steps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,9 @@ from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.neural_trainer import NeuralTrainer
 from trimtab.learning.rollouts import RolloutSource
 
+Round = Generator[float, None, dict[str, float]]
+"""Yields the share of its work that is done, and returns its metrics."""
+
 
 class RolloutTrainer(NeuralTrainer):
     def __init__(self, model: NeuralModel, context: TrainingContext) -> None:
@@ -27,11 +30,18 @@ class RolloutTrainer(NeuralTrainer):
     def update(self, fresh: int, force: bool) -> dict[str, float]:
         if not self.cadence.rounds(fresh, force):
             return {}
-        normalizers, ranks, rows = (
-            self._normalizers,
-            self._context.ranks,
-            self.source.backlog.take(),
-        )
+        pieces = self.round()
+        try:
+            while True:
+                next(pieces)
+        except StopIteration as end:
+            metrics: dict[str, float] = end.value
+            return metrics
+
+    def round(self) -> Round:
+        """Learn from all new steps. Between its pieces, more may be stored for the next round."""
+        normalizers, ranks = self._normalizers, self._context.ranks
+        rows = self.source.backlog.take()
         if not ranks.sum(np.array([len(rows)]))[0]:
             return {}
         if normalizers.blank:
@@ -43,7 +53,7 @@ class RolloutTrainer(NeuralTrainer):
         self._move_price(0)
         undo.keep_generator(self._context.rng)
         rollout, explained = self.source.rollout(rows, self.complete)
-        metrics = self._learn(rollout)
+        metrics = yield from self._learn(rollout)
         # Only now, so that the policy was trained on the very inputs that it acted on.
         normalizers.settle(ranks)
         return metrics | explained
@@ -74,13 +84,16 @@ class RolloutTrainer(NeuralTrainer):
         finally:  # A call that diverges is not undone.
             self._model.engine.guide(None)
 
-    def _learn(self, rollout: Any) -> dict[str, float]:
+    def _learn(self, rollout: Any) -> Round:
         settings: Any = self._context.progress.algorithm
         (epochs, _, target_kl), optimization, history = settings.passes, self.optimization, []
         epoch = self.source.epochs(rollout, optimization.block_size)
+        learned, total = 0.0, epochs * max(float(rollout.weight.sum()), 1.0)
         for _ in range(epochs):
             for batches, count in epoch():
+                yield learned / total
                 optimization.run(batches, count, self._context.rng)
+                learned += float(batches.weight[:count].sum())
             history.append(self._metrics())
             if target_kl is not None and history[-1].get("kl", 0.0) > target_kl:
                 break

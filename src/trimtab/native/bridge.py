@@ -14,17 +14,19 @@ from trimtab.engines.xla.disk_cache import use_disk_cache
 from trimtab.errors import (
     CheckpointError,
     ConfigError,
+    ConnectError,
     ContractError,
     DivergedError,
+    FinishedError,
     TrimtabError,
     warn,
 )
 from trimtab.native import PROTOCOL
 from trimtab.native.arguments import Flag
-from trimtab.native.calls import HostAgent, HostPolicy
+from trimtab.native.calls import HostAgent, HostClient, HostPolicy, HostStepper
 from trimtab.native.hosted import Hosted
 from trimtab.native.journal import Journal
-from trimtab.native.mpi import at_mpi_finalize
+from trimtab.native.mpi import at_mpi_finalize, mpi_has_ended
 from trimtab.native.shortcuts import SHORTCUTS, Shortcut, Usual, key_of
 from trimtab.spaces.notation import FORTRAN
 
@@ -34,7 +36,10 @@ Kind = TypeVar("Kind", bound=Hosted)
 
 # As in trimtab.h.
 _STATUSES = {ContractError: 1, ConfigError: 2, CheckpointError: 3, DivergedError: 4}
+_STATUSES |= {ConnectError: 7, FinishedError: 8}
 _OTHER_ERROR = 6
+_LOCAL = ("get", "get_json", "done", "saves")
+"""The calls that one rank of a solver may make alone."""
 _PATIENCE_SECONDS = 30
 """How long a process that is ending waits for a call. Slurm waits as long before it kills."""
 
@@ -84,7 +89,12 @@ def _message(error: BaseException) -> str:
 
 def _find(kind: type[Kind], handle: int) -> Kind:
     if not isinstance(found := _hosted.get(handle), kind):
-        noun = "agent" if kind is HostAgent else "policy"
+        if kind is HostAgent and isinstance(found, HostClient):
+            raise ContractError(
+                "this agent is connected to a server, which holds its weights, store and files. "
+                "A client has act, observe, abandon, ramp, predict, steps and done."
+            )
+        noun = "policy" if kind is HostPolicy else "agent"
         state = (
             "has been destroyed, or never existed" if handle else "has not been created or loaded"
         )
@@ -92,9 +102,8 @@ def _find(kind: type[Kind], handle: int) -> Kind:
     return found
 
 
-def _open(constructor: Callable[..., Hosted], *arguments: Any) -> Hosted:
-    """Run a constructor, whose last argument is its flags."""
-    token = FORTRAN.set(bool(arguments[-1] & Flag.COLUMN_MAJOR))
+def _open(constructor: Callable[..., Hosted], flags_at: int, *arguments: Any) -> Hosted:
+    token = FORTRAN.set(bool(arguments[flags_at] & Flag.COLUMN_MAJOR))
     try:
         hosted = constructor(*arguments)
     finally:
@@ -104,28 +113,33 @@ def _open(constructor: Callable[..., Hosted], *arguments: Any) -> Hosted:
     return hosted
 
 
-def _use(kind: type[Hosted], method: Callable[..., Any], handle: int, *arguments: Any) -> Any:
+def _use(kind: type[Hosted], name: str, handle: int, *arguments: Any) -> Any:
     hosted = _find(kind, handle)
     with hosted.lock:
         _find(kind, handle)  # Another thread may have destroyed it while this one waited.
-        return hosted.context.run(method, hosted, *arguments)
+        if hosted.solver is None or name in _LOCAL or (name == "close" and mpi_has_ended()):
+            return hosted.context.run(getattr(hosted, name), *arguments)
+        with hosted.solver.ranks.together(name):
+            return hosted.context.run(getattr(hosted, name), *arguments)
 
 
 def _add_store(handle: int, source: int) -> None:
     # Locks are always taken in the same order, so that two threads cannot block each other.
     first, second = (_find(HostAgent, each) for each in sorted((handle, source)))
     with first.lock, second.lock:
-        _use(HostAgent, HostAgent.add_store, handle, _find(HostAgent, source))
+        _use(HostAgent, "add_store", handle, _find(HostAgent, source))
 
 
 def _destroy(kind: type[Hosted], handle: int) -> None:
-    def destroy(hosted: Hosted) -> None:
-        hosted.close()  # First, so that a failure keeps the handle.
+    hosted = _find(kind, handle)
+    with hosted.lock:
+        # First, so that a failure keeps the handle.
+        _use(kind, "close", handle)
+        if isinstance(hosted, HostStepper):
+            hosted.comms.close()
         for usual in Usual:
             SHORTCUTS.pop(key_of(handle, usual), None)
         del _hosted[handle]
-
-    _use(kind, destroy, handle)
 
 
 def _raise(error: BaseException) -> None:
@@ -164,20 +178,21 @@ def _stop() -> None:
 
 
 def _methods(prefix: str, kind: type[Hosted], names: str) -> dict[str, Callable[..., Any]]:
-    return {f"{prefix}_{name}": partial(_use, kind, getattr(kind, name)) for name in names.split()}
+    return {f"{prefix}_{name}": partial(_use, kind, name) for name in names.split()}
 
 
 _CALLS: dict[str, Callable[..., Any]] = {
-    "agent_create": partial(_open, HostAgent.create),
-    "agent_load": partial(_open, HostAgent.load),
+    "agent_create": partial(_open, HostAgent.create, 4),
+    "agent_load": partial(_open, HostAgent.load, 4),
+    "agent_connect": partial(_open, HostClient.connect, 4),
     "agent_add_store": _add_store,
-    "agent_destroy": partial(_destroy, HostAgent),
-    **_methods("agent", HostAgent, "act ramp observe abandon add update save"),
-    **_methods("agent", HostAgent, "predict value action_values policy get get_json"),
-    "policy_load": partial(_open, HostPolicy.load),
+    "agent_destroy": partial(_destroy, HostStepper),
+    **_methods("agent", HostStepper, "act ramp observe abandon predict update done get get_json"),
+    **_methods("agent", HostAgent, "add save value action_values policy"),
+    "policy_load": partial(_open, HostPolicy.load, 3),
     "policy_destroy": partial(_destroy, HostPolicy),
     **_methods("policy", HostPolicy, "act ramp unfamiliar reset save get get_json"),
-    "saves": partial(_use, HostAgent, HostAgent.saves),
+    "saves": partial(_use, HostStepper, "saves"),
     "flush": _finish_alone,
     "stop": _stop,
     "raise": _raise,

@@ -3,11 +3,12 @@
 Array arguments arrive as the addresses of `trimtab_array` structs, and text as bytes.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from trimtab.agent.agent import Agent
+from trimtab.agent.agent import Agent, spread
 from trimtab.agent.policy import Policy
 from trimtab.config.config_file import ConfigFile
 from trimtab.native.arguments import (
@@ -18,14 +19,17 @@ from trimtab.native.arguments import (
     read_path,
     require,
 )
-from trimtab.native.creating import create_agent
+from trimtab.native.creating import create_agent, refuse_unstated_order
 from trimtab.native.hosted import Hosted
 from trimtab.native.journal import Journal
 from trimtab.native.memory import array_at
-from trimtab.native.mpi import mpi_has_ended, own_ranks
+from trimtab.native.mpi import NO_COMM, Communicators
 from trimtab.native.shortcuts import Reader, Usual
 from trimtab.native.values import write_result
-from trimtab.ranks import Ranks
+from trimtab.serving.client import Client, link_of
+from trimtab.serving.connecting import USUAL_TIMEOUT, SolverClient, open_client
+
+_USUAL = -1  # As TRIMTAB_USUAL_TIMEOUT in trimtab.h.
 
 
 class HostPolicy(Hosted):
@@ -59,51 +63,17 @@ class HostPolicy(Hosted):
         self._policy.reset(array_at(ids, "ids"))
 
 
-class HostAgent(Hosted):
-    """In a collective call, each rank's own checks come first, and the ranks agree on them."""
+class HostStepper(Hosted):
+    """The calls that an agent and a client of a server both have."""
 
-    _keys = ("steps", "updates", "metrics", "config", "metadata")
-
-    def __init__(self, agent: Agent, ranks: Ranks, origin: Path | None) -> None:
-        super().__init__(agent)
-        self._agent = agent
-        self._ranks = ranks
-        self.journal = Journal.open(agent, ranks, origin)
-        self._stepper = self.journal or agent
+    def __init__(self, actor: Agent | Client, comms: Communicators) -> None:
+        super().__init__(actor, comms.solver)
+        self.comms, self._chooser = comms, actor
+        self._stepper: Any = actor
         """What the calls that a log must hear of go through."""
 
-    @classmethod
-    def create(
-        cls, result: int, path: bytes | None, overrides: bytes | None, comm: int, flags: int
-    ) -> Self:
-        with own_ranks(comm) as ranks:
-            with ranks.together():
-                require(result, "agent")
-                [fortran] = read_flags(flags, Flag.COLUMN_MAJOR)
-                file, changes = ConfigFile.read(read_path(path)), read_overrides(overrides)
-            agent, origin = create_agent(file, changes, ranks, fortran=fortran)
-            return cls(agent, ranks, origin)
-
-    @classmethod
-    def load(
-        cls, result: int, path: bytes | None, overrides: bytes | None, comm: int, flags: int
-    ) -> Self:
-        with own_ranks(comm) as ranks:
-            with ranks.together():
-                require(result, "agent")
-                allow_code, _ = read_flags(flags, Flag.ALLOW_CODE, Flag.COLUMN_MAJOR)
-                name, changes = read_path(path), read_overrides(overrides)
-            agent = Agent.load(name, overrides=changes, comm=ranks.comm, allow_code=allow_code)
-            return cls(agent, ranks, Path(name))
-
-    def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
-        with self._ranks.together("save"):
-            [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
-            name, data = read_path(path), read_metadata(metadata)
-        self._agent.save(name, store=not without_store, metadata=data)
-
     def act(self, obs: int, action: int, ids: int) -> None:
-        self._act(self._agent.act, obs, action, ids)
+        self._act(self._chooser.act, obs, action, ids)
         if not ids:
             self._expect_act(Usual.AGENT_ACT, obs, action)
 
@@ -137,6 +107,144 @@ class HostAgent(Hosted):
     def abandon(self, ids: int) -> None:
         self._stepper.abandon(array_at(ids, "ids"))
 
+    def predict(self, obs: int, action: int, seed: int, flags: int) -> None:
+        sample, history = read_flags(flags, Flag.SAMPLE, Flag.HISTORY)
+        chosen = self._chooser.predict(
+            self._observations.read(obs),
+            sample=sample,
+            seed=array_at(seed, "seed"),
+            history=history,
+        )
+        self._actions.check_and_write(action, chosen)
+
+
+class HostClient(HostStepper):
+    _keys = ("steps", "config")
+
+    def __init__(self, client: Client, comms: Communicators) -> None:
+        super().__init__(client, comms)
+        self._client = client
+
+    @classmethod
+    def connect(
+        cls, result: int, folder: bytes | None, timeout: float, solver_comm: int, flags: int
+    ) -> Self:
+        comms = Communicators(NO_COMM, solver_comm, shares_node=False)
+        with comms.closed_on_failure(), comms.of_the_solver("connect"):
+            require(result, "agent")
+            [fortran] = read_flags(flags, Flag.COLUMN_MAJOR)
+
+            def build() -> Client:
+                seconds = USUAL_TIMEOUT if timeout == _USUAL else timeout
+                client = open_client(read_path(folder), seconds, None)
+                if fortran and not link_of(client).notice.states_order:
+                    refuse_unstated_order(client.observation_space, client.action_space)
+                return client
+
+            return cls(SolverClient(comms.solver, build) if comms.solver else build(), comms)
+
+    def done(self, result: int) -> bool:
+        require(result, "done")
+        return self._client.done
+
+    def saves(self) -> bool:
+        return False
+
+    def update(self, force: int) -> int:
+        """The server learns by itself, so a loop that was written for `comm` needs no change."""
+        return 0
+
+    def close(self) -> None:
+        if own := self.solver.own if self.solver else self._client:  # MPI may have ended.
+            own.close()
+
+
+class HostAgent(HostStepper):
+    """In a collective call, each rank's own checks come first, and the ranks agree on them."""
+
+    _keys = ("steps", "updates", "metrics", "config", "metadata")
+
+    def __init__(
+        self, comms: Communicators, build: Callable[[], tuple[Agent, Path | None]]
+    ) -> None:
+        """`build` gives the agent and the file that it is from. Of a solver, one rank calls it."""
+        self.journal: Journal | None = None
+        self._ranks = comms.ranks
+
+        def logged() -> Agent:
+            agent, origin = build()
+            self.journal = Journal.open(agent, comms.ranks, origin)
+            return agent
+
+        if comms.solver is None:
+            self._agent = logged()
+        else:
+            self._agent = Agent.__new__(Agent)
+            spread(self._agent, comms.solver, comms.ranks.comm, logged)
+            comms.solver.front = self.journal
+        super().__init__(self._agent, comms)
+        self._steps = self._agent.config["run"]["steps"]
+        if self.journal and not comms.solver:
+            self._stepper = self.journal
+
+    @classmethod
+    def create(
+        cls,
+        result: int,
+        path: bytes | None,
+        overrides: bytes | None,
+        comm: int,
+        flags: int,
+        solver_comm: int = NO_COMM,
+    ) -> Self:
+        comms = Communicators(comm, solver_comm)
+
+        def build() -> tuple[Agent, Path | None]:
+            with comms.ranks.together():
+                require(result, "agent")
+                [fortran] = read_flags(flags, Flag.COLUMN_MAJOR)
+                file, changes = ConfigFile.read(read_path(path)), read_overrides(overrides)
+            return create_agent(file, changes, comms.ranks, fortran=fortran)
+
+        return cls._open(result, comms, build)
+
+    @classmethod
+    def load(
+        cls,
+        result: int,
+        path: bytes | None,
+        overrides: bytes | None,
+        comm: int,
+        flags: int,
+        solver_comm: int = NO_COMM,
+    ) -> Self:
+        comms = Communicators(comm, solver_comm)
+
+        def build() -> tuple[Agent, Path | None]:
+            with comms.ranks.together():
+                require(result, "agent")
+                allow_code, _ = read_flags(flags, Flag.ALLOW_CODE, Flag.COLUMN_MAJOR)
+                name, changes = read_path(path), read_overrides(overrides)
+            own = comms.ranks.comm
+            return Agent.load(name, overrides=changes, comm=own, allow_code=allow_code), Path(name)
+
+        return cls._open(result, comms, build)
+
+    @classmethod
+    def _open(
+        cls, result: int, comms: Communicators, build: Callable[[], tuple[Agent, Path | None]]
+    ) -> Self:
+        with comms.closed_on_failure(), comms.of_the_solver("construction"):
+            if comms.solver and comms.solver.ranks.rank:  # The first rank's `build` checks its own.
+                require(result, "agent")
+            return cls(comms, build)
+
+    def save(self, path: bytes | None, metadata: bytes | None, flags: int) -> None:
+        with self._ranks.together("save"):
+            [without_store] = read_flags(flags, Flag.WITHOUT_STORE)
+            name, data = read_path(path), read_metadata(metadata)
+        self._agent.save(name, store=not without_store, metadata=data)
+
     def add(
         self,
         obs: int,
@@ -155,20 +263,16 @@ class HostAgent(Hosted):
         self._stepper.add(before, actions, rewards, after, *flags, ids=streams, cost=costs)
 
     def add_store(self, source: Self) -> None:
-        self._stepper.add_store(source._agent.store)
+        holds_it = self.comms.solver is None or self.comms.solver.own is not None
+        self._stepper.add_store(source._agent.store if holds_it else None)
+
+    def done(self, result: int) -> bool:
+        require(result, "done")
+        steps = self._steps
+        return steps is not None and self._agent.steps >= steps
 
     def update(self, force: int) -> int:
         return bool(self._stepper.update(force=bool(force)))
-
-    def predict(self, obs: int, action: int, seed: int, flags: int) -> None:
-        sample, history = read_flags(flags, Flag.SAMPLE, Flag.HISTORY)
-        chosen = self._agent.predict(
-            self._observations.read(obs),
-            sample=sample,
-            seed=array_at(seed, "seed"),
-            history=history,
-        )
-        self._actions.check_and_write(action, chosen)
 
     def value(self, obs: int, value: int, action: int, flags: int) -> None:
         [history] = read_flags(flags, Flag.HISTORY)
@@ -191,8 +295,6 @@ class HostAgent(Hosted):
         if self.journal:
             self.journal.finish()
             self.journal.close()
-        if self._ranks.comm is not None and not mpi_has_ended():
-            self._ranks.comm.Free()
 
 
 def _outcome(reward: int, terminated: int, truncated: int) -> tuple[Any, Any, Any]:

@@ -28,7 +28,7 @@ def create_agent(
         slot = _to_resume(given.run) if ranks.rank == 0 else None
         config = given.resolve()
         if fortran and "order" not in given.model_fields_set:
-            _refuse_unstated_order(config)
+            refuse_unstated_order(config.observation, config.action)
     if (slot := ranks.from_root(slot)) is None:
         return Agent.from_config(file.path, overrides=overrides, comm=ranks.comm), None
     bring_up_to_date(slot, ranks)
@@ -54,9 +54,9 @@ def _another_run(checkpoint: Path, change: Change) -> str:
     )
 
 
-def _refuse_unstated_order(config: Config) -> None:
-    for key in ("observation", "action"):
-        if any(len(leaf.shape) > 1 for leaf in Spec(getattr(config, key), key).leaves):
+def refuse_unstated_order(observation: Any, action: Any) -> None:
+    for key, space in (("observation", observation), ("action", action)):
+        if any(len(leaf.shape) > 1 for leaf in Spec(space, key).leaves):
             raise ConfigError(
                 "a shape of rank 2 or more needs its axis order. Add `order: fortran` if "
                 "shapes are written as Fortran declares them, or else `order: c`.",

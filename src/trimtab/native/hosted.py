@@ -24,6 +24,8 @@ from trimtab.native.shortcuts import (
     key_of,
 )
 from trimtab.native.values import Port, clipped, write_result
+from trimtab.serving.client import Client
+from trimtab.solver import Solver
 
 
 class Hosted:
@@ -32,8 +34,8 @@ class Hosted:
     _keys: tuple[str, ...]
     """The attributes that `get` reads."""
 
-    def __init__(self, actor: Agent | Policy) -> None:
-        self._actor = actor
+    def __init__(self, actor: Agent | Policy | Client, solver: Solver | None = None) -> None:
+        self._actor, self.solver = actor, solver
         self.lock = threading.RLock()
         self._observations = Port(actor.observation_space, "observation", actor.config["shared"])
         self._actions = Port(actor.action_space, "action")
@@ -45,9 +47,14 @@ class Hosted:
         """Acting changes state, so the output is checked first."""
         streams = array_at(ids, "ids")
         inputs, outputs = self._observations.views(obs), self._actions.views(action)
-        if (leading := self._observations.leading(inputs)) is not None:
+        counts = self.solver is None or self.solver.own is not None
+        if counts and (leading := self._observations.leading(inputs)) is not None:
             self._actions.check_outputs(outputs, leading)
-        self._actions.write(outputs, act(self._observations.value(inputs), ids=streams))
+        chosen = act(self._observations.value(inputs), ids=streams)
+        if self.solver is None:
+            self._actions.write(outputs, chosen)
+        else:  # The streams are those of the first rank's observation.
+            self._actions.check_and_write(action, chosen)
 
     def ramp(self, share: float, value: int, shape: bytes | None, ids: int) -> None:
         name: Any = (shape or b"linear").decode(errors="replace")
@@ -67,7 +74,9 @@ class Hosted:
             self._keep(usual, fitted, [given], output)
 
     def _plain(self, obs: int, *others: int) -> Sequence[Argument | None] | None:
-        return None if self._observations.nested or not obs else arguments_like(obs, *others)
+        # One rank's shortcut would miss the meeting at which the solver's ranks end a call.
+        is_plain = obs and not self._observations.nested and self.solver is None
+        return arguments_like(obs, *others) if is_plain else None
 
     def _keep(
         self,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from trimtab.agent.agent import Agent
+from trimtab.agent.agent import Agent, SolverAgent
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
 from trimtab.envs.adapters.batches import rows_of
@@ -39,7 +39,11 @@ def open_loop(
     agent: Agent | Team, env: Environment, steps: int, stop: Callable[[], bool], *, done: int = 0
 ) -> Iterator["Loop"]:
     """A loop that ends at `steps` transitions, of which `done` are behind it. Collective."""
-    ranks = Ranks(agent.comm if isinstance(agent, Agent) else None)
+    if isinstance(agent, SolverAgent) and agent.comm is not None:
+        raise ConfigError(
+            "with both `comm` and `solver_comm`, call act, observe and update yourself."
+        )
+    ranks = Ranks(agent.comm)
     with ExitStack() as stack:
         with ranks.together():
             adapter, step = _connect(agent, env, ranks, stack)
@@ -74,9 +78,11 @@ def _connect(
 def _compiles(agent: Agent) -> bool:
     """Whether all that it does to choose and store a step can be done for a block."""
     calls = [getattr(call, "__func__", None) for call in (agent.act, agent.observe)]
+    if calls != [Agent.act, Agent.observe]:
+        return False
     tabular = isinstance(agent.algorithm, TableAlgorithm)
     on_the_host = any(map(agent.config.get, ("shared", "baseline", "max_change", "cost_limit")))
-    return calls == [Agent.act, Agent.observe] and not (tabular or on_the_host)
+    return not (tabular or on_the_host)
 
 
 def _is_quicker_in_jax(agent: Agent, env: AnyEnv, ranks: Ranks) -> bool:

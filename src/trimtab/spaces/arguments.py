@@ -37,36 +37,35 @@ def reset_cure(value: Any) -> str:
     return ""
 
 
-def read_reward(value: Any, leading: Shape, limit: float = FLOAT32_MAX) -> Array:
+def read_reward(
+    value: Any, leading: Shape, limit: float = FLOAT32_MAX, name: str = "reward"
+) -> Array:
     """A flat float64 copy of a reward, which has exactly the leading shape."""
     if isinstance(value, (float, int)) and not leading and abs(value) <= limit:
         return np.array([float(value)])
-    reward = as_array(value, "reward")
+    reward = as_array(value, name)
+    plural, penalty = ("Rewards", "penalty") if name == "reward" else ("Costs", "cost")
     if reward.shape != leading:
         raise ContractError(
-            f"reward: expected shape {shape_text(leading)}, one number for each observation, "
-            f"got {shape_text(reward.shape)}. Rewards are never broadcast."
+            f"{name}: expected shape {shape_text(leading)}, one number for each observation, "
+            f"got {shape_text(reward.shape)}. {plural} are never broadcast."
         )
     if reward.dtype.kind == "c":
-        raise ContractError(f"reward: expected real numbers, got {reward.dtype}.")
+        raise ContractError(f"{name}: expected real numbers, got {reward.dtype}.")
     flat = reward.astype(np.float64, order="C").reshape(-1)
     if np.count_nonzero(usable := np.abs(flat) <= limit) != flat.size:
         index = first_index(~usable.reshape(leading))
         if abs(float(reward[index])) <= FLOAT32_MAX:
             reason = f"beyond the reward_limit of {limit:g}. Give a failure a penalty within it"
         else:
-            reason = "not finite in float32. Give a failure a finite penalty"
-        raise ContractError(f"reward: got {reward[index]}{at_text(index)}, which is {reason}.")
+            reason = f"not finite in float32. Give a failure a finite {penalty}"
+        raise ContractError(f"{name}: got {reward[index]}{at_text(index)}, which is {reason}.")
     return flat
 
 
 def read_cost(value: Any, leading: Shape, name: str = "cost") -> Array:
     """As a reward. True counts as 1, so that a limit can count the steps that break a rule."""
-    try:
-        return read_reward(value, leading)
-    except ContractError as error:
-        reason = str(error).removeprefix("reward").replace("Rewards", "Costs")
-        raise ContractError(name + reason.replace("penalty", "cost")) from None
+    return read_reward(value, leading, name=name)
 
 
 def read_flag(value: Any, name: str) -> Array:

@@ -7,12 +7,22 @@ import numpy as np
 
 from trimtab.data.ring import Steps
 from trimtab.errors import ContractError
-from trimtab.spaces.arguments import FLOAT32_MAX, as_array, flatten_flag, read_flag, read_reward
+from trimtab.spaces.arguments import (
+    FLOAT32_MAX,
+    as_array,
+    flatten_flag,
+    read_cost,
+    read_flag,
+    read_reward,
+)
 from trimtab.spaces.leaf_reader import Sharing
 from trimtab.spaces.notation import at_text, first_index, shape_text
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.reader import Reader, Reading
 from trimtab.spaces.spec import Array, Leaves, Shape
+
+Outcome = tuple[Any, Any, Any, Any]
+"""The next observation, the reward and both flags, as the caller gave them."""
 
 
 class CallChecker:
@@ -80,6 +90,13 @@ class CallChecker:
         if self.problem.mask is not None:
             self._check_mask(reading, ~(steps.terminated | steps.truncated))
         return reading, steps
+
+    def costs(self, cost: Any, leading: Shape) -> Array | None:
+        if cost is None and self.problem.limits_cost:
+            raise ContractError(
+                "cost: the agent has a cost_limit, so give each step's cost, 0 too."
+            )
+        return None if cost is None else read_cost(cost, leading)
 
     def action(self, action: Any, leading: Shape, obs: Leaves | None = None) -> Leaves:
         """An action for each observation. With `obs`, its mask must allow the action."""

@@ -149,6 +149,11 @@ class StreamIndex:
         return wanted
 
     @property
+    def ids(self) -> Array:
+        """The id in each slot, whether its stream has ended or not."""
+        return self._ids
+
+    @property
     def size(self) -> int:
         return len(self._ids)
 

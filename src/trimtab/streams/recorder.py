@@ -7,17 +7,15 @@ import numpy as np
 
 from trimtab import undo
 from trimtab.data.ring import COST, LOST, Ring, Steps
-from trimtab.errors import ContractError
 from trimtab.learning.model import Model
 from trimtab.learning.progress import Progress
 from trimtab.spaces.actuator import at_rest
-from trimtab.spaces.notation import at_text, first_index
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.shared import Shared
 from trimtab.spaces.spec import Array, Leaves
 from trimtab.spaces.wide import put
+from trimtab.streams import order
 from trimtab.streams.index import Call
-from trimtab.streams.streams import ACTED, OPEN, Streams
+from trimtab.streams.streams import ACTED, CLOSED, OPEN, Streams
 from trimtab.streams.writer import StepWriter
 
 
@@ -39,27 +37,11 @@ class Recorder:
         self.streams = Streams(problem, model.carry_size, "abandon()", tables)
         self.writer = StepWriter(self.streams, ring, model.normalizers, progress)
 
-    def expect_act(self, call: Call, obs: Leaves) -> Leaves:
+    def expect_act(self, call: Call, obs: Leaves, *, shared_moves: bool = False) -> Leaves:
         """Check that the streams may act on `obs`, and return the stacks that end with it."""
-        phase = self.streams.phase[call.slots]
-        going = phase == OPEN
-        count = np.count_nonzero(going)
-        if count < call.size and (acted := phase == ACTED).any():
-            raise ContractError(
-                f"act: {call.name(acted)} has an action that still waits for its outcome. Call "
-                "observe first, or abandon() if the simulation was reset. To only ask for an "
-                "action, call predict."
-            )
-        moved = []
-        for position, broken in self._breaks(call, obs, going) if count else ():
-            # Other streams move a shared leaf too: by their steps, and by their resets.
-            if position not in self._problem.shared or not (
-                count < call.size or self.streams.has_seen(position, obs[position])
-            ):
-                raise ContractError(self._continuity_error(call, obs, position, broken))
-            moved.append(position)
-        if count < call.size:
-            self._start(call, obs, ~going)
+        starting, moved = order.check_act(self.streams, call, obs, shared_moves=shared_moves)
+        if starting is not None:
+            self._start(call, obs, starting)
         stacks = self.streams.stacks(call)
         for position in moved:
             stacks[position][:, -1] = obs[position]
@@ -68,7 +50,7 @@ class Recorder:
     def resume(self, call: Call, obs: Leaves) -> None:
         """As `expect_act`, but a break in continuity starts a new episode."""
         going = self.streams.phase[call.slots] == OPEN
-        for _, broken in self._breaks(call, obs, going):
+        for _, broken in order.breaks(self.streams, call, obs, going):
             self._truncate(call.only(broken))
             going &= ~broken
         self._start(call, obs, ~going)
@@ -78,34 +60,6 @@ class Recorder:
         tables["row"][slots], tables["stepped"][slots], tables["return"][slots] = LOST, False, 0.0
         if COST in tables:
             tables[COST][slots] = 0.0
-
-    def _breaks(self, call: Call, obs: Leaves, going: Array) -> list[tuple[int, Array]]:
-        """Each leaf that is not what some `going` streams were last given, with those streams."""
-        breaks = []
-        newest: list[Any] = self.streams.newest(call)[: len(obs)]
-        for position, (last, given) in enumerate(zip(newest, obs, strict=True)):
-            differs = last.differs(given[0]) if isinstance(last, Shared) else last != given
-            if np.count_nonzero(differs):
-                # Mostly these are the few that were reset, so this beats a pass along each row.
-                streams = np.flatnonzero(differs) // (differs.size // call.size)
-                if going[streams].any():
-                    broken = np.zeros(call.size, bool)
-                    broken[streams] = True
-                    breaks.append((position, broken & going))
-        return breaks
-
-    def _continuity_error(self, call: Call, obs: Leaves, position: int, broken: Array) -> str:
-        spec, stream = self._problem.observation, int(np.argmax(broken))
-        leaf, given = spec.leaves[position], np.asarray(obs[position][stream])
-        last = np.asarray(self.streams.newest(call)[position][stream])
-        index = first_index(last != given)
-        return (
-            f"act: {call.name(broken)} is in mid-episode, so it must be given the observation that "
-            f"observe was just given. {spec.where(leaf)}{at_text(index)} was {last[index]}, and is "
-            f"now {given[index]}.\nIf the episode ended, say so in observe, with terminated= or "
-            "truncated=. If the simulation was reset, or starts afresh after a load, call "
-            "abandon()."
-        )
 
     def acted(
         self,
@@ -143,25 +97,18 @@ class Recorder:
             frames[call.slots, -1], frames[starting] = values, values[first, None]
             ring.amend(position, slots, values[held])
 
-    def expect_outcome(self, call: Call) -> None:
-        if np.count_nonzero(idle := self.streams.phase[call.slots] != ACTED):
-            raise ContractError(
-                f"observe: {call.name(idle)} has no action that waits for an outcome. Call act "
-                "first. An episode's first observation goes to act, not to observe."
-            )
-
     def rows(self, call: Call) -> Array:
         """The row of each stream's newest frame, or `LOST` at an episode's start."""
         return self.streams.tables["row"][call.slots]
 
-    def _pending(self, call: Call) -> Leaves:
+    def pending(self, call: Call) -> Leaves:
         return [self.streams.tables[name][call.slots] for name in self._action_names]
 
     def present(self, call: Call) -> Leaves:
         """The actions that wait for their outcomes, as the plant is given them."""
         if (actuator := self._problem.actuator) is None:
-            return self._pending(call)
-        return actuator.action(self.streams.newest(call), self._pending(call))
+            return self.pending(call)
+        return actuator.action(self.streams.newest(call), self.pending(call))
 
     def previous(self, call: Call) -> Leaves:
         """The actions before those. One that the store has lost is taken to be the present one."""
@@ -172,23 +119,36 @@ class Recorder:
         held = stepped & (before >= ring.oldest) & (ring.next[before % ring.capacity] == rows)
         previous = at_rest(self._problem.action, call.size)
         for values, present, stored in zip(
-            previous, self._pending(call), ring.gather(ring.actions, before), strict=True
+            previous, self.pending(call), ring.gather(ring.actions, before), strict=True
         ):
             values[stepped], values[held] = present[stepped], stored[held]
         return previous
 
     def record(self, call: Call, steps: Steps, lost: Array | None) -> None:
         """Store the pending actions, or `steps.action` if it has any, with their outcomes."""
-        if not call.size:
-            return
-        tables, slots = self.streams.tables, call.slots
-        if (actuator := self._problem.actuator) is not None:
-            seen, done = self.streams.newest(call), steps.action or self.present(call)
-            choice = actuator.choice(seen, done) if steps.action else self._pending(call)
-            steps = steps._replace(action=choice, next_obs=[*steps.next_obs, *done])
-        elif not steps.action:
-            steps.action.extend(self._pending(call))
-        self.writer.write(call, steps, lost, tables["next_carry"][slots], tables["notes"][slots])
+        if call.size:
+            tables, slots = self.streams.tables, call.slots
+            carry, notes = tables["next_carry"][slots], tables["notes"][slots]
+            self.writer.write(call, self._with_actions(call, steps), lost, carry, notes)
+
+    def pass_over(self, call: Call, steps: Steps) -> None:
+        """Move on as `record` does, from steps that the store has already."""
+        streams, tables, slots = self.streams, self.streams.tables, call.slots
+        streams.keep(slots)
+        streams.push(call, self._with_actions(call, steps).next_obs)
+        streams.carry[slots] = tables["next_carry"][slots]
+        tables["row"][slots], tables["stepped"][slots] = LOST, True
+        streams.phase[slots] = np.where(steps.terminated | steps.truncated, CLOSED, OPEN)
+        if COST in tables:
+            tables[COST][slots] += steps.cost
+
+    def _with_actions(self, call: Call, steps: Steps) -> Steps:
+        """As the learner's problem has them."""
+        if (actuator := self._problem.actuator) is None:
+            return steps if steps.action else steps._replace(action=self.pending(call))
+        seen, done = self.streams.newest(call), steps.action or self.present(call)
+        choice = actuator.choice(seen, done) if steps.action else self.pending(call)
+        return steps._replace(action=choice, next_obs=[*steps.next_obs, *done])
 
     def abandon(self, ids: Any = None) -> None:
         self._truncate(self.streams.close(ids))

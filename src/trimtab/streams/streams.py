@@ -33,20 +33,23 @@ class Streams:
         self.index = StreamIndex(restart)
         self.depth, self._restart = problem.frame_stack, restart
         self._widest, self._warned = 1, False
-        self._problem, spec = problem, problem.observation
+        self.problem, spec = problem, problem.observation
         self.given = len(problem.outer.observation.leaves)
         """How many leaves of a frame the caller gives. Any others hold the previous action."""
-        self._frame_names = [f"frames/{leaf.name}".rstrip("/") for leaf in spec.leaves]
-        tables = dict(zip(self._frame_names, spec.zeros(0, self.depth), strict=True))
+        self.frame_names = [f"frames/{leaf.name}".rstrip("/") for leaf in spec.leaves]
+        tables = dict(zip(self.frame_names, spec.zeros(0, self.depth), strict=True))
         self._shared: dict[str, SharedColumn] = {}
         for position in sorted(problem.shared):
-            name = self._frame_names[position]
+            name = self.frame_names[position]
             tables[name] = np.zeros((0, self.depth), INDEX)
             self._shared[name] = SharedColumn(spec.leaves[position], tables[name])
         rows = {"phase": ((), np.int8), "carry": ((carry_size,), np.float32), **(more or {})}
-        self._adopt(
-            tables | {k: np.zeros((0, *shape), dtype) for k, (shape, dtype) in rows.items()}
-        )
+        self._adopt(tables | _empty(rows, 0))
+        self._saved = list(self.tables)
+
+    def add_tables(self, more: Mapping[str, tuple[Shape, Any]]) -> None:
+        """These are left out of `state`."""
+        self._adopt(self.tables | _empty(more, len(self.phase)))
 
     def _adopt(self, tables: dict[str, Array]) -> None:
         undo.keep(self)
@@ -55,7 +58,7 @@ class Streams:
         for name, column in self._shared.items():
             column.move_to(tables[name])
         columns: dict[str, Any] = {**tables, **self._shared}
-        self.frames: Leaves = [columns[name] for name in self._frame_names]
+        self.frames: Leaves = [columns[name] for name in self.frame_names]
 
     def call(self, leading: Shape, ids: Any) -> Call:
         call = self.index.call(leading, ids, self.phase)
@@ -105,7 +108,7 @@ class Streams:
         slots = which if isinstance(call.slots, slice) else call.slots[which]
         self.keep(slots)
         if len(obs) < len(self.frames):
-            obs = self._problem.with_rest(obs)
+            obs = self.problem.with_rest(obs)
         for frames, frame in zip(self.frames, obs, strict=True):
             frames[slots] = frame[which, None]
         self.carry[slots] = 0
@@ -147,7 +150,7 @@ class Streams:
         return was_open
 
     def state(self) -> dict[str, Any]:
-        tables, shared = packed(self.tables, self._shared)
+        tables, shared = packed({name: self.tables[name] for name in self._saved}, self._shared)
         state = {"roster": self.index.state(), "tables": tables}
         return state | {"shared": shared} if shared else state
 
@@ -160,3 +163,7 @@ class Streams:
         self._adopt(tables)
         for name, column in self._shared.items():
             column.adopt(state["shared"][name])
+
+
+def _empty(forms: Mapping[str, tuple[Shape, Any]], rows: int) -> dict[str, Array]:
+    return {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in forms.items()}

@@ -1,6 +1,7 @@
 """The general writer: turns steps that have passed their checks into rows, and counts them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class StepWriter:
         """Whether the ring keeps every step until the algorithm has learned from it."""
         self.chooses = True
         """Whether the steps are of the agent's own choosing."""
+        self.postponed: list[Callable[[], None]] | None = None
+        """If it is a list, the normalisers' work goes there, to be done before the next call."""
 
     def write(
         self,
@@ -92,6 +95,18 @@ class StepWriter:
             call: The streams whose episodes the first steps continue. None for imported steps.
             preceding: Each step's position of the step before it, or -1, if any has one here.
         """
+        if self.postponed is None:
+            self._feed(obs, reward, call, preceding)
+        else:
+            seen = [[x.copy() if type(x) is np.ndarray else x for x in frames] for frames in obs]
+            undo.note(self, "postponed", self.postponed)
+            self.postponed = [*self.postponed, partial(self._feed, seen, reward, call, preceding)]
+        if call is not None:
+            self._progress.count(len(reward))
+
+    def _feed(
+        self, obs: Iterable[Leaves], reward: Array, call: Call | None, preceding: Array | None
+    ) -> None:
         normalizers, progress = self._normalizers, self._progress
         for frames in obs:
             normalizers.see(frames)
@@ -108,8 +123,6 @@ class StepWriter:
                 undo.keep_items(so_far, call.slots)
                 so_far[call.slots] = returns[-call.size :]
             normalizers.returns.count(returns)
-        if call is not None:
-            progress.count(len(reward))
 
     def _linked_rows(self, call: Call) -> Array:
         """Each stream's row, written now if it is new or the ring has lost its frames."""

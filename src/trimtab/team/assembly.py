@@ -17,7 +17,7 @@ from trimtab.team.group import Group
 _MANY_POLICIES = 24
 
 
-def build_groups(config: TeamConfig, seed: int) -> dict[str, Group]:
+def build_groups(config: TeamConfig, seed: int, ranks: Ranks) -> dict[str, Group]:
     """By the name of the policy."""
     team, roles = config.team, config.team.roles()
     # Each policy's role, and its seats there.
@@ -37,7 +37,7 @@ def build_groups(config: TeamConfig, seed: int) -> dict[str, Group]:
         views = {role: View(role, problems, sizes, team.state, with_actions) for role in roles}
         _check_central(config, problems.values(), with_actions)
     seeds = np.random.SeedSequence(seed).generate_state(len(places)).tolist()
-    groups, ranks = {}, Ranks()
+    groups = {}
     if team.policies is None:
         _allow_for_many(config, len(places), ranks)
     for (name, (role, seats)), own_seed in zip(places.items(), seeds, strict=True):

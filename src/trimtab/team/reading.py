@@ -52,6 +52,10 @@ class TeamCallChecker:
             limits = dict.fromkeys(leaves, limit) if isinstance(limit, float) else None
             self._state = Reader(spec, as_float32=() if normalized else leaves, limits=limits)
 
+    @property
+    def has_state(self) -> bool:
+        return self._state is not None
+
     def place(self, agent: Any, where: str = "") -> tuple[str, int]:
         """An agent's role, and its seat there."""
         if not isinstance(agent, Hashable) or agent not in self._places:

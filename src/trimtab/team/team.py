@@ -4,15 +4,16 @@ import copy
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
 
 from trimtab import undo
-from trimtab.agent import calls
-from trimtab.agent.checkpoint import checked_state, file_of, header, reopened, restore_core
+from trimtab.agent import calls, logs
+from trimtab.agent.checkpoint import check_same_file, file_of, for_ranks, reopened
+from trimtab.agent.core import check_agreement
 from trimtab.agent.forked import unless_forked
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
@@ -20,15 +21,19 @@ from trimtab.agent.saved_config import saved_config
 from trimtab.agent.weights import start_team, suited_to_weights
 from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import open_config
-from trimtab.data.integrity import check_counts
+from trimtab.data.store import Store
 from trimtab.envs.adapters.copies import about
 from trimtab.envs.adapters.parallel import open_parallel
 from trimtab.errors import CheckpointError, ContractError
-from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.files.archive import PathLike, open_archive
+from trimtab.ranks import Ranks
 from trimtab.spaces.arguments import read_seed
-from trimtab.spaces.spec import Array
+from trimtab.spaces.spec import Array, Shape
 from trimtab.team.assembly import build_groups, connected, sees_actions
+from trimtab.team.central import Seats
+from trimtab.team.checkpoint import restore_team, save_team
 from trimtab.team.config import Name, TeamConfig, members, with_env
+from trimtab.team.logs import stores_by_policy
 from trimtab.team.reading import TeamCallChecker, spread
 from trimtab.team.turns import Turns, any_agent
 
@@ -80,6 +85,7 @@ class Team:
         weights: PathLike | None = None,
         auto_update: bool | None = None,
         device: str | None = None,
+        comm: Any = None,
     ) -> None:
         data = {
             "algorithm": algorithm,
@@ -104,9 +110,11 @@ class Team:
             "auto_update": auto_update,
             "device": device,
         }
-        self._start(TeamConfig.parse(data))
+        ranks = Ranks(comm)
+        with ranks.together("construction"):
+            self._start(TeamConfig.parse(data), ranks)
 
-    def _start(self, config: TeamConfig) -> Self:
+    def _start(self, config: TeamConfig, ranks: Ranks) -> Self:
         if config.weights is not None and config.team.policies is None:
             # The file says who shares its weights. `start_team` reports one that cannot be read.
             with (
@@ -115,15 +123,20 @@ class Team:
             ):
                 policies = archive.manifest["config"]["team"]["policies"]
                 config = config.replace(team=config.team.replace(policies=policies))
-        self._build(suited_to_weights(config, "team").resolve())
-        start_team(self._config, [group.core for group in self._groups.values()])
+        self._build(suited_to_weights(config, "team").resolve(), ranks)
+        start_team(self._config, self._cores)
         return self
 
-    def _build(self, config: TeamConfig) -> Self:
+    def _build(self, config: TeamConfig, ranks: Ranks) -> Self:
         config = with_pretrained(config)
-        self._seed = secrets.randbits(32) if config.seed is None else config.seed
-        self._config = config.replace(seed=self._seed)
-        self._groups = groups = build_groups(config, self._seed)
+        self._seed: int = ranks.from_root(
+            secrets.randbits(32) if config.seed is None else config.seed
+        )
+        self._config, self._ranks = config.replace(seed=self._seed), ranks
+        check_agreement(self._config, ranks)
+        self._auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
+        self._groups = groups = build_groups(config, self._seed, ranks)
+        self._cores = [group.core for group in groups.values()]
         central = config.team.critic == "central"
         # The policies of a role have the same spaces, so any of them can read a call for all.
         self._roles = {group.role: group for group in groups.values()}
@@ -136,9 +149,8 @@ class Team:
 
     def _with_calls(self) -> Self:
         """One call changes all policies, or none."""
-        cores = [group.core for group in self._groups.values()]
-        changing = [self._turns, *(each for core in cores for each in core.changing)]
-        self._calls = undo.Calls(changing, *(core.ring.forget for core in cores))
+        changing = [self._turns, *(each for core in self._cores for each in core.changing)]
+        self._calls = undo.Calls(changing, *(core.forget for core in self._cores))
         return self
 
     @classmethod
@@ -161,11 +173,19 @@ class Team:
 
     @classmethod
     def from_config(
-        cls, path: PathLike | Mapping[str, Any], *, overrides: Mapping[str, Any] | None = None
+        cls,
+        path: PathLike | Mapping[str, Any],
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        comm: Any = None,
     ) -> Self:
         """Build from a YAML or JSON file with a `team` section, or from the same data as a dict."""
-        with open_config(path, overrides or {}, TeamConfig) as config:
-            return cls.__new__(cls)._start(config)
+        ranks = Ranks(comm)
+        with (
+            ranks.together("construction"),
+            open_config(path, overrides or {}, TeamConfig) as config,
+        ):
+            return cls.__new__(cls)._start(config, ranks)
 
     @classmethod
     def load(
@@ -174,33 +194,27 @@ class Team:
         *,
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
+        comm: Any = None,
         allow_code: bool = False,
     ) -> Self:
         """Resume exactly where `save` left off. The options are `Agent.load`'s."""
-        path = file_of(path)
-        with open_archive(path, "team") as first:
-            config = saved_config(first, path, overrides, device, allow_code, TeamConfig)
-        team = cls.__new__(cls)._build(config)
-        with reopened(first, path) as archive:
-            manifest = archive.manifest
-            for group, part in zip(team._groups.values(), manifest["policies"], strict=True):
-                restore_core(group.core, archive, manifest | part)
-            team._turns.restore(archive.get(manifest["turns"]))
-            check_counts("a counter", manifest["steps"])
-            team._turns.steps, team.metadata = manifest["steps"], manifest["metadata"]
-        return team
+        ranks = Ranks(comm)
+        with ranks.together("load"):
+            path = file_of(path)
+            with open_archive(path, "team") as first:
+                config = saved_config(first, path, overrides, device, allow_code, TeamConfig)
+            team = cls.__new__(cls)._build(for_ranks(config, overrides, ranks), ranks)
+            with reopened(first, path) as archive:
+                check_same_file(archive, path, ranks)
+                restore_team(team._cores, team._turns, ranks, archive)
+                team.metadata = archive.manifest["metadata"]
+            return team
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state of every policy to one file, with the caller's JSON `metadata`."""
-        manifest = header(self.config, self.metadata if metadata is None else metadata)
-        self._calls.read(self._save, path, bool(store), manifest)
-
-    def _save(self, path: PathLike, with_store: bool, manifest: dict[str, Any]) -> None:
-        states = [checked_state(group.core, with_store) for group in self._groups.values()]
-        parts = [{"state": state, "ranks": [local]} for state, local in states]
-        state = {"steps": self.steps, "turns": self._turns.state(), "policies": parts}
-        with closing(ArchiveWriter(path)) as writer:
-            writer.finish("team", manifest | writer.put("team", state))
+        metadata = self.metadata if metadata is None else metadata
+        parts = self._cores, self._turns, self._ranks
+        self._calls.read(save_team, *parts, path, store, self.config, metadata)
 
     def act(
         self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None
@@ -264,6 +278,21 @@ class Team:
 
     def _observe(self, given: dict[str, Any], state: Any, live: ByAgent | None) -> None:
         leading, acted = self._turns.expect_outcome(), self._turns.acted
+        everyone = self._record(given, state, live, leading, acted, adding=False)
+        self._turns.observe({role: s.live & ~s.truncated for role, s in everyone.items()})
+        self._after_step()
+
+    def _record(
+        self,
+        given: dict[str, Any],
+        state: Any,
+        live: ByAgent | None,
+        leading: Shape,
+        acted: Mapping[str, Array],
+        *,
+        adding: bool,
+    ) -> dict[str, Seats]:
+        """Store the outcomes of those who `acted`. Returns who is where now."""
         outcomes = self._checker.outcomes(given, live, leading, acted)
         everyone = {role: seats for role, (seats, _, _) in outcomes.items()}
         valued = {role: acted[role] & seats.live for role, seats in everyone.items()}
@@ -271,24 +300,94 @@ class Team:
         for group in self._groups.values():
             _, steps, lost = outcomes[group.role]
             if (own := acted[group.role] & group.seats).any():
-                group.record(own, steps, lost, everyone, shown)
-        self._turns.observe({role: s.live & ~s.truncated for role, s in everyone.items()})
-        if self._config.auto_update is not False:
+                recorder = group.core.adding if adding else group.core.acting
+                group.record(recorder, own, steps, lost, everyone, shown)
+        return everyone
+
+    def _after_step(self) -> None:
+        if self._auto_update:
             self._update(False)
+        else:  # It reminds a rank that never updates.
+            calls.after_step(self._cores[0])
+
+    def add(
+        self,
+        obs: ByAgent,
+        actions: ByAgent,
+        reward: Any,
+        next_obs: ByAgent,
+        terminated: Any = False,
+        truncated: Any = False,
+        *,
+        state: Any = None,
+        next_state: Any = None,
+        live: ByAgent | None = None,
+        next_live: ByAgent | None = None,
+    ) -> None:
+        """Store a step in which the team did not choose the `actions`, and learn if that is due.
+
+        `obs`, `state` and `live` are as in `act`, and the rest as in `observe`. These episodes are
+        apart from those of `act`. Where a step does not go on from the last, a new one starts.
+        """
+        given = {"observation": next_obs, "reward": reward}
+        given |= {"terminated": terminated, "truncated": truncated}
+        self._calls.run(self._add, (obs, actions, state, live), (given, next_state, next_live))
+
+    def _add(self, before: tuple[Any, ...], after: tuple[dict[str, Any], Any, Any]) -> None:
+        calls.check_off_policy(self._cores[0], "add")
+        obs, actions, state, live = before
+        leading, everyone = self._checker.observations(obs, live)
+        self._checker.with_actions(everyone, actions, leading)
+        acted = {role: seats.live for role, seats in everyone.items()}
+        if not (playing := any_agent(acted)).any():
+            return
+        shown = self._checker.state(state, leading, playing)
+        for group in self._groups.values():
+            if (acted[group.role] & group.seats).any():
+                group.add_actions(everyone, shown)
+        self._record(*after, leading, acted, adding=True)
+        self._turns.count(int(playing.sum()))
+        self._after_step()
+
+    def add_store(
+        self, stores: "Mapping[Any, Store] | Team", share: float | None = None, *, state: Any = None
+    ) -> None:
+        """Copy in recorded steps, as `Agent.add_store` does.
+
+        Args:
+            stores: A store of each agent's own steps, or another team of the same make-up. For a
+                central critic, the stores must hold the same episodes in the same order.
+            state: For a team with a `state_space`: each episode's states, the final one too.
+        """
+        self._calls.run(self._add_store, stores, share, state)
+
+    def _add_store(self, stores: Any, share: float | None, state: Any) -> None:
+        with (Ranks() if share is None else self._ranks).together("add_store"):
+            calls.check_off_policy(self._cores[0], "add_store")
+            if not isinstance(stores, Team):
+                by_policy = stores_by_policy(self._groups, self._checker, stores, state)
+            elif stores.policies == self.policies:
+                by_policy = {name: Store(group.core.ring) for name, group in stores._groups.items()}
+            else:
+                raise ContractError(
+                    f"add_store: that team's policies are {stores.policies}, not {self.policies}."
+                )
+            for name, group in self._groups.items():
+                logs.add_store(group.core, by_policy[name], share)
 
     def abandon(self) -> None:
         """The simulation was reset: drop pending actions, and end every episode as truncated."""
         self._calls.run(self._abandon)
 
     def _abandon(self) -> None:
-        for group in self._groups.values():
-            group.core.acting.abandon()
+        for core in self._cores:
+            core.acting.abandon()
+            core.adding.abandon()
         self._turns.clear()
         self._learn_from_actions()
 
     def _learn_from_actions(self) -> None:
-        waits = any(group.core.trainer.waits_for_action for group in self._groups.values())
-        if waits and self._config.auto_update is not False:
+        if self._auto_update and any(core.trainer.waits_for_action for core in self._cores):
             self._update(False)
 
     def update(self, *, force: bool = False) -> dict[str, float]:
@@ -296,8 +395,10 @@ class Team:
         return self._calls.run(self._update, force)
 
     def _update(self, force: bool) -> dict[str, float]:
-        groups = self._groups.items()
-        return self._named({policy: calls.update(group.core, force) for policy, group in groups})
+        with self._ranks.together("update(force=True)" if force else "update"):
+            self._turns.share(self._ranks)
+            groups = self._groups.items()
+            return self._named({name: calls.update(group.core, force) for name, group in groups})
 
     def predict(
         self, obs: ByAgent, *, sample: bool = False, seed: int | None = None, history: bool = False
@@ -373,13 +474,13 @@ class Team:
 
     @property
     def steps(self) -> int:
-        """Steps of the environment, over all copies, however many agents acted in each."""
+        """Steps of the environment, however many agents acted: over all copies, and all ranks."""
         return self._turns.steps
 
     @property
     def updates(self) -> int:
         """Gradient steps, over all policies."""
-        return sum(group.core.progress.updates for group in self._groups.values())
+        return sum(core.progress.updates for core in self._cores)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -395,7 +496,7 @@ class Team:
     def config(self) -> dict[str, Any]:
         """All settings as a config file holds them, less the defaults that follow the spaces."""
         data = self._config.to_data()
-        adapted = [group.core.config.algorithm.to_data() for group in self._groups.values()]
+        adapted = [core.config.algorithm.to_data() for core in self._cores]
         common = {k: v for k, v in data["algorithm"].items() if all(a[k] == v for a in adapted)}
         return data | {"algorithm": common}
 
@@ -408,6 +509,11 @@ class Team:
     def seed(self) -> int:
         """The seed that was given, or the one that was drawn."""
         return self._seed
+
+    @property
+    def comm(self) -> Any:
+        """The communicator over whose ranks it trains, or None."""
+        return self._ranks.comm
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_calls": None}

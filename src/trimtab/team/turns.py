@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.errors import ContractError
+from trimtab.ranks import Ranks
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.spec import Array, Shape
 from trimtab.team.config import Name
@@ -22,8 +23,8 @@ class Turns:
 
     def __init__(self, agents: Mapping[str, Sequence[Name]]) -> None:
         self._agents = agents
-        self.steps = 0
-        """Of the environment, over all copies."""
+        self.steps = self.unshared = 0
+        """Of the environment, over all copies; and those that other ranks have not heard of."""
         self.clear()
 
     def clear(self) -> None:
@@ -66,12 +67,22 @@ class Turns:
         return self.leading
 
     def observe(self, going_on: Mapping[str, Array]) -> None:
-        self.steps += int(any_agent(self.acted).sum())
+        self.count(int(any_agent(self.acted).sum()))
         self._open = {
             role: np.where(acted, going_on[role], self._open.get(role, False))
             for role, acted in self.acted.items()
         }
         self.acted = {}
+
+    def count(self, steps: int) -> None:
+        self.steps += steps
+        self.unshared += steps
+
+    def share(self, ranks: Ranks) -> None:
+        """Collective."""
+        if ranks.size > 1:
+            self.steps += int(ranks.sum(np.array([self.unshared]))[0]) - self.unshared
+        self.unshared = 0
 
     def state(self) -> dict[str, Any]:
         return {"leading": self.leading, "acted": self.acted, "open": self._open}

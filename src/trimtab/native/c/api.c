@@ -14,9 +14,10 @@ static unsigned long long array(const trimtab_array *view) {
 }
 
 static int open_agent(const char *how, trimtab_agent **agent, const char *path,
-                      const char *overrides, int comm, int flags) {
+                      const char *overrides, int comm, int solver_comm, int flags) {
     long long handle, saves = false;
-    int status = call(&handle, "(sKyyii)", how, ADDRESS(agent), path, overrides, comm, flags);
+    int status = call(&handle, "(sKyyiii)", how, ADDRESS(agent), path, overrides, comm, flags,
+                      solver_comm);
     if (status != TRIMTAB_OK) return status;
     *agent = HANDLE(handle);
     call(&saves, "(sL)", "saves", handle);
@@ -26,12 +27,38 @@ static int open_agent(const char *how, trimtab_agent **agent, const char *path,
 
 int trimtab_agent_create(trimtab_agent **agent, const char *config_path, const char *overrides,
                          int comm, int flags) {
-    return open_agent("agent_create", agent, config_path, overrides, comm, flags);
+    return open_agent("agent_create", agent, config_path, overrides, comm, TRIMTAB_NO_COMM, flags);
+}
+
+int trimtab_agent_create_with_solver(trimtab_agent **agent, const char *config_path,
+                                     const char *overrides, int comm, int solver_comm, int flags) {
+    return open_agent("agent_create", agent, config_path, overrides, comm, solver_comm, flags);
 }
 
 int trimtab_agent_load(trimtab_agent **agent, const char *path, const char *overrides, int comm,
                        int flags) {
-    return open_agent("agent_load", agent, path, overrides, comm, flags);
+    return open_agent("agent_load", agent, path, overrides, comm, TRIMTAB_NO_COMM, flags);
+}
+
+int trimtab_agent_load_with_solver(trimtab_agent **agent, const char *path, const char *overrides,
+                                   int comm, int solver_comm, int flags) {
+    return open_agent("agent_load", agent, path, overrides, comm, solver_comm, flags);
+}
+
+int trimtab_agent_connect(trimtab_agent **agent, const char *folder, double timeout,
+                          int solver_comm, int flags) {
+    long long handle;
+    int status = call(&handle, "(sKydii)", "agent_connect", ADDRESS(agent), folder, timeout,
+                      solver_comm, flags);
+    if (status == TRIMTAB_OK) *agent = HANDLE(handle);
+    return status;
+}
+
+int trimtab_agent_done(trimtab_agent *agent, int *done) {
+    long long is_done;
+    int status = call(&is_done, "(sKK)", "agent_done", ADDRESS(agent), ADDRESS(done));
+    if (status == TRIMTAB_OK) *done = (int)is_done;
+    return status;
 }
 
 int trimtab_agent_save(trimtab_agent *agent, const char *path, const char *metadata, int flags) {

@@ -36,7 +36,9 @@ enum {
     TRIMTAB_CHECKPOINT_ERROR = 3, /* a checkpoint cannot be written or read */
     TRIMTAB_DIVERGED_ERROR = 4,   /* learning diverged; the last good weights are intact */
     TRIMTAB_STARTUP_ERROR = 5,    /* the library's Python environment cannot be started */
-    TRIMTAB_OTHER_ERROR = 6       /* anything else, such as a lack of memory */
+    TRIMTAB_OTHER_ERROR = 6,      /* anything else, such as a lack of memory */
+    TRIMTAB_CONNECT_ERROR = 7,    /* no server has answered in time */
+    TRIMTAB_FINISHED = 8          /* the served run is done, and gives no more actions */
 };
 
 /* Why this thread's latest failed call failed; "" if none has. Valid until the next one fails. */
@@ -96,12 +98,17 @@ enum {
     TRIMTAB_HISTORY = 2,       /* predict, value, action_values: the last leading axis is time */
     TRIMTAB_WITHOUT_STORE = 4, /* agent_save: leave the stored transitions out */
     TRIMTAB_ALLOW_CODE = 8,    /* load: import the Python code that the file names */
-    TRIMTAB_COLUMN_MAJOR = 16  /* create, load: messages use Fortran's axis order and base */
+    TRIMTAB_COLUMN_MAJOR = 16  /* create, load, connect: messages use Fortran's axis order and base */
 };
 
 /* `comm` is this, or MPI_Comm_c2f(your communicator). With a communicator, create, load, update,
  * save and destroy are collective. */
 #define TRIMTAB_NO_COMM (-2147483647 - 1)
+
+/* The ranks of a `solver_comm`, given in the same way, are one simulation. They make every call
+ * but get, get_json and done together, and get the same results. Only its rank 0's inputs count. */
+
+#define TRIMTAB_USUAL_TIMEOUT (-1.0) /* 600 seconds */
 
 /* ---- Agents and policies. Arguments marked "optional" may be NULL. ---- */
 
@@ -113,6 +120,18 @@ TRIMTAB_API int trimtab_agent_create(trimtab_agent **agent, const char *config_p
                                      const char *overrides /* optional */, int comm, int flags);
 TRIMTAB_API int trimtab_agent_load(trimtab_agent **agent, const char *path,
                                    const char *overrides /* optional */, int comm, int flags);
+TRIMTAB_API int trimtab_agent_create_with_solver(trimtab_agent **agent, const char *config_path,
+                                                 const char *overrides /* optional */, int comm,
+                                                 int solver_comm, int flags);
+TRIMTAB_API int trimtab_agent_load_with_solver(trimtab_agent **agent, const char *path,
+                                               const char *overrides /* optional */, int comm,
+                                               int solver_comm, int flags);
+/* In place of create: be a client of the `trimtab serve` in `folder`, and wait up to `timeout`
+ * seconds for it. A client has act, observe, abandon, ramp, predict, done, get and destroy. */
+TRIMTAB_API int trimtab_agent_connect(trimtab_agent **agent, const char *folder, double timeout,
+                                      int solver_comm, int flags);
+/* `done` becomes 1 once the run has its steps, and otherwise 0. It never waits. */
+TRIMTAB_API int trimtab_agent_done(trimtab_agent *agent, int *done);
 TRIMTAB_API int trimtab_agent_save(trimtab_agent *agent, const char *path,
                                    const char *metadata /* optional JSON */, int flags);
 /* Writes the last periodic checkpoint, and keeps the agent if that fails. Destroying NULL does

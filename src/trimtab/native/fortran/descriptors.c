@@ -108,7 +108,7 @@ bool trimtab_fortran_trust_errmsg(void) {
 
 /* Fortran's own output would deadlock within `print *, agent%steps()`, and `error stop` would
  * bury the message under a backtrace. */
-void trimtab_fortran_print_error(const char *call, int and_exit) {
+void trimtab_fortran_print_error(const char *call, int exit_status) {
     fprintf(stderr, "trimtab: %s: %s\n", call, trimtab_last_error());
-    if (and_exit) exit(1);
+    if (exit_status >= 0) exit(exit_status);
 }

@@ -17,17 +17,18 @@ module trimtab
   private
   public :: trimtab_agent, trimtab_policy, trimtab_array, trimtab_named
   public :: trimtab_ok, trimtab_contract_error, trimtab_config_error, trimtab_checkpoint_error, &
-    trimtab_diverged_error, trimtab_startup_error, trimtab_other_error
+    trimtab_diverged_error, trimtab_startup_error, trimtab_other_error, trimtab_connect_error, &
+    trimtab_finished
 
   ! Both are handles: a copy refers to the same object.
   type :: trimtab_agent
     private
     type(c_ptr) :: handle = c_null_ptr
   contains
-    procedure :: create, load, save, destroy
+    procedure :: create, load, connect, save, destroy
     procedure :: act, ramp, observe, abandon, add, add_store, update
     procedure :: predict, value => state_value, action_values, policy => freeze
-    procedure :: steps, updates, get, get_json
+    procedure :: steps, updates, done, get, get_json
   end type
 
   type :: trimtab_policy
@@ -42,36 +43,57 @@ module trimtab
 
 contains
 
-  ! `comm` is a communicator of `use mpi` or `use mpi_f08`. `overrides` is YAML: "{seed: 3}".
-  subroutine create(self, path, overrides, comm, stat, errmsg)
+  ! Communicators are those of `use mpi` or `use mpi_f08`. `overrides` is YAML: "{seed: 3}".
+  subroutine create(self, path, overrides, comm, stat, errmsg, solver_comm)
     class(trimtab_agent), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: overrides
-    type(*), intent(in), optional :: comm(..)
+    type(*), intent(in), optional :: comm(..), solver_comm(..)
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(c_ptr) :: new
     integer(c_int) :: status
-    status = trimtab_agent_create(new, c_string(path), c_string(overrides), c_comm(view(comm)), &
-      column_major_flag)
+    status = trimtab_agent_create_with_solver(new, c_string(path), c_string(overrides), &
+      c_comm(view(comm)), c_comm(view(solver_comm)), column_major_flag)
     if (status == trimtab_ok) call replace(self, new, status)
     call finish("agent%create", status, stat, errmsg)
   end subroutine
 
-  subroutine load(self, path, overrides, comm, allow_code, stat, errmsg)
+  subroutine load(self, path, overrides, comm, allow_code, stat, errmsg, solver_comm)
     class(trimtab_agent), intent(inout) :: self
     character(*), intent(in) :: path
     character(*), intent(in), optional :: overrides
-    type(*), intent(in), optional :: comm(..)
+    type(*), intent(in), optional :: comm(..), solver_comm(..)
     logical, intent(in), optional :: allow_code
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(c_ptr) :: new
     integer(c_int) :: status
-    status = trimtab_agent_load(new, c_string(path), c_string(overrides), c_comm(view(comm)), &
+    status = trimtab_agent_load_with_solver(new, c_string(path), c_string(overrides), &
+      c_comm(view(comm)), c_comm(view(solver_comm)), &
       column_major_flag + flag(allow_code_flag, allow_code))
     if (status == trimtab_ok) call replace(self, new, status)
     call finish("agent%load", status, stat, errmsg)
+  end subroutine
+
+  ! In place of `create`: be a client of the `trimtab serve` in `folder`. `timeout` is in seconds.
+  subroutine connect(self, folder, timeout, solver_comm, stat, errmsg)
+    class(trimtab_agent), intent(inout) :: self
+    character(*), intent(in) :: folder
+    class(*), intent(in), optional :: timeout
+    type(*), intent(in), optional :: solver_comm(..)
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    real(c_double), parameter :: usual_timeout = -1
+    real(c_double) :: seconds
+    type(c_ptr) :: new
+    integer(c_int) :: status
+    seconds = usual_timeout
+    if (present(timeout)) seconds = as_double(timeout)
+    status = trimtab_agent_connect(new, c_string(folder), seconds, c_comm(view(solver_comm)), &
+      column_major_flag)
+    if (status == trimtab_ok) call replace(self, new, status)
+    call finish("agent%connect", status, stat, errmsg)
   end subroutine
 
   ! The agent that the handle holds stays if it cannot write its last checkpoint.
@@ -133,17 +155,17 @@ contains
       c_string(shape), view(ids)), stat, errmsg)
   end subroutine
 
-  ! Any other type gives a share that is refused.
-  real(c_double) function as_double(share)
-    class(*), intent(in) :: share
-    as_double = -1
-    select type (share)
+  ! Any other type gives a number that is refused.
+  real(c_double) function as_double(number)
+    class(*), intent(in) :: number
+    as_double = -2
+    select type (number)
     type is (real(c_float))
-      as_double = real(share, c_double)
+      as_double = real(number, c_double)
     type is (real(c_double))
-      as_double = share
+      as_double = number
     type is (integer)
-      as_double = real(share, c_double)
+      as_double = real(number, c_double)
     end select
   end function
 
@@ -270,6 +292,17 @@ contains
     character(*), intent(inout), optional :: errmsg
     updates = 0
     call get(self, "updates", updates, stat, errmsg)
+  end function
+
+  ! Whether the run has its steps: the server's, or else those of the config's `run.steps`.
+  logical function done(self, stat, errmsg)
+    class(trimtab_agent), intent(in) :: self
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    integer(c_int) :: answer
+    answer = 0
+    call finish("agent%done", trimtab_agent_done(self%handle, answer), stat, errmsg)
+    done = answer /= 0
   end function
 
   ! `key` is a path into the metrics, config or metadata: "metadata/solver_step".

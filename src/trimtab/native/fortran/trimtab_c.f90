@@ -6,22 +6,37 @@ module trimtab_c
 
   integer, parameter :: trimtab_ok = 0, trimtab_contract_error = 1, trimtab_config_error = 2, &
     trimtab_checkpoint_error = 3, trimtab_diverged_error = 4, trimtab_startup_error = 5, &
-    trimtab_other_error = 6
+    trimtab_other_error = 6, trimtab_connect_error = 7, trimtab_finished = 8
   integer(c_int), parameter :: sample_flag = 1, history_flag = 2, without_store_flag = 4, &
     allow_code_flag = 8, column_major_flag = 16
 
   interface
-    integer(c_int) function trimtab_agent_create(agent, path, overrides, comm, flags) bind(c)
+    integer(c_int) function trimtab_agent_create_with_solver( &
+        agent, path, overrides, comm, solver_comm, flags) bind(c)
       import
       type(c_ptr), intent(inout) :: agent
       character(kind=c_char), intent(in) :: path(*), overrides(*)
-      integer(c_int), value :: comm, flags
+      integer(c_int), value :: comm, solver_comm, flags
     end function
-    integer(c_int) function trimtab_agent_load(agent, path, overrides, comm, flags) bind(c)
+    integer(c_int) function trimtab_agent_load_with_solver( &
+        agent, path, overrides, comm, solver_comm, flags) bind(c)
       import
       type(c_ptr), intent(inout) :: agent
       character(kind=c_char), intent(in) :: path(*), overrides(*)
-      integer(c_int), value :: comm, flags
+      integer(c_int), value :: comm, solver_comm, flags
+    end function
+    integer(c_int) function trimtab_agent_connect( &
+        agent, folder, timeout, solver_comm, flags) bind(c)
+      import
+      type(c_ptr), intent(inout) :: agent
+      character(kind=c_char), intent(in) :: folder(*)
+      real(c_double), value :: timeout
+      integer(c_int), value :: solver_comm, flags
+    end function
+    integer(c_int) function trimtab_agent_done(agent, done) bind(c)
+      import
+      type(c_ptr), value :: agent
+      integer(c_int), intent(inout) :: done
     end function
     integer(c_int) function trimtab_agent_save(agent, path, metadata, flags) bind(c)
       import
@@ -174,10 +189,10 @@ module trimtab_c
     logical(c_bool) function trust_errmsg() bind(c, name="trimtab_fortran_trust_errmsg")
       import
     end function
-    subroutine print_error(name, and_exit) bind(c, name="trimtab_fortran_print_error")
+    subroutine print_error(name, exit_status) bind(c, name="trimtab_fortran_print_error")
       import
       character(kind=c_char), intent(in) :: name(*)
-      integer(c_int), value :: and_exit
+      integer(c_int), value :: exit_status    ! or -1 to return
     end subroutine
   end interface
 
@@ -222,13 +237,15 @@ contains
     trusted = trust_errmsg()
     if (present(stat)) stat = status
     if (status == trimtab_ok) return
-    if (.not. present(stat)) call print_error(c_string(name), and_exit=1)
+    if (.not. present(stat)) then    ! A job whose run is done has not failed.
+      call print_error(c_string(name), exit_status=merge(0, 1, status == trimtab_finished))
+    end if
     if (.not. present(errmsg)) return
     if (trusted) then
       call from_c_string(trimtab_last_error(), message)
       errmsg = message
     else
-      call print_error(c_string(name), and_exit=0)
+      call print_error(c_string(name), exit_status=-1)
     end if
   end subroutine
 

@@ -1,0 +1,64 @@
+"""`trimtab serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trimtab.cli import launch, options
+from trimtab.errors import ConfigError
+
+
+def serve(
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="CONFIG",
+            help="A config file with the spaces, or a Gymnasium id. With --resume, a run's folder.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run's folder, which the clients connect to."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST[:PORT]",
+            help="Where to listen: an address, an interface, or 0.0.0.0 for all. "
+            "If unset, only this machine can connect.",
+        ),
+    ] = None,
+    steps: options.Steps = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seeds the agent; 0 if unset.")
+    ] = None,
+    settings: Annotated[list[str] | None, options.set_option("algorithm.gamma=0.9")] = None,
+    weights: options.Weights = None,
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    checkpoint_every: options.CheckpointEvery = None,
+    tensorboard: options.Tensorboard = False,
+) -> None:
+    """Train one agent on the steps of independent jobs, which connect to its folder."""
+    if launch.launched_ranks() > 1:
+        raise ConfigError("a server is one process. Start it without mpiexec.")
+    options.check_resume(resume, overwrite)
+    launch.prepare()
+    source, out = options.source_and_folder(source, out, resume, "serve agent.yaml --out DIR")
+    from trimtab.cli.training import Training
+    from trimtab.jobs.saved import checkpoint_in
+    from trimtab.serving.experiment import ServedExperiment
+
+    flags = {
+        "weights": weights and str(checkpoint_in(weights)),
+        "seed": seed,
+        "run.steps": steps,
+        "run.out": out,
+        "run.listen": listen,
+        "run.resume": resume or None,
+        "run.checkpoint_every": checkpoint_every,
+        "run.tensorboard": tensorboard or None,
+    }
+    overrides = options.read_overrides(settings, flags)
+    Training(source, overrides, True, overwrite, None, ServedExperiment).run()
