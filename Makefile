@@ -8,7 +8,7 @@ PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" * (sys.versi
 # Without bytecode files, each process that a test starts would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps head-start
+.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps head-start serving
 
 demo: $(VENV)/.base
 	$(BIN)/trimtab train CartPole-v1 --steps 10000
@@ -49,6 +49,9 @@ few-steps: $(VENV)/.benchmarks $(VENV)-peers/.ready
 
 head-start: $(VENV)/.base
 	$(BIN)/python benchmarks/head_start.py
+
+serving: $(VENV)/.base
+	$(BIN)/python benchmarks/serving.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

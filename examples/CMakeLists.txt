@@ -20,6 +20,12 @@ target_link_libraries(flow PUBLIC trimtab::trimtab)
 add_executable(ginzburg_landau ginzburg_landau/train.f90)
 target_link_libraries(ginzburg_landau PRIVATE flow)
 
+add_executable(ginzburg_landau_served ginzburg_landau/train_served.f90)
+target_link_libraries(ginzburg_landau_served PRIVATE flow)
+
+add_executable(ginzburg_landau_judge ginzburg_landau/judge.f90)
+target_link_libraries(ginzburg_landau_judge PRIVATE flow)
+
 if(MPI_Fortran_FOUND)
   add_executable(ginzburg_landau_mpi ginzburg_landau/train_mpi.f90)
   target_link_libraries(ginzburg_landau_mpi PRIVATE flow MPI::MPI_Fortran)

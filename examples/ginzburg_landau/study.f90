@@ -1,4 +1,4 @@
-! What the serial and the MPI program share: the command line, and the verdict on a trained agent.
+! What the programs share: the command line, and the verdict on a trained agent.
 module study
   use, intrinsic :: iso_fortran_env, only: real64
   use flow
