@@ -80,6 +80,7 @@ nav:
       - native.md
       - ginzburg-landau.md
       - mpi.md
+      - serving.md
       - export.md
       - torchfort.md
   - Building on it:
