@@ -20,10 +20,12 @@ from trimtab.settings import (
     Count,
     Deliberate,
     FixedByRun,
+    FixedByWeights,
     Integer,
     Settings,
     Widths,
     parse_tagged,
+    plain,
 )
 
 __all__ = ["MLP", "Conv", "Custom", "Nature", "Pretrained", "Residual", "SiteMLP"]
@@ -40,6 +42,11 @@ def _one_or_more_flags(value: Any) -> Any:
     return (value,) if isinstance(value, bool | int | str) else value
 
 
+def _as_file(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+_TORCH_SUFFIXES = (".pt", ".pt2", ".pth", ".ts", ".jit")
 ChannelAxis = Annotated[Integer | None, BeforeValidator(_named_axis)]
 Flags = Annotated[tuple[bool, ...], BeforeValidator(_one_or_more_flags), Field(min_length=1)]
 
@@ -177,43 +184,65 @@ class SiteMLP(_OfGrid):
 
 
 class Custom(_Encoder):
-    """A user's own Equinox module, as an encoder, an actor or a critic.
+    """A user's own PyTorch or Equinox module, as an encoder, an actor or a critic.
 
     Attributes:
-        source: `"file.py:Class"` or `"package.module:Class"`; or, from Python, a class, a
-            function that builds the module, or a built module.
+        source: `"file.py:Class"`, `"package.module:Class"`, or a TorchScript or `torch.export`
+            file; or, from Python, a class, a function that builds the module, or a built module.
         arguments: Keyword arguments for building it. It also gets those of `key`,
             `observation_space`, `action_space` and `outputs` that it names.
+        action_units: A PyTorch actor gives, and a PyTorch critic takes, actions in their own units
+            and not scaled to [-1, 1].
     """
 
     type: Literal["custom"] = "custom"
-    source: Annotated[Any, Deliberate]
+    source: Annotated[Any, BeforeValidator(_as_file), Deliberate]
     arguments: dict[str, Any] = Field(default_factory=dict)
+    action_units: Annotated[bool, FixedByWeights] = False
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         named = isinstance(self.source, str) and all(self.source.rpartition(":")[::2])
-        if not named and not callable(self.source):
-            reason = f"expected an Equinox module or 'file.py:Class', got {self.source!r}."
-            raise ConfigError(reason, ("source",))
+        if not (named or is_torch_file(self.source) or callable(self.source)):
+            expected = (
+                f"a module, 'file.py:Class', or a file ending in {', '.join(_TORCH_SUFFIXES)}"
+            )
+            raise ConfigError(f"expected {expected}; got {self.source!r:.200}.", ("source",))
         return self
 
     def to_data(self) -> dict[str, Any]:
         """`source` is None for an object that no other process could find by name."""
-        return super().to_data() | {"source": _name_of(self.source)}
+        data = {name: plain(getattr(self, name)) for name in Custom.model_fields}
+        return data | {"source": _name_of(self.source)}
+
+
+class Imported(Custom):
+    """A `Custom` within an agent. If it is a PyTorch module, it has `graphs` by their signatures.
+
+    Once it `is_stored`, the graphs stand for it, and its `source` is only a label.
+    """
+
+    graphs: Any = Field(repr=False)
+    is_stored: bool = False
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        return self
+
+
+def is_torch_file(value: Any) -> bool:
+    return isinstance(name := _as_file(value), str) and name.lower().endswith(_TORCH_SUFFIXES)
 
 
 def _name_of(source: Any) -> str | None:
+    if is_torch_file(source):
+        return str(Path(source).expanduser().resolve())
     if isinstance(source, str):
         place, _, name = source.rpartition(":")
         return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else source
     if not (inspect.isclass(source) or inspect.isfunction(source)) or "<" in source.__qualname__:
         return None
     return f"{source.__module__}:{source.__qualname__}"
-
-
-def _as_file(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _parse_layers(value: Any) -> Any:
@@ -268,11 +297,12 @@ _KINDS: dict[str, type[LeafEncoder]] = {
 
 
 def _is_code(value: Any) -> bool:
-    return callable(value) or (isinstance(value, str) and ":" in value)
+    return callable(value) or is_torch_file(value) or (isinstance(value, str) and ":" in value)
 
 
 def _is_file(value: Any) -> bool:
-    return isinstance(value, os.PathLike) or (isinstance(value, str) and value.endswith(".tt"))
+    is_path = isinstance(value, os.PathLike) and not is_torch_file(value)
+    return is_path or (isinstance(value, str) and value.endswith(".tt"))
 
 
 def _is_one(section: Mapping[Any, Any]) -> bool:
@@ -314,15 +344,19 @@ def by_path(encoder: LeafEncoder | dict[str, LeafEncoder] | None) -> dict[str | 
 
 
 def with_files_beside(folder: Path, data: Any) -> Any:
-    """A config's `encoder`, with each pretrained file that lies in `folder` found there."""
+    """A config's network, with each of its files that lies in `folder` found there."""
 
     def found(path: Any) -> Any:
         return str(folder / path) if isinstance(path, str) and (folder / path).is_file() else path
 
+    if is_torch_file(data):
+        return found(data)
     if not isinstance(data, dict):
         return {"type": "pretrained", "path": found(data)} if _is_file(data) else data
-    if _is_one(data):
-        return {key: found(item) if key == "path" else item for key, item in data.items()}
+    if _is_one(data) or ("source" in data and "arguments" in data):
+        beside = {key: found(data[key]) for key in ("path", "source") if key in data}
+        layers = {"layers": with_files_beside(folder, data["layers"])} if "layers" in data else {}
+        return data | beside | layers
     return {key: with_files_beside(folder, item) for key, item in data.items()}
 
 

@@ -237,6 +237,12 @@ def test_td3_in_full():
                 "priority_beta": {"type": "linear", "start": 0.3, "end": 0.9, "steps": 120},
             },
         ),
+        (
+            "ppo",
+            {"actor_critic_model.state_dependent_sigma": None},
+            {},
+            {"state_dependent_sigma": True},
+        ),
         ("sac", {"alpha_optimizer": None}, {}, {"temperature": 0.2, "target_entropy": None}),
         ("sac", {"alpha_optimizer": None, "algorithm.alpha": None}, {}, {"temperature": 0}),
         (
@@ -370,10 +376,10 @@ def test_no_key_is_passed_over_in_silence(name):
             "discounted sum",
         ),
         (
-            "ppo",
-            {"actor_critic_model.state_dependent_sigma": None},
-            "actor_critic_model.state_dependent_sigma",
-            "one σ",
+            "td3",
+            {"policy_model": block("torchscript", filename="policy.bin")},
+            "policy_model.filename",
+            "end in .pt",
         ),
     ],
 )
@@ -426,7 +432,7 @@ def test_a_scripted_policy_takes_its_sizes_from_the_caller_and_the_critic(
     conversion = converted("td3", {"policy_model": block("torchscript", filename="p.pt")}, **loop)
     assert [conversion.config[key]["shape"][0] for key in ("observation", "action")] == sizes
     assert said(conversion, Topic.SIZES, "policy_model.type").count("placeholder") == placeholders
-    assert "does not run TorchScript" in said(conversion, Topic.DROPPED, "policy_model.filename")
+    assert conversion.config["algorithm"]["actor"] == {"source": "p.pt", "action_units": True}
 
 
 def test_unknown_shapes_get_a_warning(path, capsys):

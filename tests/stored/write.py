@@ -74,7 +74,17 @@ def from_a_log():
     return agent
 
 
+def with_pytorch():
+    """A critic with every operator that a graph can hold."""
+    import torch
+    from support.torch_cases import Everything
+
+    torch.manual_seed(1)
+    return trained(tt.A2C(critic=Everything(), hidden=2), Box(-2, 2, (3, 4)), PUSH)
+
+
 RECIPES = {
+    "agent-pytorch": with_pytorch,
     "agent-limits": from_a_log,
     "policy-limits": lambda: from_a_log().policy(),
     "store-costs": lambda: from_a_log().store,

@@ -13,6 +13,7 @@ from trimtab.agent import calls, logs
 from trimtab.agent.checkpoint import load_agent, save_agent
 from trimtab.agent.core import Core
 from trimtab.agent.fast_path import FastPath, open_fast_path
+from trimtab.agent.imported import torch_state_dict
 from trimtab.agent.policy import Policy
 from trimtab.agent.queries import Queries
 from trimtab.agent.table_fast_path import TableFastPath
@@ -41,12 +42,12 @@ class Agent:
     Args:
         algorithm: `tt.Auto()`, or settings such as `tt.PPO()`.
         seed: Makes the whole run reproducible. By default one is drawn, and kept as `seed`.
-        encoder: One of `tt.encoders` or an Equinox module; or a dict of those by leaf path.
+        encoder: One of `tt.encoders` or a module of your own; or a dict of those by leaf path.
         frame_stack: How many of the latest observations the networks see.
         normalize_observations: Standardise real leaves by their running statistics. "auto" does
-            so for all but images.
+            so for all but images and what a PyTorch module sees.
         normalize_rewards: Divide rewards by the running size of the discounted return. "auto"
-            does so unless a setting of the algorithm is in units of reward.
+            does so unless a setting of the algorithm, or a PyTorch critic, is in units of reward.
         mask: The path of the leaf that flags the legal actions.
         critic_only: The paths of leaves that the actor never sees.
         shared: The paths of leaves that all streams of a call have in common. They come with no
@@ -168,6 +169,29 @@ class Agent:
         """
         build = partial(load_agent, path, overrides, device, allow_code=allow_code)
         return cls.__new__(cls)._open(build, comm, solver_comm)
+
+    @classmethod
+    def from_sb3(
+        cls,
+        model: Any,
+        vec_normalize: Any = None,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        comm: Any = None,
+    ) -> Self:
+        """A new agent with copies of a Stable-Baselines3 model's networks and settings.
+
+        Args:
+            model: A PPO, A2C, DQN, SAC, TD3 or DDPG.
+            vec_normalize: The `VecNormalize` that it was trained with, if its own env lacks that.
+            overrides: Settings to change, as in `from_config`.
+        """
+        from trimtab.agent.sb3 import start_from_sb3
+
+        ranks = Ranks(comm)
+        with ranks.together("construction"):
+            core = start_from_sb3(model, vec_normalize, overrides or {}, ranks)
+        return cls.__new__(cls)._adopt(core, None)
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state to one file, with the caller's JSON `metadata`."""
@@ -310,6 +334,15 @@ class Agent:
         """A frozen copy for evaluation and deployment."""
         return self._queries.policy(self.metadata)
 
+    def torch_state_dict(self, role: str = "actor", index: int = 0) -> dict[str, Any]:
+        """A PyTorch network's present weights, for its module's `load_state_dict`.
+
+        Args:
+            role: "actor", "critic" or "encoder"; or "encoder/PATH" for one of several encoders.
+            index: Which critic. Each network has its own encoder, and 0 is the one that acts.
+        """
+        return torch_state_dict(self._core.model, role, index, is_policy=False)
+
     @property
     def steps(self) -> int:
         """Transitions seen, over all streams, and over all ranks as of the last `update`."""
@@ -391,6 +424,7 @@ class SolverAgent(Agent):
     act, observe, ramp, abandon = map(collective, ("act", "observe", "ramp", "abandon"))
     add, add_store, imitate, update = map(collective, ("add", "add_store", "imitate", "update"))
     predict, value, action_values = map(collective, ("predict", "value", "action_values"))
+    torch_state_dict = collective("torch_state_dict")
     steps, updates, metrics, config = map(mirrored, ("steps", "updates", "metrics", "config"))
     observation_space, action_space = map(mirrored, ("observation_space", "action_space"))
     mask, seed = map(mirrored, ("mask", "seed"))

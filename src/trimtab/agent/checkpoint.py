@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.core import Core
+from trimtab.agent.imported import put_graphs
 from trimtab.agent.saved_config import saved_config
 from trimtab.agent.state_checks import check_shared, check_statistics, checked_local
 from trimtab.config.config import AnyConfig, Config
@@ -78,6 +79,7 @@ def save_agent(core: Core, path: PathLike, with_store: bool, metadata: Any, **mo
         with closing(ArchiveWriter(path)) as writer:
             state, parts = writer.put("state", state), []
             ranks.hand_in(local, lambda rank, part: parts.append(writer.put(f"ranks/{rank}", part)))
+            manifest |= put_graphs(writer, core.config)
             writer.finish("agent", manifest | {"state": state, "ranks": parts})
 
 

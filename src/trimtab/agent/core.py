@@ -9,16 +9,19 @@ import numpy as np
 from trimtab import undo
 from trimtab.agent.assembly import build_model, build_trainer, no_ranges, store_columns
 from trimtab.agent.forked import unless_forked
+from trimtab.agent.imported import ready_for_graphs, with_graphs_alone
 from trimtab.agent.pretrained import fix_statistics, with_pretrained
 from trimtab.config.config import Config
 from trimtab.data.ranges import Ranges
 from trimtab.data.ring import Ring
+from trimtab.encoders import Imported
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.learning.backlog import NO_ROWS, Backlog
-from trimtab.learning.model import TrainingContext
+from trimtab.learning.model import Model, TrainingContext
 from trimtab.learning.progress import Progress
 from trimtab.ranks import Ranks
 from trimtab.settings import within_memory
+from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array
 from trimtab.streams.call_checker import CallChecker
 from trimtab.streams.recorder import Recorder
@@ -35,17 +38,19 @@ class Core:
     def __init__(self, config: Config, ranks: Ranks) -> None:
         self.ranks = ranks
         self.problem = problem = config.problem()
-        config = with_pretrained(config, problem)
+        config = ready_for_graphs(with_pretrained(config, problem))
         # Ranks draw different numbers from one seed, so only the first rank's counts.
         self.seed: int = ranks.from_root(
             secrets.randbits(32) if config.seed is None else config.seed
         )
-        self.config = config = config.resolve(problem).replace(seed=self.seed)
-        algorithm = config.algorithm
+        config = config.resolve(problem).replace(seed=self.seed)
         self.auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
         check_agreement(config, ranks)
-        self.model = model = build_model(config, problem)
+        config, model = _with_model(config, problem)
+        self.model = model
         fix_statistics(config, problem, model)
+        self.config = config = with_graphs_alone(config)
+        algorithm = config.algorithm
         self.ring = self._empty_ring()
         self._common_ranges = self.ring.ranges()
         self.log: tuple[Ring, float] | None = None
@@ -240,6 +245,20 @@ class Core:
         self.restore_local(state["shared"], state["local"])
         self.trainer.restore_local(state["local"]["trainer"])
         self.query_rng.bit_generator.state = state["queries"]
+
+
+def _with_model(config: Config, problem: Problem) -> tuple[Config, Model]:
+    """A PyTorch critic gives values in the reward's own units, unless the caller asks otherwise."""
+    if config.normalize_rewards == "auto":
+        critic = config.own_critic
+        assert isinstance(critic, Imported)
+        if not critic.graphs:  # Only building it shows which kind it is.
+            scaled = config.replace(normalize_rewards=True).resolve(problem)
+            model = build_model(scaled, problem)
+            if not critic.graphs:
+                return scaled, model
+        config = config.replace(normalize_rewards=False)
+    return config, build_model(config, problem)
 
 
 def check_agreement(config: Config, ranks: Ranks) -> None:

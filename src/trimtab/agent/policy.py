@@ -15,6 +15,7 @@ from trimtab.agent.assembly import build_model, no_ranges
 from trimtab.agent.checkpoint import file_of, header, reopened, restore_model, saved_ranges
 from trimtab.agent.fast_path import QueryFastPath
 from trimtab.agent.forked import unless_forked
+from trimtab.agent.imported import put_graphs, torch_state_dict
 from trimtab.agent.saved_config import saved_config
 from trimtab.algorithms.base import Mode
 from trimtab.config.config import Config
@@ -174,6 +175,19 @@ class Policy:
         self._calls.run(self._streams.close, ids)
         self._moves = self._moves.without(ids, self._problem.outer.action)
 
+    def torch_state_dict(self, role: str = "actor") -> dict[str, Any]:
+        """As `Agent.torch_state_dict`, for the networks that act."""
+        return torch_state_dict(self._model, role, 0, is_policy=True)
+
+    @property
+    def scaling(self) -> dict[str, tuple[Array, Array]]:
+        """The mean and deviation of each normalised leaf, by its path.
+
+        Networks are given `(x - mean) / deviation`, clipped to ±10.
+        """
+        leaves, running = self._problem.observation.leaves, self._model.normalizers.leaves
+        return {leaves[i].name: (x.mean.copy(), 1 / x.scale) for i, x in running.items()}
+
     def __copy__(self) -> Self:
         """The same policy with no history, which shares the weights."""
         seed = int(copy.deepcopy(self._rng).integers(2**63))
@@ -214,6 +228,7 @@ class Policy:
         manifest = header(self.config, self.metadata)
         state = {"progress": {"steps": self._trained.steps, "sizes": {}}} | self._state()
         with closing(ArchiveWriter(path)) as writer:
+            manifest |= put_graphs(writer, self._config)
             writer.finish("policy", manifest | {"state": writer.put("state", state)})
 
     @classmethod

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from trimtab.config.changes import changed
 from trimtab.config.config import AnyConfig, Config
 from trimtab.encoders import Custom, Opened, Pretrained, by_path
 from trimtab.errors import ConfigError
 from trimtab.files.archive import open_archive
 from trimtab.learning.model import Model
 from trimtab.maths.moments import Moments
-from trimtab.settings import Settings
 from trimtab.spaces.description import parse_space
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaf, Spec
@@ -81,22 +81,8 @@ def _uses(config: Config, problem: Problem) -> Iterator[tuple[str | None, Opened
                 raise error.under("encoder", name or "") from None
 
 
-def _changed(value: Any, change: Callable[[Pretrained], Opened]) -> Any:
-    """Settings with `change` made to each `Pretrained` in them, at any depth."""
-    if isinstance(value, Pretrained):
-        return value if isinstance(value, Opened) else change(value)
-    if not isinstance(value, Settings | dict):
-        return value
-    changes = {}
-    for key, item in dict(value).items():
-        try:
-            if (new := _changed(item, change)) is not item:
-                changes[key] = new
-        except ConfigError as error:
-            raise error.under(key) from None
-    if not changes:
-        return value
-    return value | changes if isinstance(value, dict) else value.replace(**changes)
+def _changed(config: AnyConfig, change: Callable[[Pretrained], Opened]) -> Any:
+    return changed(config, Pretrained, lambda x: x if isinstance(x, Opened) else change(x))
 
 
 def _embed(encoder: Pretrained) -> Opened:
@@ -150,8 +136,8 @@ def without_code(data: Any) -> Any:
     """Settings as data, less the names of users' modules, which differ from place to place."""
     if not isinstance(data, Mapping):
         return data
-    own = data.get("type") == "custom"
-    return {key: without_code(item) for key, item in data.items() if not own or key != "source"}
+    left_out = ("source", "action_units") if data.get("type") == "custom" else ()
+    return {key: without_code(item) for key, item in data.items() if key not in left_out}
 
 
 def _misfit(config: Config, problem: Problem, name: str | None, positions: list[int]) -> str | None:

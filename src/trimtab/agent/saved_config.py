@@ -1,21 +1,21 @@
 """A checkpoint's config: what a caller may change in it, and which code it may name."""
 
+import os
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
+from trimtab.agent.imported import with_stored_graphs
 from trimtab.agent.pretrained import without_files
 from trimtab.algorithms.registry import class_of, without_unasked_code
-from trimtab.config.changes import Change, Keys, changes_for
+from trimtab.config.changes import Change, Keys, all_of, changes_for
 from trimtab.config.config import AnyConfig, Config
 from trimtab.config.overrides import check_overrides, merge
-from trimtab.encoders import Custom
+from trimtab.encoders import Custom, Imported, is_torch_file
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import Archive, PathLike
-from trimtab.settings import FixedByWeights, Settings
+from trimtab.settings import FixedByWeights
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Spec
-
-Found = TypeVar("Found")
 
 # What the keys that the first files lack stood at.
 _ADDED: dict[str, Any] = {"shared": []} | dict.fromkeys(
@@ -60,15 +60,14 @@ def saved_config(
         raise ConfigError(reason, ("log",))
     if class_of(data["algorithm"]).name != algorithm.name:
         raise ConfigError("a checkpoint cannot change its algorithm.", ("algorithm", "name"))
-    _check_code_is_named(path, data, ())
+    _check_code_is_named(path, data := with_stored_graphs(data, archive), ())
     try:
         config = kind.parse(data)
     except ConfigError as error:
         if changes:
             raise
         raise CheckpointError(f"{path} holds an invalid config: {error}") from None
-    if not allow_code:
-        _check_code_was_given(path, config, changes)
+    _check_code_was_given(path, config, changes, allow_code)
     config = without_files(config)
     if _depends_on_centring(config) and config.algorithm.unset("centre_actions"):
         config = config.replace(algorithm=config.algorithm.replace(centre_actions=False))
@@ -102,11 +101,24 @@ def _depends_on_centring(config: Config) -> bool:
     )
 
 
-def _check_code_was_given(path: PathLike, config: Config, overrides: Mapping[str, Any]) -> None:
+def _check_code_was_given(
+    path: PathLike, config: Config, overrides: Mapping[str, Any], allow_code: bool
+) -> None:
     """This looks at parsed settings, so that no way of spelling a module gets past it."""
-    given = set(_all_of(str, overrides))
-    for custom in _all_of(Custom, config):
-        if isinstance(custom.source, str) and custom.source not in given:
+    given = {str(name) for kind in (str, os.PathLike) for _, name in all_of(kind, overrides)}
+    for keys, custom in all_of(Custom, config):
+        if (
+            isinstance(custom, Imported)
+            or not isinstance(custom.source, str)
+            or custom.source in given
+        ):
+            continue
+        if is_torch_file(custom.source):
+            raise CheckpointError(
+                f"{path} names the PyTorch file {custom.source}, and opening that could run code. "
+                f"If you trust it, give it as overrides={{'{'.'.join(keys)}.source': file}}."
+            )
+        if not allow_code:
             raise CheckpointError(
                 f"{path} names a module of your own, {custom.source}, and loading would run it. "
                 "If you trust the file, pass allow_code=True. Or give the module in `overrides`."
@@ -123,12 +135,3 @@ def _check_code_is_named(path: PathLike, data: Any, keys: Keys) -> None:
         )
     for key, item in data.items():
         _check_code_is_named(path, item, (*keys, str(key)))
-
-
-def _all_of(kind: type[Found], value: Any) -> Iterator[Found]:
-    """At any depth of settings and mappings."""
-    if isinstance(value, kind):
-        yield value
-    elif isinstance(value, Settings | Mapping):
-        for item in dict(value).values():
-            yield from _all_of(kind, item)

@@ -8,6 +8,7 @@ import numpy as np
 
 from trimtab.agent.checkpoint import check_same_file, file_of, must_fit, saved_ranges
 from trimtab.agent.core import Core
+from trimtab.agent.imported import check_new
 from trimtab.agent.logs import start_from_log
 from trimtab.agent.saved_config import other_meanings
 from trimtab.agent.state_checks import check_statistics
@@ -23,6 +24,7 @@ _RETURNS_KEPT = 100
 
 def start_core(config: Config, ranks: Ranks) -> Core:
     """The core of an agent that is not being resumed. Collective."""
+    check_new(config)
     core = Core(suited_to_weights(config, "agent", "policy"), ranks)
     if (path := config.weights) is not None:
         with _source(path, core.config, "agent", "policy") as archive:

@@ -1,6 +1,7 @@
 """A stochastic policy and a state-value critic for any action space: REINFORCE, A2C and PPO's."""
 
 import math
+from functools import partial
 from typing import Annotated, Any, Self
 
 import equinox as eqx
@@ -22,7 +23,7 @@ from trimtab.algorithms.interface import (
     Rollout,
 )
 from trimtab.algorithms.neural import HostOnly, MemoryKind
-from trimtab.encoders import Activation, OwnNetwork
+from trimtab.encoders import Activation, Custom, OwnNetwork
 from trimtab.errors import ConfigError
 from trimtab.maths.bounds import clip
 from trimtab.maths.distributions import LOG_SIGMA_RANGE, ActionDistribution
@@ -43,8 +44,10 @@ class ActorCritic(OnPolicy):
         gaussian_entropy_coef: The weight of the continuous entries' entropy.
         value_coef: The weight of the critic's loss.
         initial_sigma: The spread of the first policy. With a `baseline` the default is smaller.
+        state_dependent_sigma: The actor gives log σ too. Otherwise σ is a weight of its own.
         squash: Pass bounded entries through tanh, in place of clipping them.
-        shared_encoder: Actor and critic are two heads on one trunk.
+        shared_encoder: Actor and critic are two heads on one trunk. An `actor` of your own is
+            then that trunk, and its last output is the value.
         memory: "gru" or "lstm", for a recurrent core in each network.
         memory_size: The width of that core.
         sequence_length: The steps that it is trained on at once.
@@ -60,6 +63,7 @@ class ActorCritic(OnPolicy):
     gaussian_entropy_coef: Scheduled | None = None
     value_coef: NonNegative = 0.5
     initial_sigma: Positive = 1.0
+    state_dependent_sigma: Annotated[bool, FixedByWeights] = False
     squash: Annotated[bool, FixedByWeights] = False
     shared_encoder: bool = False
     memory: MemoryKind = None
@@ -72,13 +76,21 @@ class ActorCritic(OnPolicy):
     def scales_rewards(self) -> bool:
         return True
 
+    @property
+    def _own_critic(self) -> Custom | None:
+        return self.actor if self.shared_encoder else self.critic
+
     @model_validator(mode="after")
     def _check_networks(self) -> Self:
         if not self.memory:
             self._refuse_idle("without `memory`", "memory_size", "sequence_length")
-        if self.shared_encoder and (self.actor or self.critic):
+        if self.shared_encoder and self.critic:
             reason = "it cannot be shared by whole networks of your own. Use `encoder`."
             raise ConfigError(reason, ("shared_encoder",))
+        if self.shared_encoder and self.actor:
+            self._refuse_idle("where the `actor` gives the value too", "critic_learning_rate")
+        if self.squash:
+            self._refuse_action_units(self.actor)
         return self
 
     def adapted(self, problem: Problem) -> Self:
@@ -95,7 +107,9 @@ class ActorCritic(OnPolicy):
         if not code.bounded.any():
             self._refuse_idle("without a bounded continuous action", "squash")
         if not code.continuous:
-            self._refuse_idle("without a continuous action", "initial_sigma")
+            self._refuse_idle(
+                "without a continuous action", "initial_sigma", "state_dependent_sigma"
+            )
             if self.gaussian_entropy_coef:
                 self._refuse_idle("without a continuous action", "gaussian_entropy_coef")
         if not code.discrete and self.entropy_coef and self.gaussian_entropy_coef is not None:
@@ -113,8 +127,14 @@ class ActorCritic(OnPolicy):
         return self.sequence_length if self.memory else None
 
     def parts(self, build: Builder) -> dict[str, Part]:
-        outputs, shared = sum(build.choices) + build.reals, {}
+        reals = build.reals * (1 + self.state_dependent_sigma)
+        outputs, shared = sum(build.choices) + reals, {}
+        build.reserve_notes(build.reals)
+        policy = partial(Actor, build.problem.code, self.initial_sigma, self.state_dependent_sigma)
         memory: dict[str, Any] = {"memory": self.memory, "memory_size": self.memory_size}
+        if self.shared_encoder and self.actor:
+            whole = build.network(outputs + 1, own="actor", **memory)
+            return {"actor": Part(policy(whole, is_trunk=True), acts=True)}
         if self.shared_encoder:
             trunk = build.network(None, **memory)
             shared["trunk"] = Part(trunk, acts=True)
@@ -125,9 +145,8 @@ class ActorCritic(OnPolicy):
         else:
             actor = build.network(outputs, gain=0.01, own="actor", **memory)
             critic = build.network(1, critic=True, own="critic", **memory)
-        build.reserve_notes(build.reals)
         return shared | {
-            "actor": Part(Actor(actor, build.problem.code, self.initial_sigma), acts=True),
+            "actor": Part(policy(actor), acts=True),
             "critic": Part(critic, rate="critic_learning_rate"),
         }
 
@@ -145,8 +164,7 @@ class ActorCritic(OnPolicy):
         return Choice(action, log_probability=policy.log_prob(draw), notes=reals)
 
     def value(self, nets: Nets, obs: Observation) -> Array:
-        values: Array = nets["critic"](obs, _trunk(nets, obs))
-        return values[..., 0]
+        return _value(nets, obs, _trunk(nets, obs))
 
     def _imitation_loss(self, nets: Nets, batch: Rollout, context: Context) -> Array:
         policy, code = nets["actor"](batch.obs, _trunk(nets, batch.obs)), nets["actor"].code
@@ -155,25 +173,41 @@ class ActorCritic(OnPolicy):
 
 
 class Actor(eqx.Module):
-    """Its network gives the logits of the discrete entries, then the means of the others."""
+    """Its network gives the logits of the discrete entries, then the means of the others.
 
-    log_sigma: Weight
+    Without a `log_sigma` of its own, that follows them. If it `is_trunk`, the value is last.
+    """
+
+    log_sigma: Weight | None
     network: Network
     code: ActionCode = eqx.field(static=True)
     start: float = eqx.field(static=True)
+    is_trunk: bool = eqx.field(static=True)
 
-    def __init__(self, network: Network, code: ActionCode, sigma: float) -> None:
+    def __init__(
+        self,
+        code: ActionCode,
+        sigma: float,
+        by_state: bool,
+        network: Network,
+        *,
+        is_trunk: bool = False,
+    ) -> None:
         self.network, self.code, self.start = network, code, math.log(sigma)
-        self.log_sigma = np.full(code.continuous, self.start, np.float32)
+        self.is_trunk = is_trunk
+        self.log_sigma = None if by_state else np.full(code.continuous, self.start, np.float32)
 
     def __call__(
-        self, obs: Observation, features: Array | None, random: Random | None = None
+        self, obs: Observation, features: Any, random: Random | None = None
     ) -> ActionDistribution:
-        outputs = self.network(obs, features, random)
+        outputs = features[..., :-1] if self.is_trunk else self.network(obs, features, random)
         logits, mean = jnp.split(outputs, [sum(self.code.counts)], axis=-1)
+        if (log_sigma := self.log_sigma) is None:
+            mean, log_sigma = jnp.split(mean, 2, axis=-1)
+            log_sigma += self.start
         # Beyond its limits σ has no gradient, so they must leave room around its start.
         low, high = LOG_SIGMA_RANGE
-        log_sigma = clip(self.log_sigma, low + min(self.start, 0), high + max(self.start, 0))
+        log_sigma = clip(log_sigma, low + min(self.start, 0), high + max(self.start, 0))
         return ActionDistribution(self.code, logits, obs.legal, mean, log_sigma)
 
 
@@ -181,7 +215,7 @@ def evaluate(nets: Nets, batch: Rollout, random: Random) -> tuple[ActionDistribu
     """The present policy, its log-probability of each action as drawn, and the present value."""
     features = _trunk(nets, batch.obs, random)
     policy = nets["actor"](batch.obs, features, random)
-    values = nets["critic"](batch.obs, features, random)[..., 0]
+    values = _value(nets, batch.obs, features, random)
     choices = batch.action[..., : nets["actor"].code.discrete]
     return policy, policy.log_prob(jnp.concatenate([choices, batch.notes], axis=-1)), values
 
@@ -204,4 +238,11 @@ def total_loss(
 
 
 def _trunk(nets: Nets, obs: Observation, random: Random | None = None) -> Array | None:
+    if nets["actor"].is_trunk:
+        return jnp.asarray(nets["actor"].network(obs, None, random))
     return nets["trunk"](obs, None, random) if "trunk" in nets else None
+
+
+def _value(nets: Nets, obs: Observation, features: Any, random: Random | None = None) -> Array:
+    outputs: Array = nets["critic"](obs, features, random) if "critic" in nets else features
+    return outputs[..., -1]

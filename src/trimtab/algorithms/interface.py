@@ -173,6 +173,7 @@ class Builder:
             normalized=normalized,
             dropout=dropout,
             own=(own, getattr(self._settings, own)) if own else ("", None),
+            gives_log_sigma=getattr(self._settings, "state_dependent_sigma", False),
         )
         augmentation.check_augmentation(built.encoder, shift, intensity)
         return Network(built, shift, intensity)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from trimtab.algorithms.base import Algorithm, marked, needs_bounded_reals, needs_one_choice
 from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.algorithms.registry import register, source_of
-from trimtab.encoders import Activation
+from trimtab.encoders import Activation, Custom
 from trimtab.errors import ConfigError
 from trimtab.schedules import Linear, Scheduled
 from trimtab.settings import ANY_CASE, FixedByWeights, Fraction, Kind, Positive, Widths
@@ -88,6 +88,16 @@ class Neural(Algorithm):
         for name in names:
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ConfigError(f"it has no effect {when}.", (name,))
+
+    @property
+    def _own_critic(self) -> Custom | None:
+        """The user's module that gives values."""
+        return critic if isinstance(critic := getattr(self, "critic", None), Custom) else None
+
+    def _refuse_action_units(self, actor: Custom | None) -> None:
+        if actor is not None and actor.action_units:
+            reason = "here the actor's outputs go through tanh, so they have no units."
+            raise ConfigError(reason, ("actor", "action_units"))
 
     def _least_batch(self) -> int:
         """With memory a batch holds whole sequences, and needs 16 of them to be as varied."""

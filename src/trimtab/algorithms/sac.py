@@ -71,6 +71,7 @@ class SAC(WithCritics):
     def _check_use(self) -> Self:
         if self.temperature is not None:
             self._refuse_idle("with a fixed `temperature`", "initial_temperature", "target_entropy")
+        self._refuse_action_units(self.actor)
         return self
 
     @property

@@ -29,6 +29,7 @@ from trimtab.algorithms.interface import (
     Part,
     Transitions,
 )
+from trimtab.maths.bounds import clip
 from trimtab.maths.losses import td_target
 from trimtab.schedules import Scheduled
 from trimtab.settings import ANY_CASE, Count, Fraction, NonNegative, Positive
@@ -80,22 +81,22 @@ class TD3(WithCritics):
     def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
         actor, carry = nets["actor"], None
         if not explore:
-            return Choice(jnp.tanh(actor(obs)))
+            return Choice(self._bounded(actor(obs)))
         noise = context.random.normal((len(context.carry), self._noise_size(actor)))
         if self.noise == "ou":
             noise = carry = ornstein_uhlenbeck(context.carry, noise, self.noise_theta)
         noise *= context.now["noise_sigma"]
         if self.noise_on == "actions":
-            return Choice(jnp.tanh(actor(obs)) + noise, carry=carry)
-        return Choice(jnp.tanh(jax.vmap(partial(_shaken, actor))(obs, noise)), carry=carry)
+            return Choice(self._bounded(actor(obs)) + noise, carry=carry)
+        return Choice(self._bounded(jax.vmap(partial(_shaken, actor))(obs, noise)), carry=carry)
 
     def value(self, nets: Nets, obs: Observation) -> Array:
-        return self.q_value(nets, obs, jnp.tanh(nets["actor"](obs)))
+        return self.q_value(nets, obs, self._bounded(nets["actor"](obs)))
 
     def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The critics move towards r + γ Q'(s', π'(s') + noise), by the target copies."""
         targets, random = context.targets, context.random
-        action = jnp.tanh(targets["actor"](batch.next_obs))
+        action = self._bounded(targets["actor"](batch.next_obs))
         if self.target_noise:
             limit = self.target_noise_clip or math.inf
             noise = jnp.clip(self.target_noise * random.normal(action.shape), -limit, limit)
@@ -106,8 +107,19 @@ class TD3(WithCritics):
 
     def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The actor climbs the first critic."""
-        action = jnp.tanh(nets["actor"](batch.obs, None, context.random))
-        return Loss(-nets["critics"][0](batch.obs, action, context.random)[..., 0])
+        action = self._bounded(outputs := nets["actor"](batch.obs, None, context.random))
+        loss = -nets["critics"][0](batch.obs, action, context.random)[..., 0]
+        if self._clips:  # Beyond a bound the critic gives no gradient, so this draws it back.
+            loss += jnp.square(outputs - action).sum(axis=-1)
+        return Loss(loss)
+
+    @property
+    def _clips(self) -> bool:
+        """Whether the actor gives the action itself."""
+        return self.actor is not None and self.actor.action_units
+
+    def _bounded(self, outputs: Array) -> Array:
+        return clip(outputs, -1, 1) if self._clips else jnp.tanh(outputs)
 
     def _noise_size(self, actor: Network) -> int:
         if self.noise_on == "actions":

@@ -92,6 +92,7 @@ def source_and_folder(
     """With --resume, a run's folder stands for both."""
     from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS, as_argument
     from trimtab.jobs.plan import is_config_file
+    from trimtab.jobs.resuming import check_opens_no_torch_file
 
     if source is None:
         if not (resume and out):
@@ -113,6 +114,8 @@ def source_and_folder(
     elif source is None or (is_run and (out is None or _same(out, place))):
         if not is_run:
             raise ConfigError(f"{place} holds no run to resume. Say what to train on.")
+        if source is None or Path(source).name != CONFIG:
+            check_opens_no_torch_file(place.expanduser())
         return str(place / CONFIG), place
     return str(source), out
 

@@ -1,13 +1,15 @@
 """How a config differs from a saved one. Each field's `Mark` says whether it may."""
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from trimtab.algorithms.base import Algorithm
+from trimtab.errors import ConfigError
 from trimtab.settings import FixedByRun, FixedByWeights, Mark, Settings, plain
 
 Keys = tuple[str, ...]
+Found = TypeVar("Found")
 
 
 class Change(NamedTuple):
@@ -86,3 +88,30 @@ def _before_it_existed(wanted: Settings, name: str, value: Any) -> Any:
     if name not in wanted.model_fields_set:
         return value
     return plain(type(wanted).model_fields[name].get_default(call_default_factory=True))
+
+
+def all_of(kind: type[Found], value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Found]]:
+    """At any depth of settings and mappings."""
+    if isinstance(value, kind):
+        yield keys, value
+    elif isinstance(value, Settings | Mapping):
+        for key, item in dict(value).items():
+            yield from all_of(kind, item, (*keys, key))
+
+
+def changed(value: Any, kind: type[Found], change: Callable[[Found], Any]) -> Any:
+    """Settings with `change` made to each of a `kind` in them, at any depth."""
+    if isinstance(value, kind):
+        return change(value)
+    if not isinstance(value, Settings | dict):
+        return value
+    changes = {}
+    for key, item in dict(value).items():
+        try:
+            if (new := changed(item, kind, change)) is not item:
+                changes[key] = new
+        except ConfigError as error:
+            raise error.under(key) from None
+    if not changes:
+        return value
+    return value | changes if isinstance(value, dict) else value.replace(**changes)

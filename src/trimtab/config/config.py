@@ -13,6 +13,7 @@ from trimtab.algorithms.auto import Auto
 from trimtab.algorithms.base import Algorithm
 from trimtab.algorithms.registry import NAMES, check_fit, find_algorithm, parse_algorithm
 from trimtab.algorithms.table_family import TableAlgorithm
+from trimtab.config.changes import all_of
 from trimtab.config.config_file import ConfigFile
 from trimtab.config.fields import (
     Device,
@@ -27,7 +28,7 @@ from trimtab.config.fields import (
 from trimtab.config.log_settings import as_file_name
 from trimtab.config.overrides import is_set, merge
 from trimtab.config.run_settings import RunSettings
-from trimtab.encoders import Encoders, with_files_beside
+from trimtab.encoders import Custom, Encoders, with_files_beside
 from trimtab.errors import ConfigError
 from trimtab.files.archive import PathLike
 from trimtab.settings import (
@@ -126,24 +127,33 @@ class Config(Settings):
         problem = problem or self.problem()
         algorithm = self.chosen([problem]).algorithm.adapted(problem)
         rewards = self.normalize_rewards
-        rewards = algorithm.scales_rewards if rewards == "auto" else rewards
-        rewards = rewards or getattr(algorithm, "needs_scaled_rewards", False)
+        if getattr(algorithm, "needs_scaled_rewards", False):
+            rewards = True
+        elif rewards == "auto" and not (algorithm.scales_rewards and self.own_critic):
+            rewards = algorithm.scales_rewards  # Otherwise it waits for the critic to be built.
         observations = self.normalize_observations
         if observations == "auto":
-            # It stays "auto" only where some leaves are images, and some are not.
+            # It stays "auto" only where some leaves are images and some are not, or where a module
+            # may turn out to be PyTorch's.
             if isinstance(algorithm, TableAlgorithm):
                 observations = False
+            elif any(all_of(Custom, self)):
+                pass
             elif not problem.images:
                 observations = True
             elif not problem.normalized("auto"):
                 observations = False
         return self.replace(
-            algorithm=algorithm.with_scaled_rewards() if rewards else algorithm,
+            algorithm=algorithm.with_scaled_rewards() if rewards is True else algorithm,
             observation=problem.observation.space,
             normalize_observations=observations,
             normalize_rewards=rewards,
             residual_scale=self.baseline and (self.residual_scale or USUAL_RESIDUAL_SCALE),
         )
+
+    @property
+    def own_critic(self) -> Custom | None:
+        return getattr(self.algorithm, "_own_critic", None)
 
     def chosen(self, problems: Sequence[Problem]) -> Self:
         """With `Auto` replaced by its choice."""
@@ -236,7 +246,7 @@ def located(file: ConfigFile | None, overrides: Mapping[str, Any]) -> Iterator[N
 def with_code_beside(folder: Path, data: Any) -> Any:
     """A config's data, with each `file.py:Class` that lies in `folder` found there."""
     if isinstance(data, dict):
-        keys = [key for key in ("encoder", "critic_encoder") if key in data]
+        keys = [key for key in ("encoder", "critic_encoder", "actor", "critic") if key in data]
         found = {key: with_files_beside(folder, data[key]) for key in keys}
         return {key: with_code_beside(folder, item) for key, item in (data | found).items()}
     file, _, name = data.rpartition(":") if isinstance(data, str) else ("", "", "")

@@ -24,7 +24,9 @@ class Ranges(NamedTuple):
     def empty(cls, problem: Problem) -> Self:
         """For what a policy sees. A pixel that was always dark says nothing when it lights up."""
         outer = problem.outer
-        leaves = {i: outer.observation.leaves[i] for i in outer.normalized("auto")}
+        leaves = {
+            i: outer.observation.leaves[i] for i in outer.normalized(True) if i not in outer.images
+        }
         return cls(
             {
                 position: np.multiply.outer([np.inf, -np.inf], np.ones(leaf.shape))

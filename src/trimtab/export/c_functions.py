@@ -52,6 +52,14 @@ static void narrow(double *low, double *high, double previous, double most, doub
 """,
     "clip_of": "static inline float clip_of(float x) { return (float)clamp(x, -1, 1); }\n",
     "relu_of": "static inline float relu_of(float x) { return x < 0 ? 0 : x; }\n",
+    "larger_of": """\
+static inline float larger_of(float x, float y) { return x < y || y != y ? y : x; }
+""",
+    "index_of": """\
+static inline size_t index_of(float x, size_t last) {
+    return x > 0 ? (size_t)clamp(x, 0, (double)last) : 0;
+}
+""",
     "leaky_relu_of": """\
 static inline float leaky_relu_of(float x) { return x < 0 ? 0.01f * x : x; }
 """,

@@ -7,11 +7,13 @@ holds only layers' outputs, however large the observation is.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from trimtab.export import graph
 from trimtab.export.c_functions import FUNCTIONS, functions_for
+from trimtab.export.c_imported import ImportedWriter
 from trimtab.export.c_queries import familiarity, rest
 from trimtab.export.c_tables import Tables
 from trimtab.export.errors import ExportError
@@ -229,6 +231,16 @@ const char *{interface.name}_message(int status) {{
                 return self._best(node)
             case graph.Pick():
                 return f"{self._array(node.x)} + (size_t)*({self._array(node.choice)}) * {size}"
+            case graph.OneHot(source, low, counts):
+                array = self._filled(size, "0")
+                first = self._tables.entry("first", counts.cumsum() - counts - low)
+                self._each(
+                    source.size, f"{array}[(int64_t){self._arguments[source]}[i] + {first}] = 1;"
+                )
+                return array
+            case graph.Imported():
+                inputs, declare = list(map(self._array, node.inputs)), partial(self._declare, "x")
+                return ImportedWriter(self._tables, self._say, declare, inputs).write(node)
             case graph.Pool() | graph.Convolve():
                 return self._array(node.x)  # On to its grid, which can name the encoder.
             case graph.Grid():

@@ -99,7 +99,10 @@ def load_for_export(path: Path, *, allow_code: bool) -> Policy:
     """As `Policy.load`, but it does not send users to allow code that cannot be exported."""
     if not allow_code:
         with open_archive(path, "policy", "agent") as archive:
-            own = list(_own_modules(archive.manifest["config"], ()))
+            imported = {".".join(each["setting"]) for each in archive.manifest.get("graphs", ())}
+            own = [
+                key for key in _own_modules(archive.manifest["config"], ()) if key not in imported
+            ]
         if own:
             raise ExportError(
                 f"{path} has a module of your own in {' and '.join(own)}, and those cannot be "

@@ -1,11 +1,13 @@
 """The operations that a greedy policy is made of."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, dataclass_transform
 
 import numpy as np
 
+from trimtab.graphs import graph as graphs
 from trimtab.spaces.actuator import Travel
 from trimtab.spaces.spec import Array, Leaf, Shape
 
@@ -222,6 +224,15 @@ class Pool(Node):
     mean: bool
 
 
+class Imported(Node):
+    """A PyTorch module's graph, which the `setting` holds, on flat `inputs`."""
+
+    inputs: tuple[Node, ...]
+    graph: graphs.Graph
+    weights: Mapping[str, Array]
+    setting: str
+
+
 class Graph(NamedTuple):
     algorithm: str
     inputs: tuple[Input, ...]
@@ -258,6 +269,8 @@ def shape_of(node: Node) -> Shape:
             return node.shape
         case Convolve():
             return (*node.sites, len(node.layer.bias))
+        case Imported():
+            return node.graph.nodes[-1].shape[1:]
         case Pool():
             return (width_of(node.x) if node.mean else math.prod(shape_of(node.x)),)
     raise AssertionError(node)

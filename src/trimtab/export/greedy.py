@@ -27,6 +27,13 @@ def _squashed(x: Node, function: str) -> Node:
     return graph.Squash(x, function, np.ones(width_of(x), bool))
 
 
+def _as_layers(x: Node) -> graph.Layers:
+    if isinstance(x, graph.Layers):
+        return x
+    same = np.eye(width_of(x), dtype=np.float32), np.zeros(width_of(x), np.float32)
+    return graph.Layers(x, (graph.Layer(*same, None),))
+
+
 def _dqn(wiring: "Wiring", task: Task) -> Node:
     outputs = wiring.run(wiring.nets["q"], "critic")
     dueling, count = task.settings["dueling"], task.settings["atoms"]
@@ -35,7 +42,7 @@ def _dqn(wiring: "Wiring", task: Task) -> Node:
         return task.best(cut(outputs, int(dueling), width_of(outputs)))
     if dueling:
         # Joining the streams is linear, so the last layer can do it.
-        assert isinstance(outputs, graph.Layers)
+        outputs = _as_layers(outputs)
         *hidden, last = outputs.layers
         last = last._replace(weight=_joined(last.weight, count), bias=_joined(last.bias, count))
         outputs = graph.Layers(outputs.x, (*hidden, last))
@@ -56,14 +63,15 @@ def _actor_critic(wiring: "Wiring", task: Task) -> Node:
     nets, flags = wiring.nets, sum(task.code.counts)
     shared = [wiring.run(nets["trunk"], "actor")] if "trunk" in nets else []
     outputs = wiring.run(nets["actor"], "actor", *shared)
-    mean = cut(outputs, flags, width_of(outputs))
+    mean = cut(outputs, flags, flags + task.code.continuous)
     if task.settings["squash"] and task.code.bounded.any():
         mean = graph.Squash(mean, "tanh", task.code.bounded)
     return join(task.best(cut(outputs, 0, flags)), mean)
 
 
 def _deterministic(wiring: "Wiring", task: Task) -> Node:
-    return _squashed(wiring.run(wiring.nets["actor"], "actor"), "tanh")
+    clips = (task.settings["actor"] or {}).get("action_units")
+    return _squashed(wiring.run(wiring.nets["actor"], "actor"), "clip" if clips else "tanh")
 
 
 def _sac(wiring: "Wiring", task: Task) -> Node:
@@ -72,7 +80,7 @@ def _sac(wiring: "Wiring", task: Task) -> Node:
     if components == 1:
         return _squashed(cut(outputs, 0, size), "tanh")
     # Each component's mean has a fixed offset, which the last bias can carry.
-    assert isinstance(outputs, graph.Layers)
+    outputs = _as_layers(outputs)
     *hidden, last = outputs.layers
     bias = last.bias.copy()
     bias[: components * size] += np.linspace(-1, 1, components, dtype=np.float32).repeat(size)

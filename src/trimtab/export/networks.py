@@ -1,6 +1,7 @@
 """Networks as nodes of the graph, from the observation's leaves to a network's output."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -12,11 +13,12 @@ from trimtab.export.graph import Input, Layer, Node, join
 from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.normalizers import LIMIT
 from trimtab.nets import encoders, inputs
+from trimtab.nets.imported import ImportedModule
 from trimtab.nets.inverted_residual import Residual
 from trimtab.nets.layers import NORM_EPSILON, Dense, Hidden
 from trimtab.nets.network import networks_in
 
-_EXPORTABLE = "Only the encoders mlp, conv, nature and site_mlp can."
+_EXPORTABLE = "Only the encoders mlp, conv, nature and site_mlp can, and PyTorch modules."
 
 
 class Wiring:
@@ -32,15 +34,21 @@ class Wiring:
 
     def encode(self, module: Any, setting: str) -> Node:
         [network] = networks_in(module)
+        if isinstance(network.own, ImportedModule):
+            return self._branch(network.own)
         if network.own is not None:
             raise ExportError(
-                f"algorithm.{setting} is a module of your own, which cannot be exported. "
-                "Only Trimtab's own networks can."
+                f"algorithm.{setting} is an Equinox module of your own, which cannot be exported. "
+                "Trimtab's own networks can, and so can PyTorch's."
             )
         return join(*map(self._branch, network.encoder.branches))
 
     def head(self, module: Any, *features: Node) -> Node:
         [network] = networks_in(module)
+        if network.own is not None:
+            whole, *action = features
+            assert isinstance(whole, graph.Imported)
+            return replace(whole, inputs=(*whole.inputs, *action))
         output = () if network.output is None else (_layer(network.output, None),)
         return _through(join(*features), network.hidden, *output)
 
@@ -63,10 +71,25 @@ class Wiring:
                 if branch.dense is None:
                     return pooled
                 return graph.Layers(pooled, (_layer(branch.dense, branch.activation),))
+            case ImportedModule():
+                given = [self._given(at, branch.captured.takes_indices) for at in branch.positions]
+                return graph.Imported(
+                    tuple(given), branch.captured.acting, branch.values, branch.setting
+                )
             case Residual():
                 raise ExportError(f"the residual encoder cannot be exported. {_EXPORTABLE}")
         raise ExportError(
-            f"`encoder` holds a module of your own, which cannot be exported. {_EXPORTABLE}"
+            f"`encoder` holds an Equinox module, which cannot be exported. {_EXPORTABLE}"
+        )
+
+    def _given(self, position: int, as_indices: bool) -> Node:
+        if (port := self._ports.get(position)) is None:  # It holds no values.
+            return join()
+        if not (as_indices and port.leaf.kind == "categorical"):
+            return self._features(position, padded=True)
+        low = port.tiled(port.leaf.low).astype(np.float64)
+        return graph.Reals(
+            port, graph.Scaling(low, np.ones(port.size), float(port.leaf.counts.max()))
         )
 
     def _features(self, position: int, *, padded: bool = False) -> Node:

@@ -14,6 +14,7 @@ from trimtab.export.errors import ExportError
 from trimtab.export.graph import Graph, Node, Port, shape_of, width_of
 from trimtab.export.interface import Status
 from trimtab.export.names import SIGNATURE
+from trimtab.export.onnx_imported import ImportedWriter
 from trimtab.spaces.spec import Array, Shape
 
 # Old enough for the runtimes that are installed on clusters, at the price of spelling out GELU
@@ -278,6 +279,8 @@ class _Writer:
                 return self._reshape(x, node.shape)
             case graph.Convolve():
                 return self._convolve(node)
+            case graph.Imported():
+                return ImportedWriter(op, list(map(value, node.inputs))).write(node)
             case graph.Pool(mean=True):
                 sites = math.prod(shape_of(node.x)[:-1])
                 x = self._reshape(value(node.x), (sites, width_of(node)))

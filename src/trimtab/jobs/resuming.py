@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.agent.agent import Agent
+from trimtab.agent.imported import torch_files
 from trimtab.agent.pretrained import names_code
 from trimtab.config.changes import Change, changes_for
 from trimtab.config.config import Config
+from trimtab.config.config_file import ConfigFile
 from trimtab.config.overrides import Whole
 from trimtab.errors import ConfigError
 from trimtab.files.archive import open_archive
+from trimtab.jobs.folder import CHECKPOINT, CONFIG, as_argument
 from trimtab.jobs.presets import DURATIONS
 from trimtab.ranks import Ranks
 from trimtab.settings import Deliberate, Free
@@ -77,6 +80,20 @@ def _is_left_open(change: Change, wanted: Config) -> bool:
         return not names_code(change.before)
     sizes = (f"algorithm.{size}" for size in wanted.algorithm.sized)
     return change.key in ("seed", "weights", "team.policies", *sizes)
+
+
+def check_opens_no_torch_file(folder: Path) -> None:
+    """A run's folder may name only those whose graphs its checkpoint holds."""
+    named = dict(torch_files(ConfigFile.read(folder / CONFIG).data))
+    if named and (folder / CHECKPOINT).is_file():
+        with open_archive(folder / CHECKPOINT, "agent", "team") as archive:
+            saved = dict(torch_files(archive.manifest["config"]))
+        named = {keys: file for keys, file in named.items() if saved.get(keys) != file}
+    if named:
+        raise ConfigError(
+            f"going on with {folder} would open {next(iter(named.values()))}, which can run code. "
+            f"If you trust it, give {as_argument(folder / CONFIG)} in place of the folder."
+        )
 
 
 def start_afresh(agent: Agent | Team, ranks: Ranks) -> None:

@@ -199,16 +199,19 @@ class Descent:
         for name, summed in gradients.parts.items():
             delays = {each.every for each, parts in self._objectives.items() if name in parts}
             due = reduce(jnp.logical_or, [self._is_due(turn, every) for every in sorted(delays)])
-            weight, norm = gradients.weight, norms[name]
+            packing, weight = self._packings[name], gradients.weight
             if self._accumulate > 1:
                 held = state.accumulated[name]
                 both = _where(finite & due, optax.tree.add(held, (summed, weight)), held)
                 new.accumulated[name] = _where(steps, optax.tree.zeros_like(both), both)
-                (summed, weight), norm = both, optax.tree.norm(both[0])
+                summed, weight = both
+            slope = packing.without_moves(summed)
+            norm = norms[name] if slope is gradients.parts[name] else optax.tree.norm(slope)
             # Dividing by the larger of the two takes the mean and clips it in one go.
             divisor = jnp.maximum(weight, norm / self._max_norm) if self._max_norm else weight
-            mean = optax.tree.scale(1 / divisor, summed)
+            mean = optax.tree.scale(1 / divisor, slope)
             self._step(name, state, new, mean, self._rates(name, now), steps & due)
+            new.weights[name] = packing.with_moves(new.weights[name], summed, steps & due)
         for name, target in state.targets.items():
             part = self._parts[name]
             due = steps & self._is_due(turn, part.target_every)

@@ -186,6 +186,8 @@ class Normalizers:
             leaf = self._spec.leaves[position]
             if position in normalized:
                 self.leaves[position] = Running(_as_real(leaf, np.zeros(leaf.shape)).shape)
+            elif observations == "auto" and position not in problem.images and leaf.size:
+                self._watches[position] = _ScaleWatch(self._spec.where(leaf))
             elif not np.can_cast(leaf.dtype, np.complex64) and leaf.size:
                 self._watches[position] = _CastWatch(self._spec.where(leaf))
         self.active = bool(self.leaves or self._watches or rewards)
@@ -308,6 +310,9 @@ class _CastWatch:
         if self._samples < self._EARLY:
             return False
         span, size = self._high - self._low, np.maximum(np.abs(self._low), np.abs(self._high))
+        return self._has_warned(span, size, over) or over
+
+    def _has_warned(self, span: Array, size: Array, over: bool) -> bool:
         varies = span > 1e-13 * size
         erased = varies & (span < 4 * np.finfo(np.float32).eps * size)
         if erased.any() and (over or np.array_equal(erased, varies)):
@@ -317,4 +322,20 @@ class _CastWatch:
                 "constant. Set normalize_observations=True."
             )
             return True
-        return over
+        return False
+
+
+class _ScaleWatch(_CastWatch):
+    """For a leaf that a PyTorch module is given as it is."""
+
+    _SMALLEST, _LARGEST = 1e-3, 1e3
+
+    def _has_warned(self, span: Array, size: Array, over: bool) -> bool:
+        if (most := size.max()) > self._LARGEST or (over and 0 < most < self._SMALLEST):
+            warn(
+                f"{self._where} reaches {most:.3g}, and the networks are given it unscaled, since "
+                "one is a PyTorch module. If that expects such values, set "
+                "normalize_observations=False. Otherwise set it to True."
+            )
+            return True
+        return super()._has_warned(span, size, over)

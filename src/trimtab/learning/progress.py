@@ -191,6 +191,7 @@ class Progress:
             "seeded": self.seeded - self._unshared_seeded,
             "streams": self._streams,
             "guided_from": self.guided_from,
+            "random_warm_up": self.random_warm_up,
             "sizes": {name: data[name] for name in algorithm.sized if not algorithm.unset(name)},
         }
 
@@ -201,6 +202,7 @@ class Progress:
     def restore(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.seeded = state["steps"], state["updates"], state["seeded"]
         self._use(self._sizer.declared.with_sizes(state["sizes"]))
+        self.random_warm_up &= bool(state.get("random_warm_up", True))
         if (since := state.get("guided_from")) is not None:
             self.guide(since)
 

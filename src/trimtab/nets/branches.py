@@ -8,7 +8,8 @@ import numpy as np
 from trimtab import encoders as settings
 from trimtab.errors import ConfigError, warn
 from trimtab.nets import encoders
-from trimtab.nets.custom import UserModule
+from trimtab.nets.custom import ModuleBuilder
+from trimtab.nets.imported import ImportedModule, Slot
 from trimtab.nets.inverted_residual import Residual
 from trimtab.nets.packing import Packing
 from trimtab.spaces.problem import SHARED_FEATURES, Problem
@@ -35,6 +36,7 @@ class EncoderBuilder:
         self, problem: Problem, encoder: settings.Encoders, rng: np.random.Generator
     ) -> None:
         self._problem, self._rng = problem, rng
+        self._modules = ModuleBuilder(rng)
         self._declared: _Declared = {}
         for name, branch in settings.by_path(encoder).items():
             positions = list(problem.outer.critic_inputs) if name is None else self._claim(name)
@@ -103,7 +105,10 @@ class EncoderBuilder:
                         branches += self._pretrained(branch, name, shown)
                     else:
                         root = named_part(leaves[shown[0]].path, name or "")
-                        branches.append(self._branch(branch, shown, root))
+                        branches.append(built := self._branch(branch, shown, root))
+                        # One that was pretrained is scaled as it was then.
+                        if isinstance(built, ImportedModule) and setting != ("layers",):
+                            self._problem.unscaled |= set(shown)
                 except ConfigError as error:
                     raise error.under(*setting, *([name] if name else [])) from error.__cause__
         return branches
@@ -136,7 +141,8 @@ class EncoderBuilder:
         problem, rng = self._problem, self._rng
         leaves = [(position, problem.observation.leaves[position]) for position in positions]
         if isinstance(branch, settings.Custom):
-            return UserModule(branch, problem, positions, rng, root=root)
+            setting = "/".join(map(str, ("encoder", *root[len(problem.actor_root) :])))
+            return self._modules.build(branch, Slot(problem, setting, tuple(positions), root))
         if isinstance(branch, settings.MLP):
             return encoders.Flat(leaves, problem.frame_stack, branch, rng)
         if len(leaves) > 1:

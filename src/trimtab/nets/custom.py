@@ -1,4 +1,4 @@
-"""A user's own Equinox module: finding it, building it, checking it and calling it."""
+"""A user's own module: finding it, building it, checking it and calling it."""
 
 import importlib
 import importlib.util
@@ -6,7 +6,7 @@ import inspect
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,49 +18,30 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 from jax import Array
 
-from trimtab.encoders import Custom
+from trimtab.encoders import Custom, Imported, is_torch_file
 from trimtab.errors import ConfigError
 from trimtab.maths.random import Random
 from trimtab.nets import inputs
 from trimtab.nets.encoders import Branch
+from trimtab.nets.imported import ImportedModule, Slot, import_module
 from trimtab.nets.inputs import Observation
-from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import KeyPath, Shape, children
 
 
 class UserModule(Branch):
-    """Calls `module(obs)` or `module(obs, action)` on one sample at a time.
+    """Calls an Equinox `module(obs)` or `module(obs, action)` on one sample at a time.
 
-    `obs` has the structure of the space at `root`, and holds the leaves at `positions` as
+    `obs` has the structure of the space at its slot's root, and holds the leaves as
     float32 features. Each has a first axis of frames only if frames are stacked.
     """
 
     module: Any
-    problem: Problem = eqx.field(static=True)
-    root: KeyPath = eqx.field(static=True)
+    slot: Slot = eqx.field(static=True)
 
-    def __init__(
-        self,
-        custom: Custom,
-        problem: Problem,
-        positions: Sequence[int],
-        rng: np.random.Generator,
-        *,
-        root: KeyPath = (),
-        outputs: int | None = None,
-        action_size: int = 0,
-    ) -> None:
-        """With `outputs` None, the module may return a vector of any size."""
-        self.problem, self.positions, self.root = problem, tuple(positions), root
-        shown = {problem.observation.leaves[position].path for position in positions}
-        offered = {
-            "key": jax.random.key(int(rng.integers(2**31))),
-            "observation_space": _visible(space_at(problem.observation.space, root), root, shown),
-            "action_space": problem.action.space,
-            "outputs": outputs,
-        }
-        self.module = _build(custom, offered)
-        shape = self._output_shape(action_size)
+    def __init__(self, module: Any, slot: Slot) -> None:
+        self.module, self.slot, self.positions = module, slot, slot.positions
+        outputs = slot.outputs
+        shape = self._output_shape(slot.action_size)
         fits = len(shape) == 1 if outputs is None else shape == (outputs,)
         if not fits and (shape, outputs) != ((), 1):
             expected = {None: "a vector", 1: "one number"}.get(outputs, f"shape ({outputs},)")
@@ -71,8 +52,8 @@ class UserModule(Branch):
         self.size = math.prod(shape)
 
     def _output_shape(self, action_size: int) -> Shape:
-        frames, name = self.problem.frame_stack, type(self.module).__name__
-        leaves = [self.problem.observation.leaves[position] for position in self.positions]
+        frames, name = self.slot.problem.frame_stack, type(self.module).__name__
+        leaves = self.slot.leaves
         sample = [jnp.zeros((frames, *inputs.feature_shape(leaf)), jnp.float32) for leaf in leaves]
         action = jnp.zeros(action_size, jnp.float32) if action_size else None
         try:
@@ -88,10 +69,7 @@ class UserModule(Branch):
         return tuple(output.shape)
 
     def _tree(self, sample: Sequence[Array]) -> Any:
-        values: list[Any] = [None] * len(self.problem.observation.leaves)
-        for position, x in zip(self.positions, sample, strict=True):
-            values[position] = x if self.problem.frame_stack > 1 else x[0]
-        return reduce(lambda tree, key: tree[key], self.root, self.problem.observation.nest(values))
+        return self.slot.nest([x if self.slot.problem.frame_stack > 1 else x[0] for x in sample])
 
     def _one(self, sample: Sequence[Array], action: Array | None, key: Array | None) -> Any:
         module = eqx.nn.inference_mode(self.module, value=key is None)
@@ -102,7 +80,7 @@ class UserModule(Branch):
     def __call__(
         self, obs: Observation, random: Random | None, action: Array | None = None
     ) -> Array:
-        leaves = self.problem.observation.leaves
+        leaves = self.slot.problem.observation.leaves
         leading = inputs.leading_shape(leaves[0], obs[0])
         count = math.prod(leading)
         samples, action = jax.tree.map(
@@ -134,30 +112,113 @@ def _visible(space: Space[Any], path: KeyPath, shown: set[KeyPath]) -> Space[Any
     return space
 
 
-def _build(custom: Custom, offered: Mapping[str, Any]) -> Any:
-    source = find(custom.source) if isinstance(custom.source, str) else custom.source
-    module = source
-    if is_built(source) and custom.arguments:
-        raise ConfigError("the module is already built, so it takes none.", ("arguments",))
-    if not is_built(source):
-        try:
-            named = inspect.signature(source).parameters
-            module = source(**{k: v for k, v in offered.items() if k in named} | custom.arguments)
-        except Exception as error:
-            name = getattr(source, "__name__", source)
-            raise ConfigError(f"cannot build {name}: {_summary(error)}") from error
+class ModuleBuilder:
+    """Builds a user's module afresh for each network that has it."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._used: list[tuple[str, Any]] = []
+
+    def build(self, custom: Custom, slot: Slot) -> UserModule | ImportedModule:
+        seed = int(self._rng.integers(2**31))
+        _check_units(custom, slot)
+        if isinstance(custom, Imported) and custom.is_stored:
+            if slot.signature not in custom.graphs:
+                raise ConfigError("its graph was made for other inputs or outputs than these.")
+            return ImportedModule(custom.graphs[slot.signature], None, slot)
+        source = custom.source
+        if isinstance(source, str) and not is_torch_file(source):
+            source = find(source)
+        is_built = isinstance(source, eqx.Module) or _is_torch(source)
+        if is_built and custom.arguments:
+            raise ConfigError("the module is already built, so it takes none.", ("arguments",))
+        # Encoders that start alike part ways under their heads. Whole networks never would.
+        is_again = is_built and slot.outputs is not None and self._is_used(slot.setting, source)
+        module = source if is_built else _built(source, custom.arguments, slot, seed)
+        if _is_torch(module):
+            imported = _imported(module, custom, slot)
+            return imported.shuffled(self._rng) if is_again else imported
+        if is_again:
+            raise ConfigError(
+                "several networks would start as copies of one module, and stay equal. "
+                "Pass its class, or a function of `key` that builds it."
+            )
+        if custom.action_units:
+            raise ConfigError("it is for PyTorch modules only.", ("action_units",))
+        return UserModule(_checked(module), slot)
+
+    def _is_used(self, setting: str, source: Any) -> bool:
+        before = any(name == setting and used is source for name, used in self._used)
+        self._used.append((setting, source))
+        return before
+
+
+def _is_torch(source: Any) -> bool:
+    """Nothing is PyTorch's until that has been imported."""
+    if is_torch_file(source) or "torch" not in sys.modules:
+        return is_torch_file(source)
+    from trimtab.pytorch.sources import is_module
+
+    return is_module(source)
+
+
+def _check_units(custom: Custom, slot: Slot) -> None:
+    has_actions = slot.action_size or (slot.setting == "actor" and slot.problem.code.continuous)
+    if custom.action_units and not has_actions:
+        reason = "it has no effect on a network that neither takes nor gives a continuous action."
+        raise ConfigError(reason, ("action_units",))
+    if custom.action_units and slot.problem.actuator is not None:
+        reason = "with a `baseline` the networks deal in corrections, which have no such units."
+        raise ConfigError(reason, ("action_units",))
+
+
+def _imported(module: Any, custom: Custom, slot: Slot) -> ImportedModule:
+    from trimtab.pytorch.sources import source_of
+
+    imported = import_module(source_of(module), slot, action_units=custom.action_units)
+    graphs = custom.graphs if isinstance(custom, Imported) else {}
+    if graphs.setdefault(slot.signature, imported.captured) != imported.captured:
+        raise ConfigError("it builds another network each time. Only its weights may differ.")
+    return imported
+
+
+def _built(source: Any, arguments: Mapping[str, Any], slot: Slot, seed: int) -> Any:
+    problem, shown = slot.problem, {leaf.path for leaf in slot.leaves}
+    offered = {
+        "key": jax.random.key(seed),
+        "observation_space": _visible(
+            space_at(problem.observation.space, slot.root), slot.root, shown
+        ),
+        "action_space": problem.action.space,
+        "outputs": slot.outputs,
+    }
+    try:
+        named = inspect.signature(source).parameters
+        build = partial(
+            source, **{k: v for k, v in offered.items() if k in named} | dict(arguments)
+        )
+        # If it is the first to import PyTorch, it is built again, from the agent's seed.
+        if "torch" not in sys.modules and not _is_torch(module := build()):
+            return module
+        from trimtab.pytorch.sources import seeded
+
+        return seeded(build, seed)
+    except Exception as error:
+        name = getattr(source, "__name__", source)
+        raise ConfigError(f"cannot build {name}: {_summary(error)}") from error
+
+
+def _checked(module: Any) -> Any:
     if not isinstance(module, eqx.Module) or not callable(module):
-        raise ConfigError(f"expected a callable Equinox module, got {type(module).__name__}.")
+        raise ConfigError(
+            f"expected a PyTorch module or a callable Equinox module, got {type(module).__name__}."
+        )
     if any(np.iscomplexobj(leaf) for leaf in jax.tree.leaves(module) if eqx.is_array(leaf)):
         raise ConfigError(
             f"{type(module).__name__} has complex weights. "
             "Hold their real and imaginary parts as two real arrays."
         )
     return module
-
-
-def is_built(source: Any) -> bool:
-    return isinstance(source, eqx.Module)
 
 
 def find(source: str) -> Any:

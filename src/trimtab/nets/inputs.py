@@ -44,7 +44,7 @@ def features(leaf: Leaf, x: Array) -> Array:
     x = whole(x)
     if leaf.kind == "categorical":
         return jax.nn.one_hot(x, feature_shape(leaf)[-1], dtype=jnp.float32)
-    scale = _scale(leaf, x.dtype)
+    scale = scale_of(leaf, x.dtype)
     return x.astype(jnp.float32) if scale == 1 else x.astype(jnp.float32) * np.float32(scale)
 
 
@@ -97,10 +97,10 @@ def _columns(leaf: Leaf, dtype: Any, frames: int, start: int) -> Any:
         counts = np.tile(leaf.counts, frames)
         entries = entries.repeat(counts)
         category = np.arange(len(entries)) - (counts.cumsum() - counts)[entries]
-    return np.stack(np.broadcast_arrays(start + entries, size, category, _scale(leaf, dtype)))
+    return np.stack(np.broadcast_arrays(start + entries, size, category, scale_of(leaf, dtype)))
 
 
-def _scale(leaf: Leaf, dtype: Any) -> float:
+def scale_of(leaf: Leaf, dtype: Any) -> float:
     is_bytes = leaf.kind == "box" and dtype == np.uint8
     return 1 / max(1, int(leaf.high.max(initial=1))) if is_bytes else 1
 

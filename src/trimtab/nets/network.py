@@ -13,13 +13,13 @@ from trimtab import encoders as settings
 from trimtab.errors import ConfigError, ContractError
 from trimtab.maths.random import Random
 from trimtab.nets.branches import EncoderBuilder
-from trimtab.nets.custom import UserModule, is_built
+from trimtab.nets.custom import ModuleBuilder, UserModule
 from trimtab.nets.encoders import Encoder
+from trimtab.nets.imported import ImportedModule, Slot
 from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense, Hidden
 from trimtab.nets.memory import Core
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import KeyPath
 
 
 class Memory(NamedTuple):
@@ -42,7 +42,7 @@ class Network(eqx.Module):
     core: Core | None
     hidden: Hidden
     output: Dense | None
-    own: UserModule | None = None
+    own: UserModule | ImportedModule | None = None
     extra_size: int = eqx.field(static=True, default=0)
 
     @property
@@ -104,7 +104,7 @@ class Builder:
         self.rng = rng
         self.memory_size = 0
         """The width of the states of all cores so far."""
-        self._used: list[object] = []
+        self._modules = ModuleBuilder(rng)
         self._encoders = EncoderBuilder(problem, encoder, rng)
 
     def review(self) -> None:
@@ -125,6 +125,7 @@ class Builder:
         normalized: bool = False,
         dropout: float = 0.0,
         own: tuple[str, settings.Custom | None] = ("", None),
+        gives_log_sigma: bool = False,
     ) -> Network:
         """`outputs` None ends at the last hidden layer. `own` is a setting's name and value."""
         problem, rng = self.problem, self.rng
@@ -136,11 +137,16 @@ class Builder:
         }[sees]
         if (custom := own[1]) is not None:
             try:
-                _check_own_network(problem, sees)
+                _check_own_network(problem, sees, recurrent=core is not None)
                 root = problem.actor_root if sees == "actor" else ()
-                module = self._own_module(custom, positions, root, outputs, extra, core is not None)
+                slot = Slot(
+                    problem, own[0], tuple(positions), root, outputs, extra, gives_log_sigma
+                )
+                module = self._modules.build(custom, slot)
             except ConfigError as error:
                 raise error.under("algorithm", own[0]) from error.__cause__
+            if isinstance(module, ImportedModule):
+                problem.unscaled |= set(positions)
             no_encoder, no_layers = self._encoders.build(()), Hidden(0, (), activation, rng)
             return Network(no_encoder, None, no_layers, None, module, extra)
         encoder = self._encoders.build(positions)
@@ -156,29 +162,10 @@ class Builder:
         output = None if outputs is None else Dense(layers.size, outputs, gain, rng)
         return Network(encoder, recurrent, layers, output, extra_size=extra)
 
-    def _own_module(
-        self,
-        custom: settings.Custom,
-        positions: Sequence[int],
-        root: KeyPath,
-        outputs: int | None,
-        extra: int,
-        recurrent: bool,
-    ) -> UserModule:
-        if recurrent:
-            raise ConfigError("a whole network of your own cannot have `memory`. Use `encoder`.")
-        if is_built(custom.source) and any(custom.source is used for used in self._used):
-            raise ConfigError(
-                "several networks would start as copies of one module, and stay equal. "
-                "Pass its class, or a function of `key` that builds it."
-            )
-        self._used.append(custom.source)
-        return UserModule(
-            custom, self.problem, positions, self.rng, root=root, outputs=outputs, action_size=extra
-        )
 
-
-def _check_own_network(problem: Problem, sees: Role) -> None:
+def _check_own_network(problem: Problem, sees: Role, *, recurrent: bool) -> None:
+    if recurrent:
+        raise ConfigError("a whole network of your own cannot have `memory`. Use `encoder`.")
     if problem.limits_change:
         reason = "with `max_change` the networks must see the previous action, and yours cannot."
     elif problem.corrects and sees == "actor":

@@ -5,7 +5,9 @@ updates. So small arrays are joined into one. Large ones stay apart: slicing the
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -28,6 +30,67 @@ class Paced(eqx.Module):
 
     learning_rate: eqx.AbstractVar[Any]
     """A static number or schedule. None is the rate of whatever holds it, and 0 freezes it."""
+
+
+class Statistics(Paced):
+    """Running statistics, as of batch norm. A gradient step moves them, and no optimiser does.
+
+    A loss is a pure function, so their moves leave it as their gradient. That of `passes` counts
+    the passes that made them. So all are summed over ranks and minibatches like any gradient.
+    """
+
+    learning_rate: Any = eqx.field(static=True, default=0)
+    values: dict[str, Any] = field(default_factory=dict)
+    passes: Any = field(default_factory=lambda: np.zeros((), np.float32))
+    is_descended: bool = eqx.field(static=True, default=False)
+
+    def moving(self, outputs: Any, moves: Mapping[str, Sequence[Any]]) -> Any:
+        """`outputs` as they are. If the loss depends on them, the statistics make these `moves`."""
+        total = {
+            name: sum(moves.get(name, ()), jnp.zeros_like(x)) for name, x in self.values.items()
+        }
+        return _with_gradient(outputs, (self.values, self.passes), (total, jnp.float32(1)))
+
+    def moved(self, gradient: "Statistics") -> "Statistics":
+        share = 1 / jnp.maximum(gradient.passes, 1)
+        return replace(
+            self, values={k: x + share * gradient.values[k] for k, x in self.values.items()}
+        )
+
+
+@jax.custom_vjp
+def _with_gradient(outputs: Any, _of: Any, _gradient: Any) -> Any:
+    return outputs
+
+
+_with_gradient.defvjp(
+    lambda outputs, _, gradient: (outputs, gradient),
+    lambda gradient, slope: (slope, gradient, jax.tree.map(jnp.zeros_like, gradient)),
+)
+
+
+def _on_statistics(function: Callable[..., Any], *trees: Any) -> Any:
+    def is_one(node: Any) -> bool:
+        return isinstance(node, Statistics)
+
+    return jax.tree.map(lambda *x: function(*x) if is_one(x[0]) else x[0], *trees, is_leaf=is_one)
+
+
+def _held(tree: Any) -> Any:
+    """With no gradient into what is frozen. All other statistics follow the batch."""
+
+    def held(node: Any) -> Any:
+        if isinstance(node, Statistics):
+            return replace(node, is_descended=True)
+        if not isinstance(node, Paced):
+            return node
+        if node.learning_rate != 0:
+            return _held(node)
+        return jax.tree.map(
+            lambda x: jax.lax.stop_gradient(x) if eqx.is_inexact_array(x) else x, node
+        )
+
+    return jax.tree.map(held, tree, is_leaf=lambda x: isinstance(x, Paced) and x is not tree)
 
 
 def _own_rates(tree: Any, outer: Any = None) -> list[Any]:
@@ -57,6 +120,8 @@ class Packing:
         }
         self._sizes = [leaf.size for _, leaf in named]
         self._rates = _own_rates(weights)
+        nodes = jax.tree.leaves(module, is_leaf=lambda node: isinstance(node, Statistics))
+        self._has_statistics = any(isinstance(node, Statistics) for node in nodes)
         self.own_rates = tuple(dict.fromkeys(rate for rate in self._rates if rate))
         """The distinct rates of its `Paced` modules, without 0."""
 
@@ -67,15 +132,21 @@ class Packing:
 
     def held(self, module: Any) -> Any:
         """The module, with no gradient into its frozen weights."""
-        if 0 not in self._rates:
-            return module
-        weights = jax.tree.leaves(eqx.filter(module, eqx.is_inexact_array))
-        return self._module(
-            [
-                jax.lax.stop_gradient(weight) if rate == 0 else weight
-                for weight, rate in zip(weights, self._rates, strict=True)
-            ]
-        )
+        return _held((module,))[0] if 0 in self._rates else module
+
+    def without_moves(self, gradient: Packed) -> Packed:
+        """The true gradient: see `Statistics`."""
+        if not self._has_statistics:
+            return gradient
+        cleared = partial(jax.tree.map, jnp.zeros_like)
+        return self.pack(_on_statistics(cleared, self.unpack(gradient)))
+
+    def with_moves(self, weights: Packed, gradient: Packed, due: Any) -> Packed:
+        if not self._has_statistics:
+            return weights
+        moved = _on_statistics(Statistics.moved, self.unpack(weights), self.unpack(gradient))
+        result: Packed = jax.tree.map(partial(jnp.where, due), self.pack(moved), weights)
+        return result
 
     def rates(self, usual: Any, own: Sequence[Any]) -> Packed:
         """Each weight's rate, given the current values of `own_rates`. A frozen array's is None."""

@@ -8,11 +8,12 @@ import numpy as np
 from trimtab.agent.agent import Agent
 from trimtab.agent.core import Core
 from trimtab.agent.policy import Policy, trained_of
+from trimtab.config.changes import all_of
 from trimtab.config.config import Config
 from trimtab.data.episodes import steps_by_episode
 from trimtab.data.ring import Ring
 from trimtab.data.store import Store
-from trimtab.encoders import Pretrained, by_path
+from trimtab.encoders import Imported, Pretrained
 from trimtab.errors import ConfigError, ContractError
 from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.normalizers import Returns
@@ -116,7 +117,10 @@ def _config(player: Any, store: Store, gamma: float | None, seed: int) -> Config
         config, spaces = trained_of(player).config, (player.observation_space, player.action_space)
         gamma = config.algorithm.discount if gamma is None else gamma
         seen = {key: getattr(config, key) for key in ("frame_stack", "mask", "shared", "device")}
-        if not any(isinstance(each, Pretrained) for each in by_path(config.encoder).values()):
+        # The judge starts afresh, and these have no first weights but those of their files.
+        if not any(all_of(Pretrained, config.encoder)) and not any(
+            all_of(Imported, config.encoder)
+        ):
             seen["encoder"] = config.encoder
     try:
         judge = Judge(gamma=_USUAL_GAMMA if gamma is None else gamma)

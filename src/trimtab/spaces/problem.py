@@ -25,6 +25,8 @@ class Problem:
     actuator: Actuator | None = None
     """What stands between this problem and the one that the user `declared`, if they differ."""
     declared: "Problem | None" = None
+    unscaled: frozenset[int] = frozenset()
+    """The leaves that a PyTorch module sees. It is known once the networks are built."""
 
     def __init__(
         self,
@@ -97,8 +99,12 @@ class Problem:
         return frozenset(i for i in self.critic_inputs if _is_image(self.observation.leaves[i]))
 
     def normalized(self, setting: bool | str) -> tuple[int, ...]:
-        """The leaves that `normalize_observations` standardises. "auto" leaves images out."""
-        leaves, fixed = self.observation.leaves, self.images if setting == "auto" else ()
+        """The leaves that `normalize_observations` standardises.
+
+        "auto" leaves out images, and what a PyTorch module sees, which may be trained already.
+        """
+        leaves = self.observation.leaves
+        fixed = self.images | self.unscaled if setting == "auto" else frozenset()
         real = (i for i in self.critic_inputs if not leaves[i].discrete and leaves[i].dtype != bool)
         return tuple(i for i in real if setting and i not in fixed)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from trimtab.agent.checkpoint import checked_state, header, restore_core
 from trimtab.agent.core import Core
+from trimtab.agent.imported import put_graphs
+from trimtab.config.config import Config
 from trimtab.data.integrity import check_counts
 from trimtab.files.archive import Archive, ArchiveWriter, PathLike
 from trimtab.ranks import Ranks
@@ -18,10 +20,10 @@ def save_team(
     ranks: Ranks,
     path: PathLike,
     with_store: bool,
-    config: Mapping[str, Any],
+    config: tuple[Config, Mapping[str, Any]],
     metadata: Any,
 ) -> None:
-    """Rank 0 writes, so its arguments are the ones that count."""
+    """Rank 0 writes, so its arguments are the ones that count. `config` comes with its data."""
     with ranks.together("save"):
         with_store = ranks.from_root(bool(with_store))
         states, ours = zip(*(checked_state(core, with_store) for core in cores), strict=True)
@@ -29,7 +31,7 @@ def save_team(
         if ranks.rank:
             ranks.hand_in((turns.state(), ours))
             return
-        manifest = header(config, metadata)
+        manifest = header(config[1], metadata)
         with closing(ArchiveWriter(path)) as writer:
             policies = [
                 {"state": writer.put(f"team/policies/{number}/state", state), "ranks": []}
@@ -48,7 +50,7 @@ def save_team(
             state = {"steps": steps, "turns": each_turns[0], "policies": policies}
             if ranks.size > 1:
                 state |= {"other_turns": each_turns[1:], "unshared": unshared}
-            writer.finish("team", manifest | state)
+            writer.finish("team", manifest | put_graphs(writer, config[0]) | state)
 
 
 def restore_team(cores: Sequence[Core], turns: Turns, ranks: Ranks, archive: Archive) -> None:

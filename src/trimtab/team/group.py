@@ -11,6 +11,7 @@ import numpy as np
 from trimtab import undo
 from trimtab.agent.assembly import build_model
 from trimtab.agent.core import Core
+from trimtab.agent.imported import with_graphs_alone
 from trimtab.agent.policy import Policy, Trained
 from trimtab.agent.queries import Queries
 from trimtab.algorithms.base import Mode
@@ -68,9 +69,13 @@ class Group:
         ranks: Ranks,
     ) -> None:
         self.role, self.agents, self.seats = role, list(agents), seats
-        self._own, self.view = own, view
+        self.view = view
         self.core = Core(own if view is None else view.config(own, critic_encoder), ranks)
+        self._own = with_graphs_alone(own)
         self.problem = self.core.problem if view is None else own.problem()
+        if view is not None:
+            unscaled = self.core.problem.unscaled
+            self.problem.unscaled = frozenset(i for i, at in enumerate(view.own) if at in unscaled)
         self.normalized = self.core.config.normalize_observations
         self.checker = CallChecker(self.problem, normalized=self.normalized)
         self.blank_obs, self.blank_action = map(
@@ -211,10 +216,12 @@ class Group:
         algorithm = self.core.config.algorithm
         if isinstance(getattr(algorithm, "critic", None), Custom):
             algorithm = algorithm.replace(critic=None)  # It expects the composed observation.
+        is_all_unscaled = self.problem.unscaled and not self.problem.normalized(self.normalized)
         config = self._own.replace(
             algorithm=algorithm,
             observation=self.problem.observation.space,
-            normalize_observations=self.normalized,
+            # Leaves that only a PyTorch critic kept unscaled must stay so without it.
+            normalize_observations=False if is_all_unscaled else self.normalized,
             normalize_rewards=False,
         )
         return config, build_model(config, self.problem)

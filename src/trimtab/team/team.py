@@ -15,6 +15,7 @@ from trimtab.agent import calls, logs
 from trimtab.agent.checkpoint import check_same_file, file_of, for_ranks, reopened
 from trimtab.agent.core import check_agreement
 from trimtab.agent.forked import unless_forked
+from trimtab.agent.imported import check_new, ready_for_graphs, with_graphs_alone
 from trimtab.agent.policy import Policy
 from trimtab.agent.pretrained import with_pretrained
 from trimtab.agent.saved_config import saved_config
@@ -115,6 +116,7 @@ class Team:
             self._start(TeamConfig.parse(data), ranks)
 
     def _start(self, config: TeamConfig, ranks: Ranks) -> Self:
+        check_new(config)
         if config.weights is not None and config.team.policies is None:
             # The file says who shares its weights. `start_team` reports one that cannot be read.
             with (
@@ -128,7 +130,7 @@ class Team:
         return self
 
     def _build(self, config: TeamConfig, ranks: Ranks) -> Self:
-        config = with_pretrained(config)
+        config = ready_for_graphs(with_pretrained(config))
         self._seed: int = ranks.from_root(
             secrets.randbits(32) if config.seed is None else config.seed
         )
@@ -136,6 +138,7 @@ class Team:
         check_agreement(self._config, ranks)
         self._auto_update = ranks.comm is None if config.auto_update is None else config.auto_update
         self._groups = groups = build_groups(config, self._seed, ranks)
+        self._config = with_graphs_alone(self._config)
         self._cores = [group.core for group in groups.values()]
         central = config.team.critic == "central"
         # The policies of a role have the same spaces, so any of them can read a call for all.
@@ -214,7 +217,7 @@ class Team:
         """Write all state of every policy to one file, with the caller's JSON `metadata`."""
         metadata = self.metadata if metadata is None else metadata
         parts = self._cores, self._turns, self._ranks
-        self._calls.read(save_team, *parts, path, store, self.config, metadata)
+        self._calls.read(save_team, *parts, path, store, (self._config, self.config), metadata)
 
     def act(
         self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None

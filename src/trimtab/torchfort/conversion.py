@@ -250,7 +250,7 @@ class _Converter:
             )
         if given.normalize_returns:
             self._normalize_rewards("normalize_returns")
-        return actor, actor_critic(self._source, self._stated), clock
+        return actor, actor_critic(self._source, self._stated, squash=settings["squash"]), clock
 
     def _normalize_rewards(self, key: str) -> None:
         self._options["normalize_rewards"] = True

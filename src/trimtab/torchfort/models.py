@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from trimtab.encoders import is_torch_file
 from trimtab.settings import Settings
 from trimtab.torchfort import keys
 from trimtab.torchfort.source import Block, Source
@@ -33,7 +34,8 @@ def policy_and_critic(source: Source, algorithm: str, stated: Sizes) -> Models:
         if isinstance(block.keys, keys.Layered):
             hidden[name] = list(block.keys.layer_sizes[1:-1])
         else:
-            _drop_script(block, name)
+            # SAC's policy gives a mean for tanh, and all other networks deal in the action itself.
+            settings |= _script(block, name, action_units=(algorithm, name) != ("sac", "actor"))
         if isinstance(block.keys, keys.MLP) and not block.keys.flatten_non_batch_dims:
             block.drop("flatten_non_batch_dims", "Leading axes need no setting: any may come.")
     if isinstance(policy.keys, keys.Layered):
@@ -66,15 +68,16 @@ def _sigma_of_sac(policy: Block[Settings], given: keys.SACMLP) -> dict[str, Any]
     return {}
 
 
-def actor_critic(source: Source, stated: Sizes) -> Models:
+def actor_critic(source: Source, stated: Sizes, *, squash: bool) -> Models:
     kinds: dict[str, type[Settings]] = {
         "actorcriticmlp": keys.ActorCriticMLP,
         "torchscript": keys.TorchScript,
     }
     block = source.block("actor_critic_model", kinds)
     if not isinstance(given := block.keys, keys.ActorCriticMLP):
-        _drop_script(block, "actor")
-        return Models(_or_placeholders(block, stated), {})
+        whole = _script(block, "actor", action_units=not squash)
+        both = {"shared_encoder": True, "state_dependent_sigma": True} if whole else {}
+        return Models(_or_placeholders(block, stated), whole | both)
     (state, *encoder), (*actor, action) = given.encoder_layer_sizes, given.actor_layer_sizes
     *value, outputs = given.value_layer_sizes
     sizes = Sizes(
@@ -94,7 +97,7 @@ def actor_critic(source: Source, stated: Sizes) -> Models:
     if given.dropout:
         block.drop("dropout", "Trimtab's PPO has no dropout.")
     if given.state_dependent_sigma:
-        block.drop("state_dependent_sigma", "Trimtab's PPO learns one σ for each action value.")
+        settings["state_dependent_sigma"] = True
     if given.log_sigma_init:
         settings["initial_sigma"] = math.exp(given.log_sigma_init)
         block.differs("log_sigma_init", "It now takes effect. TorchFort reads it and uses 0.")
@@ -102,12 +105,16 @@ def actor_critic(source: Source, stated: Sizes) -> Models:
     return Models(sizes, settings, layers if encoder else None)
 
 
-def _drop_script(block: Block[Settings], role: str) -> None:
-    block.drop(
-        "filename",
-        "Trimtab does not run TorchScript, so an MLP stands in. For a convolution, set `encoder`; "
-        f"for anything else, give an Equinox module as `algorithm.{role}`.",
-    )
+def _script(block: Block[Any], role: str, *, action_units: bool) -> dict[str, Any]:
+    """The file is not opened here, since that can run code."""
+    if not is_torch_file(name := block.keys.filename):
+        cure = f"Rename it to end in .pt, and give it as `algorithm.{role}`."
+        block.drop("filename", f"Its suffix is not one of PyTorch's, so an MLP stands in. {cure}")
+        return {}
+    if role == "critic":
+        how = "One critic starts from the file's weights, and each other from a shuffle of them."
+        block.differs("filename", f"{how} TorchFort draws them afresh.")
+    return {role: {"source": name, "action_units": action_units}}
 
 
 def _outer(block: Block[Settings], key: str, end: str, size: int, stated: int | None) -> int:

@@ -13,6 +13,7 @@ from trimtab.engines.xla.shared_leaves import with_shared_leaves
 from trimtab.learning.programs import Programs
 from trimtab.nets.custom import UserModule
 from trimtab.nets.encoders import Grid
+from trimtab.nets.imported import imported_in
 from trimtab.nets.inputs import FEW_LEAVES
 
 _MOST_AGENTS = 16
@@ -35,7 +36,9 @@ class ProgramCache:
         nodes = jax.tree.leaves(modules, is_leaf=lambda node: isinstance(node, Grid | UserModule))
         # A weight may meet every site of a grid.
         unknown = any(isinstance(node, Grid | UserModule) for node in nodes)
-        self._largest = math.inf if unknown else max(getattr(x, "size", 0) for x in arrays)
+        graphs = [module.captured.acting for module in imported_in(modules)]
+        sizes = [*(getattr(x, "size", 0) for x in arrays), *(x.largest_product for x in graphs)]
+        self._largest = math.inf if unknown else max(sizes)
 
     def get(self, build: Function, *key: Hashable) -> Any:
         """`build(self, *key)`, the first time that it is asked for under these options."""

@@ -1,0 +1,1 @@
+"""Networks as plain data, which need no PyTorch and hold no code."""
