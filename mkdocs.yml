@@ -65,6 +65,7 @@ nav:
       - actions.md
       - limits.md
       - networks.md
+      - pytorch.md
       - many-streams.md
       - teams.md
   - Training:

@@ -157,10 +157,27 @@ class Squeezing(nn.Module):
         return x[:, None].squeeze()[:, :2]
 
 
-@pytest.mark.parametrize("module", [Squeezing(), nn.LazyLinear(2), nn.Linear(3, 2).double()])
+def with_old_weight_norm():
+    with warnings.catch_warnings(action="ignore"):
+        return nn.utils.weight_norm(nn.Linear(3, 2))
+
+
+@pytest.mark.parametrize(
+    "module", [Squeezing(), nn.LazyLinear(2), nn.Linear(3, 2).double(), with_old_weight_norm()]
+)
 def test_common_habits_work_at_any_batch_size(module):
     agent = q_agent(module)
     assert_close(agent.action_values(states(1)[0]), agent.action_values(states(7))[0])
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.round()
+
+    @staticmethod
+    def backward(_, slope):
+        return slope
 
 
 class Wrapped(nn.Module):
@@ -202,6 +219,8 @@ def test_an_exported_programs_refusal_has_the_line_too(tmp_path):
         (lambda own, x: x + own.calls.add_(x.mean()), "module's own state"),
         (lambda own, x: x + own.calls.add_(1), "module's own state"),
         (lambda _, x: torch.batch_norm(x, *[None] * 4, True, 0.1, 1e-5, False), "running stat"),
+        (lambda _, x: StraightThrough.apply(x), "`backward` would be lost"),
+        (lambda _, x: x.cumprod(1), "aten.cumprod"),
         (lambda _, x: x[:, :1], "must return 2 for each sample, but returns 1"),
         (lambda _, x: x.argmax(1), "must return a real tensor"),
         (lambda own, x: own.layer(x), r"fails on a batch of float32 \(3, 3\)"),
@@ -233,3 +252,8 @@ def test_action_units_are_refused_where_they_would_mean_nothing():
         tt.SAC(actor=own)
     with pytest.raises(tt.ConfigError, match="neither takes nor gives"):
         q_agent(own)
+
+
+def test_auto_takes_an_encoder_and_says_why_it_takes_no_actor():
+    with pytest.raises(tt.ConfigError, match=r"algorithm\.actor: .* name one"):
+        tt.Agent(tt.Auto(actor=mlp(3, 2)), STATE, FORCE)

@@ -269,9 +269,12 @@ CASES = {
     ),
     "attention": of(attention),
     "transformer": of(
-        lambda x, layer, cross: (layer(x), cross(x, x[:, :2], x[:, 1:])[0]),
+        lambda x, layer, cross: (
+            layer(x, src_key_padding_mask=(x[..., 0] > 0) & MASK[0, 1:]),
+            cross(x, x[:, :2], x[:, 1:])[0],
+        ),
         (3, 4),
-        lambda: nn.TransformerEncoderLayer(4, 2, 6, batch_first=True),
+        lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), 1),
         lambda: nn.MultiheadAttention(4, 2, batch_first=True),
     ),
     "recurrent": each(

@@ -62,6 +62,11 @@ class Auto(Algorithm):
 
         if any(map(needs_bounds, problems)) or (self.budget or 0) >= _CHEAP_STEPS:
             return self.laid_over(PPO, _for_ppo(self.budget))
+        for role in {"actor", "critic"} & self.given.keys():
+            reason = "what it must return depends on the algorithm, so name one, such as SAC."
+            raise ConfigError(
+                f"{reason} Or give your module as the `encoder`.", ("algorithm", role)
+            )
         heavy = encoded or any(problem.images for problem in problems)
         return self.laid_over(NSAC, _for_nsac(self.budget, heavy))
 

@@ -159,7 +159,7 @@ class _Capture:
 
     def _restore_statistics(self) -> None:
         """A pass in training moves batch norm's."""
-        with torch.no_grad():
+        with torch.inference_mode():
             for name, weight in self._state.weights.items():
                 if weight.role == "frozen" and not weight.is_complex:
                     self._state.tensors[name].copy_(torch.from_numpy(self._values[name]))

@@ -25,6 +25,7 @@ from trimtab.pytorch.operators import RULES
 from trimtab.pytorch.tensors import Tensors, as_array, like
 
 _ON_DATA = "Its control flow, or a shape, depends on the data. Use torch.where for a choice."
+_OWN_BACKWARD = "Its `backward` would be lost. For a straight-through gradient, use detach()."
 # They read only the shape and type of their argument.
 _FROM_SHAPE = re.compile(r"(zeros|ones|empty|full)_like|new_(zeros|ones|empty|full).*|_assert.*")
 _LEAVES_PYTORCH = ("numpy", "tolist", "__array__", "__dlpack__")
@@ -57,11 +58,21 @@ def _forward(call: Callable[[], Any], *modes: Any) -> Any:
 
 @contextmanager
 def _plain_kernels() -> Iterator[None]:
-    usual, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    backends = torch.backends
+    usual = backends.mkldnn.enabled, backends.mha.get_fastpath_enabled()
+    backends.mkldnn.enabled = False
+    backends.mha.set_fastpath_enabled(False)
     try:
         yield
     finally:
-        torch.backends.mkldnn.enabled = usual
+        backends.mkldnn.enabled = usual[0]
+        backends.mha.set_fastpath_enabled(usual[1])
+
+
+def _has_its_own_backward() -> bool:
+    """Whether the present operator is inside a `torch.autograd.Function`."""
+    apply = torch.autograd.Function.apply.__code__
+    return any(frame.f_code is apply for frame, _ in traceback.walk_stack(None))
 
 
 def _arguments(operator: Any, given: Any, options: Any) -> dict[str, Any]:
@@ -106,7 +117,7 @@ class Steady(TorchDispatchMode):
 
 
 class _Watch(TorchFunctionMode):
-    """Sees what leaves PyTorch without an operator. It also turns fused attention off."""
+    """Sees what leaves PyTorch without an operator."""
 
     def __init__(self, leaves: Callable[[str, torch.Tensor], None]) -> None:
         self._leaves = leaves
@@ -166,7 +177,10 @@ class Tracer(Steady):
         is_fixed = all(map(self.tensors.is_fixed, tensors))
         if (is_fixed and not draws) or _FROM_SHAPE.fullmatch(name):
             return self._fixed(operator, name, arguments, tensors)
-        rule = RULES.get(name) or RULES.get(name.removesuffix("_"))
+        if self._is_free(tensors) and _has_its_own_backward():
+            raise self._refused("torch.autograd.Function", _OWN_BACKWARD)
+        is_aten = operator.namespace == "aten"  # Others may use the same names otherwise.
+        rule = (RULES.get(name) or RULES.get(name.removesuffix("_"))) if is_aten else None
         if rule is not None and not any(each.is_out for each in operator._schema.arguments):
             return self._by_rule(rule, operator, arguments, is_free=draws or self._is_free(tensors))
         if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}:
