@@ -38,6 +38,7 @@ speed: $(VENV)/.base $(VENV)-peers/.ready
 	-$(BIN)/python benchmarks/csv_loading.py
 	-$(BIN)/python benchmarks/width.py
 	-$(BIN)/python benchmarks/matmul_rate.py
+	-$(BIN)/python benchmarks/engines.py
 	-$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/speed.py --peers $(VENV)-peers/bin/python
 
@@ -56,11 +57,14 @@ serving: $(VENV)/.base
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/pip
+# An install compiles the kernels.
+INSTALLED := pyproject.toml constraints.txt $(wildcard src/trimtab/engines/simd/c/*)
+
+$(VENV)/.base: $(INSTALLED) | $(BIN)/pip
 	$(BIN)/pip install --quiet $(PINS) -e .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.docs $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.dev $(VENV)/.docs $(VENV)/.benchmarks: $(VENV)/.%: $(INSTALLED) | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile $(PINS) -e '.[$*]'
 	touch $@ $(if $(filter dev,$*),$(VENV)/.docs)
 

@@ -21,7 +21,7 @@ from speed_workloads import (
 )
 
 
-def _trimtab_settings(work, block, huber_delta=1.0):
+def trimtab_settings(work, block, huber_delta=1.0):
     import trimtab as tt
 
     common = {
@@ -73,11 +73,11 @@ def _step_many(agent, envs, steps, seed):
 
 def trimtab_calls(work):
     import trimtab as tt
-    import trimtab.engines.xla.engine  # Loads JAX, as importing a peer loads its engine.
+    import trimtab.engines.simd.engine  # Loads JAX, as importing a peer loads its engine.
     import trimtab.learning.replay_trainer
     import trimtab.learning.rollout_trainer
 
-    settings = _trimtab_settings(work, block=1)
+    settings = trimtab_settings(work, block=1)
 
     def train(seed):
         envs = [gym.make(work.env) for _ in range(work.copies)]
@@ -95,12 +95,12 @@ def trimtab_calls(work):
 
 def trimtab_compiled(work):
     import trimtab as tt
-    import trimtab.engines.xla.engine
+    import trimtab.engines.simd.engine
     import trimtab.learning.replay_trainer
     import trimtab.learning.rollout_trainer
 
     # rejax's DQN has the squared loss, where the other peers have Huber's.
-    settings = _trimtab_settings(work, work.block, huber_delta=None)
+    settings = trimtab_settings(work, work.block, huber_delta=None)
     make, built_in = cache(tt.JaxEnv.make), f"trimtab/{work.env.replace('-v1', '-v0')}"
 
     def train(seed):

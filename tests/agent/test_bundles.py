@@ -121,7 +121,7 @@ def test_many_leaves_cross_as_a_few_arrays_and_each_is_still_read(kind, monkeypa
         return lambda *given: crossing.append(len(jax.tree.leaves(given))) or program(*given)
 
     monkeypatch.setattr(program_cache, "compiled", counting)
-    agent = tt.Agent(kind(hidden=()), space, Discrete(2), seed=0)
+    agent = tt.Agent(kind(hidden=()), space, Discrete(2), seed=0, engine="xla")
     obs = {name: np.zeros(leaf.shape, leaf.dtype) for name, leaf in space.items()}
     agent.act(obs)
     agent.observe(obs, 1.0)

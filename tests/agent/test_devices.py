@@ -87,7 +87,7 @@ def trained(agent):
 
 def new():
     algorithm = tt.DQN(hidden=(), learning_starts=2, batch_size=4)
-    return tt.Agent(algorithm, Box(-1, 1, (1,)), Discrete(2), seed=0, device="cpu:1")
+    return tt.Agent(algorithm, Box(-1, 1, (1,)), Discrete(2), seed=0, device="cpu:1", engine="xla")
 
 assert new()._core.model.engine.device.id == 1
 # As on a GPU: JAX's own asynchronous client, and no options.

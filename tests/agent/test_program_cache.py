@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from support.networks import weights
 
 import trimtab as tt
+from trimtab.engines.simd import engine as simd
 from trimtab.engines.xla import program_cache
 
 NUMBER = Box(-np.inf, np.inf, (1,))
@@ -105,8 +106,9 @@ def test_a_users_module_is_traced_afresh():
     assert dqn(critic=build).value([0]) == 2
 
 
-def test_the_cache_is_bounded_and_keeps_no_agent_alive():
-    agent = dqn()
+@pytest.mark.parametrize(("engine", "home"), [("xla", program_cache), ("simd", simd)])
+def test_the_cache_is_bounded_and_keeps_no_agent_alive(engine, home):
+    agent = dqn(options=(options := {"engine": engine}))
     trained(agent)
     core = agent._core
     parts = [
@@ -117,7 +119,7 @@ def test_the_cache_is_bounded_and_keeps_no_agent_alive():
     gc.collect()
     assert kept() is not None
     assert [part() for part in parts] == [None] * 3
-    for width in range(program_cache._MOST_AGENTS):
-        dqn(hidden=width + 1)
-    assert program_cache._recent.cache_info().currsize == program_cache._MOST_AGENTS
-    assert plan(dqn()) is not kept()
+    for width in range(program_cache.MOST_AGENTS):
+        dqn(hidden=width + 1, options=options)
+    assert home._recent.cache_info().currsize == program_cache.MOST_AGENTS
+    assert plan(dqn(options=options)) is not kept()

@@ -60,11 +60,11 @@ def outcome(agent, simulation, path):
 
 @contextmanager
 def compilations():
-    """Lowerings are counted, since those happen even where a cache holds the result."""
+    """Traces are counted, since either engine makes those, even where a cache holds the result."""
     seen = []
 
     def listen(event, duration, **details):
-        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+        if event == "/jax/core/compile/jaxpr_trace_duration":
             seen.append(details)
 
     jax.monitoring.register_event_duration_secs_listener(listen)

@@ -36,7 +36,7 @@ def test_weights_and_normalisers_are_kept_and_all_else_is_fresh(tmp_path):
     new, fresh = state_of(agent, tmp_path), state_of(like(SAC, seed=5, weights=None), tmp_path)
     assert_same(new["model"], old["model"])
     assert_same(new["normalizers"], old["normalizers"])
-    assert_same(new["progress"], fresh["progress"])
+    assert_same(new["progress"], fresh["progress"] | {"random_warm_up": False})
     assert_same(new["trainer"]["optimizers"], fresh["trainer"]["optimizers"])
     assert new["trainer"]["targets"].keys() == old["trainer"]["targets"].keys() != set()
     for part, target in new["trainer"]["targets"].items():

@@ -101,7 +101,9 @@ def test_spr_pairs_each_stack_with_the_actions_that_follow_it(monkeypatch):
     monkeypatch.setattr(Network, "encode", spy_encode)
     monkeypatch.setattr(SelfPrediction, "loss", spy_loss)
     algorithm = tt.DQN(hidden=3, spr_weight=1, spr_steps=3, n_step=2, batch_size=256, **IDLE)
-    agent = tt.Agent(algorithm, Box(0, 99, ()), Discrete(99), frame_stack=2, seed=0, **UNSCALED)
+    agent = tt.Agent(
+        algorithm, Box(0, 99, ()), Discrete(99), frame_stack=2, seed=0, engine="xla", **UNSCALED
+    )
     # Three streams take turns, with t in each frame and action. One is terminated at 15, one is
     # truncated at 25, and one is still going at 35.
     for t in range(5):

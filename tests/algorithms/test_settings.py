@@ -101,7 +101,7 @@ def test_so_is_one_that_does_nothing_for_these_actions(settings, actions):
         (tt.DQN, {"target_every": 10, "tau": 0.1}, "Set it or `tau`"),
         (tt.Reinforce, {"gae_lambda": 0.9}, "gae_lambda"),
         (tt.SAC, {"initial_sigma": 100}, "initial_sigma"),
-        (tt.PPO, {"shared_encoder": True, "actor": "mine.py:Actor"}, "cannot be shared"),
+        (tt.PPO, {"shared_encoder": True, "critic": "mine.py:Critic"}, "cannot be shared"),
         (tt.PPO, {"optimizer": {"momentum": 0.9}}, "optimizer.momentum: adam has no such"),
         (tt.PPO, {"optimizer": {"type": "sgd", "nesterov": True}}, "needs a `momentum`"),
     ],

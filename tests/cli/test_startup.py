@@ -56,7 +56,7 @@ def test_the_entries_read_longest_ago_make_room(use_cache, monkeypatch):
 
 def test_a_command_fills_the_cache_and_mends_what_a_full_disk_left(tmp_path):
     env = gym.make("CartPole-v1")
-    agent = tt.Agent(tt.DQN(hidden=[4]), env.observation_space, env.action_space)
+    agent = tt.Agent(tt.DQN(hidden=[4]), env.observation_space, env.action_space, engine="xla")
     agent.policy().save(tmp_path / "policy.tt")
     line = f"eval {tmp_path}/policy.tt --env CartPole-v1 --episodes 1"
     variables = {JAX_VARIABLE: None, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": None}

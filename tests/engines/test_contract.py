@@ -14,11 +14,12 @@ from support.plain_engine import PlainEngine
 import trimtab as tt
 from trimtab import undo
 from trimtab.algorithms.interface import Transitions
+from trimtab.engines.simd.engine import SimdEngine
 from trimtab.engines.xla.engine import XlaEngine
 from trimtab.learning.programs import programs_for
 from trimtab.spaces.problem import Problem
 
-ENGINES = {"xla": XlaEngine, "plain": PlainEngine}
+ENGINES = {"xla": XlaEngine, "simd": SimdEngine, "plain": PlainEngine}
 SEEN, FORCE, CHOICE = Box(-9, 9, (2,)), Box(-2, 2, (1,)), Discrete(3)
 SMALL = {"hidden": (4,), "batch_size": 4}
 REPLAY = SMALL | {"learning_starts": 4}
@@ -167,7 +168,7 @@ def test_an_agent_learns_on_it_as_on_the_plain_one(engine, name, monkeypatch):
     def trained(kind):
         monkeypatch.setattr("trimtab.engines.xla.engine.XlaEngine", kind)
         algorithm, action = ALGORITHMS[name]
-        agent = tt.Agent(algorithm, SEEN, action, seed=0, **UNSCALED)
+        agent = tt.Agent(algorithm, SEEN, action, seed=0, engine="xla", **UNSCALED)
         assert type(agent._core.model.engine) is kind
         frames = seeded().normal(size=(13, 2)).astype("f4")
         for time in range(12):

@@ -130,9 +130,9 @@ def test_what_c_cannot_hold_is_named_and_the_last_export_stays(
 @pytest.mark.parametrize("file", ["p.c", "p.onnx"])
 def test_own_modules_are_refused_only_if_they_act(export, file):
     action = Box(-1, 1, (1,))
-    with pytest.raises(ExportError, match="algorithm.actor is a module of your own"):
+    with pytest.raises(ExportError, match="algorithm.actor is an Equinox module"):
         export_policy(tt.Agent(tt.TD3(actor=Own), VECTOR, action).policy(), file)
-    with pytest.raises(ExportError, match="`encoder` holds a module of your own"):
+    with pytest.raises(ExportError, match="`encoder` holds an Equinox module"):
         export_policy(tt.Agent(tt.TD3(), VECTOR, action, encoder=Own).policy(), file)
     tt.Agent(tt.TD3(critic=Own), VECTOR, action).save("other.tt")
     assert "add --allow-code" in refused(export, f"other.tt --out {file}")

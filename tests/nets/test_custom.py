@@ -164,7 +164,7 @@ MODULE = Affine(np.zeros((3, 1)), np.zeros(1))
         (tt.PPO(), Returns(np.zeros((2, 2))), r"encoder: Returns must return a vector.*\(2, 2\)"),
         (tt.PPO(), Returns((1.0, 2.0)), "must return one real array"),
         (tt.PPO(), Returns(np.zeros(2, complex)), "has complex weights"),
-        (tt.PPO(), lambda: np.tanh, "expected a callable Equinox module"),
+        (tt.PPO(), lambda: np.tanh, "or a callable Equinox module"),
         (tt.PPO(), Affine, "cannot build Affine: TypeError"),
         (tt.PPO(), "missing.py:Net", "cannot load missing.py:Net: FileNotFoundError"),
         (tt.PPO(), "support.networks:Nothing", "cannot load.*AttributeError"),

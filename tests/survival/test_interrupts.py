@@ -244,7 +244,7 @@ def test_a_signal_handler_saves_the_state_before_the_call_which_then_goes_on(nam
 
 
 def test_ctrl_c_waits_for_the_compiler_which_would_crash_if_it_were_left_running():
-    agent, events = tt.Agent(tt.DQN(hidden=(13,)), VECTOR, Discrete(7)), []
+    agent, events = tt.Agent(tt.DQN(hidden=(13,)), VECTOR, Discrete(7), engine="xla"), []
 
     def interrupt(event, *_, **__):
         if "backend_compile" in event:

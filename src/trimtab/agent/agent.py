@@ -65,6 +65,7 @@ class Agent:
         weights: A checkpoint whose weights and normalisers to start from. All else is fresh.
         auto_update: Whether `observe` and `add` end with `update`. By default, unless `comm`.
         device: "cpu", "gpu" or "gpu:1". By default, JAX's.
+        engine: What does the networks' arithmetic: "xla", "simd", or the one that is quicker.
         comm: An mpi4py communicator, over whose ranks one policy is trained.
         solver_comm: One whose ranks are a single simulation. They make every call together, and
             get the same result. Its rank 0 holds the agent, and only that rank's arguments count.
@@ -96,6 +97,7 @@ class Agent:
         weights: PathLike | None = None,
         auto_update: bool | None = None,
         device: str | None = None,
+        engine: Literal["auto", "xla", "simd"] = "auto",
         comm: Any = None,
         solver_comm: Any = None,
     ) -> None:
@@ -120,6 +122,7 @@ class Agent:
             "weights": weights,
             "auto_update": auto_update,
             "device": device,
+            "engine": engine,
         }
         self._open(partial(_start, lambda: nullcontext(Config.parse(data))), comm, solver_comm)
 
@@ -392,6 +395,11 @@ class Agent:
         return self._core.config.mask
 
     @property
+    def engine(self) -> str:
+        """The one in use: "xla" or "simd", or "tables" for an agent without networks."""
+        return str(getattr(getattr(self._core.model, "engine", None), "name", "tables"))
+
+    @property
     def seed(self) -> int:
         return self._core.seed
 
@@ -427,7 +435,7 @@ class SolverAgent(Agent):
     torch_state_dict = collective("torch_state_dict")
     steps, updates, metrics, config = map(mirrored, ("steps", "updates", "metrics", "config"))
     observation_space, action_space = map(mirrored, ("observation_space", "action_space"))
-    mask, seed = map(mirrored, ("mask", "seed"))
+    mask, seed, engine = map(mirrored, ("mask", "seed", "engine"))
     algorithm, store, table = map(on_first_rank, ("algorithm", "store", "table"))
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
@@ -460,7 +468,7 @@ def spread(blank: Agent, solver: Solver, comm: Any, build: Callable[[], Agent]) 
     def facts(own: Agent) -> dict[str, Any]:
         names = ["steps", "updates", "metrics"]
         if not told:
-            names += ["observation_space", "action_space", "mask", "seed", "metadata"]
+            names += ["observation_space", "action_space", "mask", "seed", "engine", "metadata"]
         if not told or told[0] is not own.algorithm:  # Its sizes have been decided.
             told[:], names = [own.algorithm], [*names, "config"]
         return {name: getattr(own, name) for name in names}

@@ -11,6 +11,7 @@ from trimtab.data.ranges import Ranges
 from trimtab.data.ring import COST
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
+from trimtab.errors import ConfigError
 from trimtab.learning.model import Model, Trainer, TrainingContext
 from trimtab.learning.normalizers import Normalizers
 from trimtab.spaces.problem import Problem
@@ -25,7 +26,9 @@ def build_model(config: Config, problem: Problem) -> Model:
     from trimtab.learning.neural_model import NeuralModel
 
     rng = np.random.default_rng(config.seed)
-    engine = build_engine(config.algorithm, problem, config.encoder, rng, config.device)
+    engine = build_engine(
+        config.algorithm, problem, config.encoder, rng, config.device, config.engine
+    )
     normalizers = Normalizers(
         problem,
         observations=config.normalize_observations,
@@ -36,14 +39,26 @@ def build_model(config: Config, problem: Problem) -> Model:
 
 
 def build_engine(
-    settings: Any, problem: Problem, encoder: Any, rng: np.random.Generator, device: str | None
+    settings: Any,
+    problem: Problem,
+    encoder: Any,
+    rng: np.random.Generator,
+    device: str | None,
+    engine: str = "xla",
 ) -> "Engine":
-    from trimtab.engines.xla.devices import refuse_if_forked
+    from trimtab.engines.simd.engine import SimdEngine, is_quicker, objection
+    from trimtab.engines.xla.devices import find_device, refuse_if_forked
     from trimtab.engines.xla.engine import XlaEngine
     from trimtab.learning.programs import programs_for
 
     refuse_if_forked()  # Before a user's module is built, which may run JAX.
-    return XlaEngine(*programs_for(settings, problem, encoder, rng), device)
+    programs, weights = programs_for(settings, problem, encoder, rng)
+    if engine == "simd" or (engine == "auto" and is_quicker(programs, weights)):
+        if (reason := objection(programs, weights, find_device(device))) is None:
+            return SimdEngine(programs, weights, device)
+        if engine == "simd":
+            raise ConfigError(f"simd cannot run this agent: {reason}", ("engine",))
+    return XlaEngine(programs, weights, device)
 
 
 def no_ranges(config: Config, problem: Problem) -> Ranges:

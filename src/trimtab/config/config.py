@@ -79,6 +79,7 @@ class Config(Settings):
     weights: Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)] | None = None
     auto_update: Annotated[bool | None, Free] = None
     device: Device = None
+    engine: Annotated[Literal["auto", "xla", "simd"], ANY_CASE, Free] = "auto"
     run: Annotated[RunSettings, BeforeValidator(lambda value: value or {}), Free] = Field(
         default_factory=RunSettings
     )

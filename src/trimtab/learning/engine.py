@@ -67,6 +67,7 @@ class Engine(ABC):
     or notes what it overwrites, so that `trimtab.undo` can take it back.
     """
 
+    name: str
     programs: Programs
     prefers_single_steps = False
     """Whether `update` is quicker on one minibatch at a time."""

@@ -116,7 +116,10 @@ def _config(player: Any, store: Store, gamma: float | None, seed: int) -> Config
     if isinstance(player, Policy):
         config, spaces = trained_of(player).config, (player.observation_space, player.action_space)
         gamma = config.algorithm.discount if gamma is None else gamma
-        seen = {key: getattr(config, key) for key in ("frame_stack", "mask", "shared", "device")}
+        seen = {
+            key: getattr(config, key)
+            for key in ("frame_stack", "mask", "shared", "device", "engine")
+        }
         # The judge starts afresh, and these have no first weights but those of their files.
         if not any(all_of(Pretrained, config.encoder)) and not any(
             all_of(Imported, config.encoder)

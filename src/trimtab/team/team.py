@@ -86,6 +86,7 @@ class Team:
         weights: PathLike | None = None,
         auto_update: bool | None = None,
         device: str | None = None,
+        engine: Literal["auto", "xla", "simd"] = "auto",
         comm: Any = None,
     ) -> None:
         data = {
@@ -110,6 +111,7 @@ class Team:
             "weights": weights,
             "auto_update": auto_update,
             "device": device,
+            "engine": engine,
         }
         ranks = Ranks(comm)
         with ranks.together("construction"):

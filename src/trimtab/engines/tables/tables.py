@@ -161,6 +161,7 @@ def _refuse_network_options(config: Config) -> None:
         "encoder": (config.encoder is not None, "has no network to encode for"),
         "normalize_observations": (config.normalize_observations, "has no real values to scale"),
         "normalize_rewards": (config.normalize_rewards, "keeps its table in units of reward"),
+        "engine": (config.engine != "auto", "has no networks to run"),
         "device": (not on_cpu, f"runs in NumPy on the CPU, and not on {config.device!r}"),
     }
     for option, (given, reason) in objections.items():

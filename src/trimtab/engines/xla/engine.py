@@ -13,7 +13,7 @@ from trimtab.algorithms.base import Mode, Question
 from trimtab.engines.xla.chooser import QuickChooser, suits
 from trimtab.engines.xla.devices import find_device, place, refuse_if_forked
 from trimtab.engines.xla.forward import ActCall, ask_call
-from trimtab.engines.xla.program_cache import cache_for
+from trimtab.engines.xla.program_cache import ProgramCache, cache_for
 from trimtab.engines.xla.scalars import put_back
 from trimtab.engines.xla.shared_leaves import Chunks
 from trimtab.engines.xla.steps import GradientSteps, Held, RowsPacket
@@ -38,12 +38,13 @@ _floats = partial(np.array, dtype=np.float32)
 class XlaEngine(Engine):
     """A step makes new arrays and donates none, so an interrupted one has destroyed nothing."""
 
+    name = "xla"
     held: Held
 
     def __init__(self, programs: Programs, weights: Weights, device: str | None) -> None:
         self.device = find_device(device)
         modules = list(programs.unpack(weights).values())
-        self.cache = cache_for(programs, self.device)
+        self.cache = self._cache_for(programs)
         self.cache.survey(modules)
         self.programs = self.cache.programs
         self._chunks = Chunks(programs.problem, modules)
@@ -55,6 +56,12 @@ class XlaEngine(Engine):
         # Inside a loop, a CPU's convolutions run several times slower, and many leaves compile so.
         slow_convolutions = self.cache.convolves and self.device.platform == "cpu"
         self.prefers_single_steps = slow_convolutions or self.cache.has_many_leaves
+
+    def _cache_for(self, programs: Programs) -> ProgramCache:
+        return cache_for(programs, self.device)
+
+    def _place(self, tree: Any) -> Any:
+        return place(tree, self.device)
 
     # Answers
 
@@ -120,12 +127,16 @@ class XlaEngine(Engine):
     def collector(self, simulator: "Simulator", width: int, normalizers: Normalizers) -> Collector:
         from trimtab.engines.xla.collector import XlaCollector
 
-        parts = self.acting_parts("explore")
+        parts, cache = self.acting_parts("explore"), self.cache
+        if type(cache) is not ProgramCache:  # An environment may use anything that JAX has.
+            cache = cache_for(cache.programs, self.device)
+            cache.survey(list(self.programs.unpack(self.held.weights).values()))
 
         def weights() -> Weights:
-            return {name: self.held.weights[name] for name in parts}
+            own: Weights = {name: self.held.weights[name] for name in parts}
+            return own if cache is self.cache else jax.device_put(own, self.device)
 
-        return XlaCollector(self.cache, weights, normalizers, simulator, width)
+        return XlaCollector(cache, weights, normalizers, simulator, width)
 
     # Learning
 
@@ -141,7 +152,7 @@ class XlaEngine(Engine):
             return
         weights, state = jax.device_get(self.held.weights), self.state()
         # Choosing is the same either way, so `cache` and its programs stay.
-        cache = cache_for(self.programs.guided(guide), self.device)
+        cache = self._cache_for(self.programs.guided(guide))
         cache.survey(list(self.programs.unpack(weights).values()))
         self.programs, self._steps, self._packet = cache.programs, cache.get(GradientSteps), None
         self._hold(weights, state)
@@ -190,7 +201,7 @@ class XlaEngine(Engine):
         if saved is not None:
             start = self.programs.descent.start(weights)
             held = self._steps.hold(state_from_names(start, saved, self.programs.packings))
-        self.held = place(held, self.device)
+        self.held = self._place(held)
 
     def weights(self) -> dict[str, Any]:
         packings = self.programs.packings

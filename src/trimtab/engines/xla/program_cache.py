@@ -16,13 +16,15 @@ from trimtab.nets.encoders import Grid
 from trimtab.nets.imported import imported_in
 from trimtab.nets.inputs import FEW_LEAVES
 
-_MOST_AGENTS = 16
+MOST_AGENTS = 16
 _MOST_PROGRAMS = 32
 _SMALL_PRODUCT = 2**21  # In multiplications.
 
 
 class ProgramCache:
     """It refers to no agent, and so keeps none alive."""
+
+    has_threads = True
 
     def __init__(self, programs: Programs, device: Any) -> None:
         self.programs, self.device = programs, device
@@ -42,7 +44,13 @@ class ProgramCache:
 
     def get(self, build: Function, *key: Hashable) -> Any:
         """`build(self, *key)`, the first time that it is asked for under these options."""
-        return self._kept(tuple(options(self.device, "small").items()), build, *key)
+        return self._kept(self._options(), build, *key)
+
+    def _options(self) -> Hashable:
+        return tuple(options(self.device, "small").items())
+
+    def _jit(self, function: Function, kind: Kind, barriers: bool) -> Function:
+        return compiled(function, device=self.device, kind=kind, barriers=barriers)
 
     def compiled(
         self,
@@ -71,7 +79,7 @@ class ProgramCache:
         small = rows is not None and rows * self._largest <= _SMALL_PRODUCT
         barriers = own_code and self.programs.built_in
         kind = "small" if small else large
-        jit: Function = partial(compiled, device=self.device, kind=kind, barriers=barriers)
+        jit: Function = partial(self._jit, kind=kind, barriers=barriers)
         if self.has_many_leaves:
             jit = partial(with_bundles, compile=jit)
         shares_leaves = self.programs.problem.encoded_once
@@ -84,7 +92,7 @@ def _bound(
     return cache.compile(partial(function, cache, *fixed), rows=rows, own_code=own_code)
 
 
-_recent = lru_cache(_MOST_AGENTS)(ProgramCache)
+_recent = lru_cache(MOST_AGENTS)(ProgramCache)
 
 
 def cache_for(programs: Programs, device: Any) -> ProgramCache:

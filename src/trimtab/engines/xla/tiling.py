@@ -44,7 +44,7 @@ def in_tiles(
     blocks = jax.tree.map(cut, batch), jnp.arange(count)
     output: Array = (
         jax.lax.map(lambda each: function(*each), blocks)
-        if has_one_thread()
+        if has_one_thread() or not cache.has_threads
         else jax.vmap(function)(*blocks)
     )
     return output.reshape(count * size, -1)[:rows]

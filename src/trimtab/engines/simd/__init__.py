@@ -1,0 +1,1 @@
+"""The native engine: traced programs on prebuilt vector kernels, with no compiler at run time."""

@@ -1,0 +1,135 @@
+/* Runs a program that `encoding.py` has written. That has checked the bounds of every view, and
+   this checks the length of each array and clamps every computed index. */
+
+#include "vectors.h"
+
+#include "functions.h"
+#include "map.h"
+#include "product.h"
+#include "reduce.h"
+
+enum { MAP, PRODUCT, REDUCE, TAKE, PUT, JUMP };
+
+typedef struct {
+    Int code, views[3], numbers[10];
+} Instruction;
+
+typedef struct {
+    Int instructions, steps, views; /* Where each table starts, in words. */
+    Int count, arrays, outputs;     /* The last arrays are written to, and so is the first. */
+    Int bytes[];                    /* The least that each array must have. */
+} Program;
+
+static void take(const Lane *from, const Lane *places, Lane *to, Int count, Int run, Int last) {
+    for (Int i = 0; i < count; i++)
+        copy(to + i * run, from + (places[i] < 0 ? 0 : least(places[i], last)), run);
+}
+
+/* What would fall outside is dropped. */
+static void put(const Lane *from, const Lane *places, Lane *to, Int count, Int run, Int last, Int adds) {
+    for (Int i = 0; i < count; i++) {
+        if (places[i] < 0 || places[i] > last) continue;
+        if (adds)
+            ((float *)to)[places[i]] += ((const float *)from)[i];
+        else
+            copy(to + places[i], from + i * run, run);
+    }
+}
+
+static void execute(const Program *program, Lane *const *arrays) {
+    const Int *words = (const Int *)program;
+    const Instruction *instructions = (const Instruction *)(words + program->instructions);
+    const Step *steps = (const Step *)(words + program->steps);
+    const View *views = (const View *)(words + program->views);
+    Lane *scratch = arrays[0];
+    for (Int next = 0; next < program->count;) {
+        const Instruction *now = instructions + next++;
+        const Int *n = now->numbers;
+        Lane *at[3];
+        for (int i = 0; i < 3; i++)
+            at[i] = arrays[views[now->views[i]].array] + views[now->views[i]].offset;
+        switch (now->code) {
+        case MAP: map(n[0], steps + n[1], steps + n[2], steps + n[3], views, arrays, scratch); break;
+        case PRODUCT: {
+            const Product p = {n[3], n[4], n[5], n[6], n[7], n[8], n[9]};
+            for (Int i = 0; i < n[0]; i++)
+                product(&p, (float *)at[0] + i * n[1], (float *)at[1] + i * n[2],
+                        (float *)at[2] + i * p.rows * p.columns, (float *)scratch);
+            break;
+        }
+        case REDUCE: {
+            const Reduction r = {n[2], n[3], n[4], n[5], n[6]};
+            for (Int i = 0; i < n[0]; i++) reduce(&r, at[0] + i * n[1], at[1] + i * r.results);
+            break;
+        }
+        case TAKE: take(at[0], at[1], at[2], n[0], n[1], n[2]); break;
+        case PUT: put(at[0], at[1], at[2], n[0], n[1], n[2], n[3]); break;
+        case JUMP: next = *at[0] == n[1] ? next : n[0]; break;
+        }
+    }
+}
+
+/* Denormal numbers are flushed, as in XLA, and a host's traps are off meanwhile. */
+#ifdef __x86_64__
+#define USUAL_MODE 0x9fc0
+static Int exchange_mode(Int mode) {
+    const Int before = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr((unsigned)mode);
+    return before;
+}
+#else
+#define USUAL_MODE (1 << 24)
+static Int exchange_mode(Int mode) {
+    Int before;
+    __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, %1" : "=&r"(before) : "r"(mode) : "memory");
+    return before;
+}
+#endif
+
+/* These few declarations are of Python's stable ABI, so no headers are needed to build this. */
+typedef struct {
+    void *data, *object;
+    __PTRDIFF_TYPE__ bytes, item_size;
+    int is_read_only, rank;
+    void *format, *shape, *strides, *suboffsets, *internal;
+} Buffer;
+extern void *PyTuple_GetItem(void *tuple, __PTRDIFF_TYPE__ position);
+extern int PyObject_GetBuffer(void *object, Buffer *buffer, int is_writable);
+extern void PyBuffer_Release(Buffer *buffer);
+extern void PyErr_Clear(void);
+extern void *PyEval_SaveThread(void);
+extern void PyEval_RestoreThread(void *state);
+
+#define NAME(name, kind, result) " " #name
+#define PUBLIC __attribute__((visibility("default")))
+
+PUBLIC const char *trimtab_steps(void) { return "load store" ON_VECTORS(NAME) ON_LANES(NAME); }
+
+/* Returns 0, with nothing done, unless every array of the tuple is contiguous and long enough. */
+PUBLIC int trimtab_run(const Program *program, void *tuple) {
+    Buffer buffers[program->arrays];
+    Lane *arrays[program->arrays];
+    Int held = 0;
+    int fits = 1;
+    while (fits && held < program->arrays) {
+        void *array = PyTuple_GetItem(tuple, held);
+        const int is_written = !held || held >= program->arrays - program->outputs;
+        if (!array || PyObject_GetBuffer(array, buffers + held, is_written)) {
+            PyErr_Clear();
+            fits = 0;
+            break;
+        }
+        arrays[held] = buffers[held].data;
+        fits = buffers[held].bytes >= program->bytes[held] && (Int)arrays[held] % 4 == 0;
+        held++;
+    }
+    if (fits) {
+        void *thread = PyEval_SaveThread();
+        const Int mode = exchange_mode(USUAL_MODE);
+        execute(program, arrays);
+        exchange_mode(mode);
+        PyEval_RestoreThread(thread);
+    }
+    while (held) PyBuffer_Release(buffers + --held);
+    return fits;
+}

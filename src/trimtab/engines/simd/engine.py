@@ -1,0 +1,88 @@
+"""The native engine, and the rule for when it is the one to use."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from trimtab.engines.simd.functions import lowered
+from trimtab.engines.simd.library import library
+from trimtab.engines.simd.views import UnsupportedError
+from trimtab.engines.xla.bundles import Function
+from trimtab.engines.xla.devices import Kind
+from trimtab.engines.xla.engine import XlaEngine
+from trimtab.engines.xla.program_cache import MOST_AGENTS, ProgramCache
+from trimtab.errors import warn
+from trimtab.learning.programs import Programs, Weights
+from trimtab.nets.encoders import SiteMLP
+from trimtab.nets.imported import imported_in
+from trimtab.nets.network import networks_in
+
+_LARGEST_LAYER = 2**15
+"""Beyond this many weights, XLA's threads gain more than its calls cost."""
+
+
+def objection(programs: Programs, weights: Weights, device: Any) -> str | None:
+    """Why the kernels cannot run an agent."""
+    modules = programs.unpack(weights)
+    networks, imported = networks_in(modules), imported_in(modules)
+    branches = [branch for network in networks for branch in network.encoder.branches]
+    if library() is None:
+        return "this install has no kernels for this processor. They need AVX2 or NEON."
+    if device.platform != "cpu":
+        return "it runs on the CPU only. Set device='cpu'."
+    if jax.dtypes.canonicalize_dtype(float) != np.float32:
+        return "it has no 64-bit numbers, and jax_enable_x64 is on."
+    is_dense = not any(x.captured.acting.has("convolution", "fft") for x in imported)
+    if (
+        programs.remembers
+        or not is_dense
+        or any(hasattr(x, "grid") and not isinstance(x, SiteMLP) for x in branches)
+    ):
+        return "it runs dense networks only, with no memory, convolutions or FFTs."
+    return None
+
+
+def is_quicker(programs: Programs, weights: Weights) -> bool:
+    """For small networks of flat inputs. A user's own code may use anything that JAX has."""
+    modules = programs.unpack(weights)
+    branches = [branch for network in networks_in(modules) for branch in network.encoder.branches]
+    products = [x.captured.acting.largest_product for x in imported_in(modules)]
+    largest = max([*products, *(getattr(x, "size", 0) for x in jax.tree.leaves(modules))])
+    is_flat = (
+        not any(isinstance(x, SiteMLP) for x in branches) and not programs.problem.encoded_once
+    )
+    return programs.built_in and is_flat and largest <= _LARGEST_LAYER
+
+
+class LoweredCache(ProgramCache):
+    has_threads = False
+
+    def _options(self) -> Hashable:
+        return None
+
+    def _jit(self, function: Function, kind: Kind, barriers: bool) -> Function:
+        def with_xla(error: UnsupportedError) -> Function:
+            warn(f"the simd engine lacks {error}, so XLA runs this part. Or set engine='xla'.")
+            return ProgramCache._jit(self, function, kind, barriers)
+
+        kernels = library()
+        assert kernels is not None
+        return lowered(function, kernels, with_xla)
+
+
+_recent = lru_cache(MOST_AGENTS)(LoweredCache)
+
+
+class SimdEngine(XlaEngine):
+    """It traces what `XlaEngine` does, and holds its state in NumPy arrays."""
+
+    name = "simd"
+
+    def _cache_for(self, programs: Programs) -> ProgramCache:
+        return (_recent if programs.built_in else LoweredCache)(programs, self.device)
+
+    def _place(self, tree: Any) -> Any:
+        return jax.tree.map(np.array, tree)

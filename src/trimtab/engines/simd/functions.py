@@ -1,0 +1,112 @@
+"""What `jax.jit` is to XLA: a function of NumPy arrays, lowered once for each set of shapes."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from trimtab.engines.simd.assembler import Assembler
+from trimtab.engines.simd.encoding import FIRST_ARGUMENT, encode
+from trimtab.engines.simd.library import Library
+from trimtab.engines.simd.lowering import lower
+from trimtab.engines.simd.views import Buffer, UnsupportedError, whole
+from trimtab.spaces.spec import Array
+
+_flatten = jax.tree_util.default_registry.flatten
+_CACHE_LINE = 64
+
+
+class _Arena(threading.local):
+    """All programs of a thread work in the same memory, which so stays in the cache."""
+
+    lanes: Array = np.zeros(0, np.int32)
+
+    def grown(self, size: int) -> Array:
+        if len(self.lanes) < size:
+            block = np.zeros(size + _CACHE_LINE // 4, np.int32)
+            self.lanes = block[-block.ctypes.data % _CACHE_LINE // 4 :]
+        return self.lanes
+
+
+_arena = _Arena()
+
+
+def _lane_type(dtype: Any) -> Any:
+    if dtype.kind not in "fiub" or (dtype.kind == "f" and dtype != np.float32):
+        raise UnsupportedError(f"arrays of {dtype}")
+    return dtype if dtype.itemsize == 4 else np.dtype(np.int32)
+
+
+class Program:
+    """Its results are new arrays, and its arguments are never changed."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any, library: Library) -> None:
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        self._tree: Any = jax.tree.structure(shapes)
+        a, given, made = Assembler(), jaxpr.in_avals, jaxpr.out_avals
+        buffers = [Buffer(x.size, None, i) for i, x in enumerate(given, FIRST_ARGUMENT)]
+        results = lower(
+            a, jaxpr, [whole(buffer, x.shape) for buffer, x in zip(buffers, given, strict=True)]
+        )
+        for result in results:
+            if (
+                not result.is_whole
+                or result.buffer.array is not None
+                or result.buffer.data is not None
+            ):
+                result = a.copied(result)
+            result.buffer.array = FIRST_ARGUMENT + len(buffers)
+            buffers.append(result.buffer)
+        a.close_all()
+        sizes, live = [x.size for x in buffers], {*buffers[len(given) :], *a.kept}
+        self._words, self._constants, self._arena = encode(
+            a.instructions, live, sizes, len(made), library.steps
+        )
+        self._run, self._address = library.run, self._words.ctypes.data
+        self._types = [_lane_type(x.dtype) for x in given]
+        leaves = jax.tree.leaves(arguments)
+        self._converts = any(x.dtype != dtype for x, dtype in zip(leaves, self._types, strict=True))
+        self._results = [(x.shape, _lane_type(x.dtype)) for x in made]
+        self._narrowed = [(i, x.dtype) for i, x in enumerate(made) if x.dtype.itemsize != 4]
+
+    def __call__(self, leaves: Sequence[Array]) -> Any:
+        results = [np.empty(shape, dtype) for shape, dtype in self._results]
+        if self._converts or not self._run(
+            self._address, (_arena.lanes, self._constants, *leaves, *results)
+        ):
+            plain = [
+                np.require(x, dtype, ["C", "A"])
+                for x, dtype in zip(leaves, self._types, strict=True)
+            ]
+            if not self._run(
+                self._address, (_arena.grown(self._arena), self._constants, *plain, *results)
+            ):
+                raise AssertionError("a program was given arrays of other sizes than its own")
+        for position, dtype in self._narrowed:
+            results[position] = results[position].astype(dtype)
+        return self._tree.unflatten(results)
+
+
+def lowered(
+    function: Callable[..., Any], library: Library, otherwise: Callable[[UnsupportedError], Any]
+) -> Callable[..., Any]:
+    """`otherwise` gives a function to use in its place, or raises."""
+    programs: dict[Any, Callable[[Sequence[Array]], Any]] = {}
+
+    def call(*arguments: Any) -> Any:
+        leaves, tree = _flatten(arguments)
+        if (program := programs.get(key := (tree, *[(x.shape, x.dtype) for x in leaves]))) is None:
+            try:
+                program = Program(function, arguments, library)
+            except UnsupportedError as error:
+                other = otherwise(error)
+
+                def program(leaves: Sequence[Array]) -> Any:
+                    return jax.tree.map(np.array, other(*tree.unflatten(leaves)))
+
+            programs[key] = program
+        return program(leaves)
+
+    return call
