@@ -52,11 +52,11 @@ def compiler_work():
 
 
 def test_a_second_agent_compiles_nothing_and_learns_as_if_alone():
-    program_cache._recent.cache_clear()
+    simd._recent.cache_clear()
     with compiler_work() as events:
         alone = trained(dqn(seed=1, learning_rate=0.1))
     assert events
-    program_cache._recent.cache_clear()
+    simd._recent.cache_clear()
     first = dqn(seed=0, learning_rate=0.5)
     before = trained(first)
     second = dqn(seed=1, learning_rate=0.1)

@@ -171,7 +171,7 @@ def test_ppo_takes_ten_thousand_streams_on_its_defaults():
 def test_a_wide_batch_goes_through_in_blocks_that_keep_their_order_and_draw_apart(
     one_thread, monkeypatch
 ):
-    monkeypatch.setattr("trimtab.engines.xla.tiling.has_one_thread", lambda: one_thread)
+    monkeypatch.setattr("trimtab.engines.xla.program_cache.has_one_thread", lambda: one_thread)
     agent = tt.Agent(tt.PPO(hidden=4), Box(0, 1, (2,)), Discrete(2), seed=0)
     rows = np.arange(WIDE, dtype=np.float32)[:, None]
 

@@ -98,6 +98,25 @@ def test_auto_takes_the_kernels_for_small_dense_networks(settings, space, option
     assert tt.Agent(tt.DQN(**settings), space, CHOICE, **options).engine == engine
 
 
+def test_auto_alone_leaves_a_very_wide_call_to_xla(monkeypatch):
+    compiled, real, obs = [], program_cache.compiled, np.linspace(-1, 1, 8192).reshape(-1, 2)
+    monkeypatch.setattr(
+        program_cache, "compiled", lambda *x, **y: compiled.append(1) or real(*x, **y)
+    )
+    ours, auto = (
+        tt.Agent(tt.A2C(hidden=3, rollout_size=4096), SEEN, FORCE, seed=0, engine=x)
+        for x in ("simd", "auto")
+    )
+    expected = ours.act(obs)
+    ours.observe(obs, obs[:, 0])
+    auto.predict(obs[:2048])
+    assert not compiled
+    assert_close(auto.act(obs), expected)
+    auto.observe(obs, obs[:, 0])
+    assert len(compiled) == 2
+    assert_close(learned(auto), learned(ours))
+
+
 def test_asking_for_an_engine_that_cannot_serve_is_refused(monkeypatch):
     with pytest.raises(tt.ConfigError, match=r"engine: .* dense networks only"):
         tt.Agent(tt.DQN(), GRID, CHOICE, encoder=CONV, engine="simd")

@@ -154,6 +154,10 @@ CASES = {
     "indexing": (indexing, reals(3, 4, 5), np.int32([1, 2, 0, 7, 1])[[0, 1, 2, 3]]),
     "control": (control, reals(3, 3), np.int32(5)),
     "long chain": (long_chain, reals(450)),
+    "whole blocks": (
+        lambda x: [pairs(y) for y in (x, (x * 9).astype(jnp.int32))],
+        reals(23),
+    ),
     "bytes": (
         lambda x, flags: (x.astype(jnp.float32) * flags, x[::-1], ~flags),
         np.uint8([3, 255]),

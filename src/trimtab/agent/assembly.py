@@ -55,7 +55,7 @@ def build_engine(
     programs, weights = programs_for(settings, problem, encoder, rng)
     if engine == "simd" or (engine == "auto" and is_quicker(programs, weights)):
         if (reason := objection(programs, weights, find_device(device))) is None:
-            return SimdEngine(programs, weights, device)
+            return SimdEngine(programs, weights, device, asked_for=engine == "simd")
         if engine == "simd":
             raise ConfigError(f"simd cannot run this agent: {reason}", ("engine",))
     return XlaEngine(programs, weights, device)

@@ -1,5 +1,6 @@
 """The native engine, and the rule for when it is the one to use."""
 
+import math
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
@@ -11,7 +12,7 @@ from trimtab.engines.simd.functions import lowered
 from trimtab.engines.simd.library import library
 from trimtab.engines.simd.views import UnsupportedError
 from trimtab.engines.xla.bundles import Function
-from trimtab.engines.xla.devices import Kind
+from trimtab.engines.xla.devices import Kind, on_host_arrays
 from trimtab.engines.xla.engine import XlaEngine
 from trimtab.engines.xla.program_cache import MOST_AGENTS, ProgramCache
 from trimtab.errors import warn
@@ -20,8 +21,8 @@ from trimtab.nets.encoders import SiteMLP
 from trimtab.nets.imported import imported_in
 from trimtab.nets.network import networks_in
 
-_LARGEST_LAYER = 2**15
-"""Beyond this many weights, XLA's threads gain more than its calls cost."""
+_LARGEST_LAYER, _WIDE_CALL = 2**15, 4096
+"""Beyond so many weights, or from so many samples, XLA's threads gain more than its calls cost."""
 
 
 def objection(programs: Programs, weights: Weights, device: Any) -> str | None:
@@ -58,31 +59,50 @@ def is_quicker(programs: Programs, weights: Weights) -> bool:
 
 
 class LoweredCache(ProgramCache):
-    has_threads = False
+    """Programs for `wide` samples or more are XLA's, which has threads."""
+
+    def __init__(self, programs: Programs, device: Any, wide: float) -> None:
+        super().__init__(programs, device)
+        self._wide = wide
+
+    def has_threads(self, rows: int) -> bool:
+        return rows >= self._wide and super().has_threads(rows)
 
     def _options(self) -> Hashable:
         return None
 
-    def _jit(self, function: Function, kind: Kind, barriers: bool) -> Function:
-        def with_xla(error: UnsupportedError) -> Function:
-            warn(f"the simd engine lacks {error}, so XLA runs this part. Or set engine='xla'.")
-            return ProgramCache._jit(self, function, kind, barriers)
+    def _jit(self, function: Function, kind: Kind, barriers: bool, rows: int | None) -> Function:
+        def on_xla(error: UnsupportedError | None = None) -> Function:
+            if error is not None:
+                warn(f"the simd engine lacks {error}, so XLA runs this part. Or set engine='xla'.")
+            return on_host_arrays(
+                ProgramCache._jit(self, function, kind, barriers, rows), self.device
+            )
 
         kernels = library()
         assert kernels is not None
-        return lowered(function, kernels, with_xla)
+        return on_xla() if (rows or 0) >= self._wide else lowered(function, kernels, on_xla)
 
 
 _recent = lru_cache(MOST_AGENTS)(LoweredCache)
 
 
 class SimdEngine(XlaEngine):
-    """It traces what `XlaEngine` does, and holds its state in NumPy arrays."""
+    """It traces what `XlaEngine` does, and holds its state in NumPy arrays.
+
+    Unless it was `asked_for`, it leaves very wide calls to XLA.
+    """
 
     name = "simd"
 
+    def __init__(
+        self, programs: Programs, weights: Weights, device: str | None, *, asked_for: bool = True
+    ) -> None:
+        self._wide = math.inf if asked_for else _WIDE_CALL
+        super().__init__(programs, weights, device)
+
     def _cache_for(self, programs: Programs) -> ProgramCache:
-        return (_recent if programs.built_in else LoweredCache)(programs, self.device)
+        return (_recent if programs.built_in else LoweredCache)(programs, self.device, self._wide)
 
     def _place(self, tree: Any) -> Any:
         return jax.tree.map(np.array, tree)

@@ -104,7 +104,7 @@ def lowered(
                 other = otherwise(error)
 
                 def program(leaves: Sequence[Array]) -> Any:
-                    return jax.tree.map(np.array, other(*tree.unflatten(leaves)))
+                    return other(*tree.unflatten(leaves))
 
             programs[key] = program
         return program(leaves)

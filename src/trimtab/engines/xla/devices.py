@@ -65,6 +65,16 @@ def compiled(
     return jax.jit(function, compiler_options=chosen)
 
 
+def on_host_arrays(program: Callable[..., Any], device: Any) -> Callable[..., Any]:
+    """A compiled program that takes and gives NumPy arrays, and runs on `device` all the same."""
+
+    def call(*arguments: Any) -> Any:
+        with jax.default_device(device):
+            return jax.tree.map(np.asarray, program(*arguments))
+
+    return call
+
+
 def place(tree: Any, device: Any) -> Any:
     """Copies on the device, which alias no array that the host may change."""
     return jax.device_put(jax.tree.map(np.array, tree), device)

@@ -11,6 +11,7 @@ from trimtab.engines.xla.bundles import Function, with_bundles
 from trimtab.engines.xla.devices import Kind, compiled, options
 from trimtab.engines.xla.shared_leaves import with_shared_leaves
 from trimtab.learning.programs import Programs
+from trimtab.machine import has_one_thread
 from trimtab.nets.custom import UserModule
 from trimtab.nets.encoders import Grid
 from trimtab.nets.imported import imported_in
@@ -23,8 +24,6 @@ _SMALL_PRODUCT = 2**21  # In multiplications.
 
 class ProgramCache:
     """It refers to no agent, and so keeps none alive."""
-
-    has_threads = True
 
     def __init__(self, programs: Programs, device: Any) -> None:
         self.programs, self.device = programs, device
@@ -49,7 +48,11 @@ class ProgramCache:
     def _options(self) -> Hashable:
         return tuple(options(self.device, "small").items())
 
-    def _jit(self, function: Function, kind: Kind, barriers: bool) -> Function:
+    def has_threads(self, rows: int) -> bool:
+        """Whether a program for so many samples may use several cores."""
+        return not has_one_thread()
+
+    def _jit(self, function: Function, kind: Kind, barriers: bool, rows: int | None) -> Function:
         return compiled(function, device=self.device, kind=kind, barriers=barriers)
 
     def compiled(
@@ -79,7 +82,7 @@ class ProgramCache:
         small = rows is not None and rows * self._largest <= _SMALL_PRODUCT
         barriers = own_code and self.programs.built_in
         kind = "small" if small else large
-        jit: Function = partial(self._jit, kind=kind, barriers=barriers)
+        jit: Function = partial(self._jit, kind=kind, barriers=barriers, rows=rows)
         if self.has_many_leaves:
             jit = partial(with_bundles, compile=jit)
         shares_leaves = self.programs.problem.encoded_once

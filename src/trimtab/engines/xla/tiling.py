@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from trimtab.engines.xla.program_cache import ProgramCache
-from trimtab.machine import has_one_thread
 
 _ROWS, _LEAST_BLOCKS = 512, 4
 # A larger network's products gain more from several threads than from the cache.
@@ -44,7 +43,7 @@ def in_tiles(
     blocks = jax.tree.map(cut, batch), jnp.arange(count)
     output: Array = (
         jax.lax.map(lambda each: function(*each), blocks)
-        if has_one_thread() or not cache.has_threads
+        if not cache.has_threads(rows)
         else jax.vmap(function)(*blocks)
     )
     return output.reshape(count * size, -1)[:rows]

@@ -19,15 +19,21 @@ INLINE Floats small_expm1(Floats x) {
     return x * POLYNOMIAL(x, 1 / 5040.f, 1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1);
 }
 
-INLINE Floats exponential(Floats x) {
-    x = pick(x < -104, each(-104), pick(x > 89, each(89), x));
+/* With x as n ln 2 + rest, gives e^rest - 1. */
+INLINE Floats reduced(Floats x, Bits *n) {
     /* Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits. */
-    const Floats shifted = x * 1.44269504f + 12582912.f, n = shifted - 12582912.f;
-    const Floats rest = x - n * 0.693359375f + n * 2.12194440e-4f;
-    /* In two factors, since 2^n alone may not be a float. */
-    const Bits power = (Bits)shifted - 0x4b400000u, half = (Bits)((Ints)power >> 1);
-    const Floats first = (Floats)((half + 127) << 23), second = (Floats)((power - half + 127) << 23);
-    return (1 + small_expm1(rest)) * first * second;
+    const Floats shifted = x * 1.44269504f + 12582912.f, whole = shifted - 12582912.f;
+    *n = (Bits)shifted - 0x4b400000u;
+    return small_expm1(x - whole * 0.693359375f + whole * 2.12194440e-4f);
+}
+
+INLINE Floats power_of_2(Bits n) { return (Floats)((n + 127) << 23); }
+
+INLINE Floats exponential(Floats x) {
+    Bits n;
+    const Floats rest = reduced(pick(x < -104, each(-104), pick(x > 89, each(89), x)), &n);
+    const Bits half = (Bits)((Ints)n >> 1); /* 2^n alone may not be a float. */
+    return (1 + rest) * power_of_2(half) * power_of_2(n - half);
 }
 
 INLINE Floats exponential_less_1(Floats x) {
@@ -51,7 +57,9 @@ INLINE Floats logarithm_of_1_plus(Floats x) {
 }
 
 INLINE Floats hyperbolic_tangent(Floats x) {
-    const Floats e = exponential_less_1(2 * smaller(absolute(x), each(10)));
+    Bits n;
+    const Floats size = absolute(x), rest = reduced(2 * pick(size > 10, each(10), size), &n);
+    const Floats e = power_of_2(n) * rest + (power_of_2(n) - 1);
     return signed_as(e / (e + 2), x);
 }
 

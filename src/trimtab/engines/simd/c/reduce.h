@@ -15,10 +15,10 @@ INLINE Ints combined(Ints a, Ints b, const int kind) {
 
 INLINE Ints loaded(const Lane *x, Int stride, Int count, Ints others) {
     if (stride == 1 && count == LANES) return *(const Ints *)x;
-    Lane lanes[LANES];
-    *(Ints *)lanes = others;
-    for (Int i = 0; i < count; i++) lanes[i] = x[i * stride];
-    return *(const Ints *)lanes;
+#pragma GCC unroll 16
+    for (Int i = 0; i < LANES; i++)
+        if (i < count) others[i] = x[i * stride];
+    return others;
 }
 
 #define SWAPPED(x, n)                                                                              \
