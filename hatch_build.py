@@ -1,8 +1,10 @@
 """Compiles the native engine's kernels with Zig's C compiler, which pip fetches for the build."""
 
+import os
 import runpy
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,10 +23,15 @@ class Kernels(BuildHookInterface[Any]):
         )
 
         def compile_one(build: Any) -> None:
+            """One that is there already stays, since a running process may have loaded it."""
             compiler = [sys.executable, "-m", "ziglang", "cc", *known["FLAGS"], *build.flags]
-            subprocess.run(
-                [*compiler, *linking, folder / "c/kernels.c", "-o", build.path], check=True
-            )
+            if not build.path.exists():
+                with tempfile.TemporaryDirectory(dir=folder) as work:
+                    caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), work)
+                    made = Path(work, build.path.name)
+                    command = [*compiler, *linking, folder / "c/kernels.c", "-o", made]
+                    subprocess.run(command, env=os.environ | caches, check=True)
+                    made.replace(build.path)
 
         for stale in set(folder.glob("*.so")) - {build.path for build in builds}:
             stale.unlink()

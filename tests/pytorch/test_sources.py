@@ -107,8 +107,9 @@ def test_a_function_builds_from_the_agents_seed_and_leaves_pytorchs_alone():
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_a_second_critic_from_one_module_is_a_shuffle_of_it():
-    agent = tt.Agent(tt.TD3(critic=(module := mlp(5, 1))), STATE, FORCE, seed=0)
+@pytest.mark.parametrize("given", [lambda module: module, lambda module: lambda: module])
+def test_a_second_critic_from_one_module_is_a_shuffle_of_it(given):
+    agent = tt.Agent(tt.TD3(critic=given(module := mlp(5, 1))), STATE, FORCE, seed=0)
     first, second = (agent.torch_state_dict("critic", i)["0.weight"] for i in range(2))
     assert torch.equal(first, module[0].weight)
     assert not torch.equal(first, second)

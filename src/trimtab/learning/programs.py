@@ -110,7 +110,7 @@ class Programs:
     def guided(self, guide: Guide) -> "Programs":
         """With this guide for its actor. See `trimtab.learning.guidance`.
 
-        The weights and the optimisers' state have the same form either way.
+        The weights and the optimisers keep their form. The guide "anchor" adds anchors.
         """
         other = copy.copy(self)
         other.guide = guide

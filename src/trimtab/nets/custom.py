@@ -132,13 +132,13 @@ class ModuleBuilder:
         is_built = isinstance(source, eqx.Module) or _is_torch(source)
         if is_built and custom.arguments:
             raise ConfigError("the module is already built, so it takes none.", ("arguments",))
-        # Encoders that start alike part ways under their heads. Whole networks never would.
-        is_again = is_built and slot.outputs is not None and self._is_used(slot.setting, source)
         module = source if is_built else _built(source, custom.arguments, slot, seed)
+        # Encoders that start alike part ways under their heads. Whole networks never would.
+        is_again = slot.outputs is not None and self._is_used(slot.setting, module)
         if _is_torch(module):
             imported = _imported(module, custom, slot)
             return imported.shuffled(self._rng) if is_again else imported
-        if is_again:
+        if is_again and is_built:
             raise ConfigError(
                 "several networks would start as copies of one module, and stay equal. "
                 "Pass its class, or a function of `key` that builds it."

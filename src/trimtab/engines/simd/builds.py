@@ -19,7 +19,8 @@ class Build(NamedTuple):
     def path(self) -> Path:
         """It is named after its sources, so an editable install never runs a stale one."""
         code = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]")))
-        return SOURCES.with_name(f"{self.name}-{hashlib.sha256(code).hexdigest()[:8]}.so")
+        digest = hashlib.sha256(code + repr((FLAGS, self.flags)).encode()).hexdigest()
+        return SOURCES.with_name(f"{self.name}-{digest[:8]}.so")
 
 
 _X86 = (
