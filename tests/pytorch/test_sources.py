@@ -90,7 +90,8 @@ def test_a_config_finds_files_beside_it_and_hands_a_class_its_arguments(tmp_path
         "  critic: {source: 'nets.py:critic', arguments: {bias: false}}\n"
         "observation: {shape: [3]}\naction: {shape: [2], low: -1, high: 1}\n"
     )
-    agent = tt.Agent.from_config(tmp_path / "agent.yaml")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        agent = tt.Agent.from_config(tmp_path / "agent.yaml")
     assert_close(agent.predict(states()), np.tanh(outputs(actor, states())))
     assert list(agent.torch_state_dict("critic", 1)) == ["weight"]
 

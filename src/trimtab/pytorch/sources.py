@@ -112,7 +112,8 @@ def _copied(module: Any) -> Any:
     for each in own.modules():
         if isinstance(each, torch.nn.modules.batchnorm._BatchNorm) and each.momentum is None:
             each.momentum = 0.1  # A mean over all time would never forget the first policy.
-    return own._apply(lambda x: x.to("cpu", _narrowed(x)))
+    with warnings.catch_warnings(action="ignore"):  # Of gradients, which are no concern here.
+        return own._apply(lambda x: x.to("cpu", _narrowed(x)))
 
 
 def _narrowed(x: torch.Tensor) -> torch.dtype:

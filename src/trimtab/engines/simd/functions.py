@@ -11,7 +11,7 @@ from trimtab.engines.simd.assembler import Assembler
 from trimtab.engines.simd.encoding import FIRST_ARGUMENT, encode
 from trimtab.engines.simd.library import Library
 from trimtab.engines.simd.lowering import lower
-from trimtab.engines.simd.views import Buffer, UnsupportedError, whole
+from trimtab.engines.simd.views import Buffer, UnsupportedError, View, whole
 from trimtab.spaces.spec import Array
 
 _flatten = jax.tree_util.default_registry.flatten
@@ -39,6 +39,13 @@ def _lane_type(dtype: Any) -> Any:
     return dtype if dtype.itemsize == 4 else np.dtype(np.int32)
 
 
+def _lower(a: Assembler, jaxpr: Any, given: Sequence[View]) -> list[View]:
+    try:
+        return lower(a, jaxpr, given)
+    except (KeyError, AttributeError) as error:  # A later release may rename a parameter.
+        raise UnsupportedError(f"a form of JAX {jax.__version__} ({error!r})") from error
+
+
 class Program:
     """Its results are new arrays, and its arguments are never changed."""
 
@@ -47,7 +54,7 @@ class Program:
         self._tree: Any = jax.tree.structure(shapes)
         a, given, made = Assembler(), jaxpr.in_avals, jaxpr.out_avals
         buffers = [Buffer(x.size, None, i) for i, x in enumerate(given, FIRST_ARGUMENT)]
-        results = lower(
+        results = _lower(
             a, jaxpr, [whole(buffer, x.shape) for buffer, x in zip(buffers, given, strict=True)]
         )
         for result in results:

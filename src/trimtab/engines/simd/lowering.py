@@ -124,7 +124,14 @@ def _while(a: Assembler, equation: Any, operands: Sequence[View]) -> list[View]:
 
 def _scan(a: Assembler, equation: Any, operands: Sequence[View]) -> list[View]:
     settings = equation.params
-    fixed, carried, length = settings["num_consts"], settings["num_carry"], settings["length"]
+    inner, length = getattr(settings["jaxpr"], "jaxpr", settings["jaxpr"]), settings["length"]
+
+    def unstacked(outer: Sequence[Any], own: Sequence[Any]) -> int:
+        """Releases of JAX state these counts in different ways."""
+        return sum(x.aval.shape == y.aval.shape for x, y in zip(outer, own, strict=True))
+
+    carried = unstacked(equation.outvars, inner.outvars)
+    fixed = unstacked(equation.invars, inner.invars) - carried
     rows = [a.contiguous(x) for x in operands[fixed + carried :]]
     stacks = [a.copied(a.constant(0).broadcast(x.aval.shape)) for x in equation.outvars[carried:]]
 

@@ -169,6 +169,22 @@ RULES |= {
     ),
 }
 
+# Later releases of JAX have these too.
+RULES |= {
+    "one_minus_square": lambda a, _, x: a.each("mul", a.each("add", 1.0, x), a.each("sub", 1.0, x)),
+    "fmuladd": lambda a, _, x, y, z: a.each("add", a.each("mul", x, y), z),
+    "log2": lambda a, _, x: a.each("div", a.each("log", x), math.log(2)),
+}
+
+
+@rule("polynomial")
+def _polynomial(a: Assembler, equation: Any, x: View, *lowest_first: View) -> View:
+    kind, total = kind_of(equation), lowest_first[-1]
+    for coefficient in reversed(lowest_first[:-1]):
+        total = arithmetic("add", a, kind, arithmetic("mul", a, kind, total, x), coefficient)
+    return total.broadcast(shape_of(equation))
+
+
 # Shapes
 
 rule("copy copy_p stop_gradient optimization_barrier bitcast_convert_type")(
