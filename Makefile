@@ -81,5 +81,6 @@ $(VENV)-peers/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)-peers
 	$(VENV)-peers/bin/pip install --quiet torch==2.13.0
 	$(VENV)-peers/bin/pip install --quiet stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
+	$(VENV)-peers/bin/pip install --quiet rltools==2.2.1 scipy-openblas32
 	$(VENV)-peers/bin/pip install --quiet $(PINS) -e '.[benchmarks]'
 	touch $@

@@ -21,9 +21,9 @@ from speed_runners import RUNNERS
 from speed_workloads import WORKLOADS
 
 EVALUATION_EPISODES = 20
-RIVALS = {"Stable-Baselines3": "Trimtab", "SBX": "Trimtab", "rejax": "Trimtab, compiled"}
+RIVALS = {"Stable-Baselines3": "Trimtab", "SBX": "Trimtab", "rejax": "Trimtab, compiled", "RLtools": "Trimtab, compiled"}
 """Which of our two paths each peer is compared with."""
-COMPILED = ("Trimtab, compiled", "rejax")
+COMPILED = ("Trimtab, compiled", "rejax", "RLtools")
 _WARM_SEED = 1_000
 
 
@@ -90,7 +90,8 @@ def main():
     print("| Workload | Library | Seconds, cold / warm | Ratio | Updates | Return (each seed) |")
     print("|---|---|---|---|---|---|")
     for workload in options.workloads:
-        runs = {library: [] for library in options.libraries}
+        lacking = "RLtools" if WORKLOADS[workload].algorithm == "DQN" else None
+        runs = {library: [] for library in options.libraries if library != lacking}
         # In turn, so that a slow spell of the machine falls on all alike.
         for seed in range(options.seeds):
             for library, own in runs.items():

@@ -4,7 +4,13 @@ A runner imports its library and returns `train(seed)`, which is what is timed. 
 number of updates made, and the greedy policy as a function of one Gymnasium observation.
 """
 
+import ctypes
+import os
+import subprocess
+import tempfile
 from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -241,10 +247,45 @@ def _rejax_policy(algorithm, state, work):
     return lambda obs: np.asarray(compiled(obs[None]))[0]
 
 
+def _built_rltools(work):
+    """With the flags that RLtools' own Python package uses, on one thread of OpenBLAS."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    headers = distribution("rltools").locate_file("rltools/external/rl_tools/include")
+    blas = distribution("scipy-openblas32").locate_file("scipy_openblas32/lib")
+    names = {work.algorithm: 1, "STEPS": work.steps, "BATCH": work.batch_size, "GAMMA": work.gamma}
+    names |= {"EPOCHS": work.epochs, "COPIES": work.copies, "DEPTH": work.rollout_depth, "ACTIVATION": os.environ.get("A","TANH")}
+    command = ["c++", "-std=c++17", "-O3", "-march=native", "-ffast-math", "-shared", "-fPIC"]
+    command += [f"-DWORK_{name}={value}" for name, value in names.items()]
+    command += [f"-I{headers}", Path(__file__).with_name("speed_rltools.cpp")]
+    command += ["-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS", "-DRL_TOOLS_DISABLE_UNALIGNED_MEMORY_ALLOCATIONS"]
+    command += ["-Dcblas_sgemm=scipy_cblas_sgemm", f"-L{blas}", f"-Wl,-rpath,{blas}", "-lscipy_openblas"]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*command, "-o", path := f"{folder}/rltools.so"], check=True)
+        return ctypes.CDLL(path)
+
+
+def rltools(work):
+    """Its build, of about half a minute, is not timed."""
+    library = _built_rltools(work)
+    library.act.restype = ctypes.c_float
+
+    def greedy(obs):
+        return np.array([2 * library.act(np.asarray(obs, np.float32).tobytes())])
+
+    def train(seed):
+        rounds = library.train(seed)
+        if work.algorithm == "SAC":
+            return rounds - work.learning_starts, greedy
+        return rounds * work.epochs * work.rollout_size // work.batch_size, greedy
+
+    return train
+
+
 RUNNERS = {
     "Trimtab": trimtab_calls,
     "Stable-Baselines3": stable_baselines3,
     "SBX": sbx,
     "Trimtab, compiled": trimtab_compiled,
     "rejax": rejax,
+    "RLtools": rltools,
 }
