@@ -40,7 +40,7 @@ struct Settings : algorithm::loop::core::DefaultParameters<Types, Index, Pendulu
         static constexpr float GAMMA = WORK_GAMMA, ACTION_ENTROPY_COEFFICIENT = 0;
         static constexpr Index N_EPOCHS = WORK_EPOCHS;
     };
-    static constexpr auto ACTOR_ACTIVATION_FUNCTION = rlt::nn::activation_functions::WORK_ACTIVATION;
+    static constexpr auto ACTOR_ACTIVATION_FUNCTION = rlt::nn::activation_functions::TANH;
     static constexpr auto CRITIC_ACTIVATION_FUNCTION = ACTOR_ACTIVATION_FUNCTION;
     static constexpr Index BATCH_SIZE = WORK_BATCH, EPISODE_STEP_LIMIT = 200;
     static constexpr Index N_ENVIRONMENTS = WORK_COPIES, ON_POLICY_RUNNER_STEPS_PER_ENV = WORK_DEPTH;

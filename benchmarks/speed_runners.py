@@ -253,7 +253,7 @@ def _built_rltools(work):
     headers = distribution("rltools").locate_file("rltools/external/rl_tools/include")
     blas = distribution("scipy-openblas32").locate_file("scipy_openblas32/lib")
     names = {work.algorithm: 1, "STEPS": work.steps, "BATCH": work.batch_size, "GAMMA": work.gamma}
-    names |= {"EPOCHS": work.epochs, "COPIES": work.copies, "DEPTH": work.rollout_depth, "ACTIVATION": os.environ.get("A","TANH")}
+    names |= {"EPOCHS": work.epochs, "COPIES": work.copies, "DEPTH": work.rollout_depth}
     command = ["c++", "-std=c++17", "-O3", "-march=native", "-ffast-math", "-shared", "-fPIC"]
     command += [f"-DWORK_{name}={value}" for name, value in names.items()]
     command += [f"-I{headers}", Path(__file__).with_name("speed_rltools.cpp")]
@@ -265,7 +265,7 @@ def _built_rltools(work):
 
 
 def rltools(work):
-    """Its build, of about half a minute, is not timed."""
+    """Its build is not timed."""
     library = _built_rltools(work)
     library.act.restype = ctypes.c_float
 

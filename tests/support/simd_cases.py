@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from trimtab.nets.layers import relu
+
 EDGES = np.float32([0, -0.0, 1, -1, 0.5, -0.5, 2.5, 1e-20, 1e20, -1e20, 88, -87, 99, -120])
 EDGES = np.float32([*EDGES, np.inf, -np.inf, np.nan])
 WHOLE = np.int32([0, 1, -1, 2, 7, -7, 31, 32, 99, 2**31 - 1, -(2**31)])
@@ -139,7 +141,31 @@ def long_chain(x):
     )
 
 
+def layers(x, w, bias):
+    """Each thing that a product takes on, and near misses that it must leave alone."""
+
+    def net(x, w, bias):
+        return (relu(relu(x @ w + bias) @ w.T[:, :16]) @ w[:16, :1]).sum()
+
+    def own(n):
+        return (x + n) @ w
+
+    twice, early = own(1) + bias, own(2)
+    return (
+        net(x + 9, w, bias),
+        jax.grad(net, (0, 1, 2))(x, w, bias),
+        (twice, jnp.maximum(twice, 0)),
+        ((early >= 0).sum(), jnp.maximum(early, 0)),
+        (jnp.maximum(own(3), 1), jnp.maximum(own(4), 0) + bias, own(5) + bias + bias),
+        (own(6) + x[:, :1], own(7) + bias[::-1], (square := own(8)) + square),
+        (jnp.where(bias > 0, own(9), 0), jnp.where(twice > 0, 0, own(10))),
+        (jnp.where(twice > 0, own(11) + bias, 0), jnp.maximum(own(jnp.nan), 0)),
+        (x * 3 - w[0, 0], w[0, 0] - x * 5, x * 7 + x * 11, w / bias[0]),
+    )
+
+
 CASES = {
+    "layers": (layers, reals(23, 20), reals(20, 80), reals(80)),
     "functions": (
         functions,
         np.float32([*EDGES, *np.linspace(-9, 9, 301), *np.linspace(-1, 1, 201)]),

@@ -1,57 +1,22 @@
-"""Puts instructions in order, and fuses operations on each entry into chains.
-
-There is an open chain for each number of entries. An operation joins it, and the chain is written
-out only when something needs one of its results from memory.
-"""
+"""Writes down the operations of a program, each only once."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from trimtab.engines.simd.instructions import JUMP, LABEL, LANES, PLAIN, PRODUCT, PUT, REDUCE, REDUCTIONS, TAKE, Instruction, Operation, Product, Step
 from trimtab.engines.simd.views import Buffer, View, fresh, whole
 from trimtab.spaces.spec import Shape
-
-MAP, PRODUCT, REDUCE, TAKE, PUT, JUMP, LABEL = range(7)
-REDUCTIONS = ("sum", "max", "int_sum", "int_max", "argmax")
-_LANES = 16
-_LONGEST_CHAIN = 400
-_MOST_KEPT = 96
-"""Each result of a chain may need a register until its end."""
-
-
-class Step(NamedTuple):
-    """With no `name`, it copies."""
-
-    name: str | None
-    operands: tuple[View, ...]
-    result: View
-
-
-class Instruction(NamedTuple):
-    """Its `views` are read, and then its `result` is written."""
-
-    code: int
-    views: tuple[View, ...] = ()
-    result: View | None = None
-    numbers: tuple[Any, ...] = ()
-    steps: Sequence[Step] = ()
-
-
-class _Chain:
-    def __init__(self, size: int) -> None:
-        self.size, self.steps = size, list[Step]()
-        self.made: set[Buffer] = set()
 
 
 class Assembler:
     def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
+        self.operations: list[Operation] = []
         self.kept: set[Buffer] = set()
         """Those that a loop reads before it writes them."""
-        self._open: dict[int, _Chain] = {}
         self._known: dict[Any, View] = {}
         self._constants: dict[bytes, Buffer] = {}
 
@@ -87,49 +52,16 @@ class Assembler:
         narrowed = tuple([View(x.buffer, x.offset, own, x.strides) for x in operands])
         if (result := self._known.get(key := (name, narrowed))) is None:
             self._known[key] = result = fresh(own)
-            self._join(Step(name, narrowed, result))
+            self.operations.append(Step(name, narrowed, result))
         return View(result.buffer, 0, shape, result.strides)
 
     def copy(self, source: View, target: View) -> None:
         """The parts of a buffer that are written so must not overlap."""
         if source.size:
-            self._join(Step(None, (source,), target))
+            self.operations.append(Step(None, (source,), target))
 
-    def _join(self, step: Step) -> None:
-        size = step.result.size
-        for x in step.operands:
-            chain = self._open.get(size)
-            if x.buffer.waits_for and not (chain and x.buffer in chain.made and x.is_whole):
-                self._settle(x.buffer)
-        if (chain := self._open.get(size)) is None:
-            self._open[size] = chain = _Chain(size)
-        chain.steps.append(step)
-        if chain not in (waiting := step.result.buffer.waits_for):
-            waiting.append(chain)
-        if step.name is not None:
-            chain.made.add(step.result.buffer)
-        if len(chain.made) >= _MOST_KEPT or len(chain.steps) >= _LONGEST_CHAIN:
-            self._close(chain)
-
-    def _settle(self, buffer: Buffer) -> None:
-        while buffer.waits_for:
-            self._close(buffer.waits_for[0])
-
-    def _close(self, chain: _Chain) -> None:
-        del self._open[chain.size]
-        self.instructions.append(Instruction(MAP, numbers=(chain.size,), steps=chain.steps))
-        for step in chain.steps:
-            if chain in (waiting := step.result.buffer.waits_for):
-                waiting.remove(chain)
-
-    def close_all(self) -> None:
-        for chain in list(self._open.values()):
-            self._close(chain)
-
-    def _emit(self, code: int, views: tuple[View, ...], result: View, *numbers: int) -> View:
-        for x in (*views, result):
-            self._settle(x.buffer)
-        self.instructions.append(Instruction(code, views, result, numbers))
+    def _emit(self, code: int, operands: tuple[View, ...], result: View, *numbers: int) -> View:
+        self.operations.append(Instruction(code, operands, (result,), numbers))
         return result
 
     def copied(self, x: View) -> View:
@@ -169,16 +101,8 @@ class Assembler:
 
     def _product(self, a: View, b: View) -> View:
         (batch, rows, terms), columns = a.shape, b.shape[2]
-        numbers = (
-            batch,
-            a.strides[0],
-            b.strides[0],
-            rows,
-            terms,
-            columns,
-            *a.strides[1:],
-            *b.strides[1:],
-        )
+        sizes = batch, a.strides[0], b.strides[0], rows, terms, columns
+        numbers = Product._make((*sizes, *a.strides[1:], *b.strides[1:], False, PLAIN))
         result = fresh((batch, rows, columns))
         return self._once((PRODUCT, a, b), lambda: self._emit(PRODUCT, (a, b), result, *numbers))
 
@@ -217,31 +141,28 @@ class Assembler:
             self._emit(PUT, views, target, places.size, length, target.size - length, adds)
 
     def jump_unless(self, flag: View, value: int, label: object) -> None:
-        self.close_all()
-        self.instructions.append(Instruction(JUMP, (flag,), numbers=(label, value)))
+        self.operations.append(Instruction(JUMP, (flag,), numbers=(label, value)))
 
     def jump(self, label: object) -> None:
         self.jump_unless(self.constant(0), 1, label)
 
     def mark(self, label: object) -> None:
-        self.close_all()
-        self.instructions.append(Instruction(LABEL, numbers=(label,)))
+        self.operations.append(Instruction(LABEL, numbers=(label,)))
 
     @contextmanager
     def branch(self) -> Iterator[None]:
         """What is worked out inside is of no use outside."""
         known = dict(self._known)
         yield
-        self.close_all()
         self._known = known
 
 
 def _cost(a: View, b: View) -> float:
     """In multiplications of a vector."""
     (_, rows, terms), columns = a.shape, b.shape[2]
-    vectors = -(-columns // _LANES)
+    vectors = -(-columns // LANES)
     if b.strides[2] == 1:
-        packing = 4.0 * bool(columns % _LANES)
+        packing = 4.0 * bool(columns % LANES)
     else:
         packing = columns * (0.7 if b.strides[1] == 1 else 2) + 2
-    return terms * (rows * (vectors + 0.3) + packing) + 8 * rows * bool(columns % _LANES)
+    return terms * (rows * (vectors + 0.3) + packing) + 8 * rows * bool(columns % LANES)

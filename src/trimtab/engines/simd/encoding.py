@@ -1,4 +1,4 @@
-"""From instructions to the words that `c/kernels.c` runs: what is needed, where it lies, and how.
+"""From instructions to the words that `c/kernels.c` runs: where all lies, and how.
 
 Array 0 is the arena, with the kernels' scratch at its start, and array 1 holds the constants.
 """
@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.engines.simd.assembler import JUMP, LABEL, MAP, PRODUCT, Instruction, Step
+from trimtab.engines.simd.instructions import BLOCK, JUMP, LABEL, LANES, MAP, PRODUCT, Instruction, Product, Step
 from trimtab.engines.simd.views import Buffer, UnsupportedError, View
 from trimtab.spaces.spec import Array
 
 ARENA, CONSTANTS, FIRST_ARGUMENT = range(3)
 # These follow c/map.h, c/product.h and c/kernels.c.
-_LANES, _BLOCK, _MOST_AXES, _MOST_REGISTERS, _WIDEST_PANEL = 16, 256, 6, 128, 64
-_REGISTER, _MOST_NUMBERS = _BLOCK + _LANES, 20
-_VIEWS, _NUMBERS, _HEADER = 3, 10, 6
+_MOST_AXES, _MOST_REGISTERS, _WIDEST_PANEL = 6, 128, 64
+_REGISTER, _MOST_FIXED = BLOCK + LANES, 20
+_VIEWS, _NUMBERS, _HEADER = 5, 12, 6
 
 
 class Encoded(NamedTuple):
@@ -27,27 +27,23 @@ class Encoded(NamedTuple):
     arena: int
 
 
-def needed(instructions: Sequence[Instruction], live: set[Buffer]) -> list[Instruction]:
-    """Without what leads to no `live` buffer. That set grows to all that must be in memory."""
-    kept = []
-    for instruction in reversed(instructions):
-        if instruction.code == MAP:
-            made = {step.result.buffer for step in instruction.steps if step.name is not None}
-            steps, used = [], set[Buffer]()
-            for step in reversed(instruction.steps):
-                if step.result.buffer in live or step.result.buffer in used:
-                    steps.append(step)
-                    used.update(x.buffer for x in step.operands)
-            live |= used - made
-            kept += [instruction._replace(steps=steps[::-1])] if steps else []
-        elif instruction.result is None or instruction.result.buffer in live:
-            live.update(x.buffer for x in instruction.views)
-            kept.append(instruction)
-    return kept[::-1]
+def _in_memory(instructions: Sequence[Instruction]) -> set[Buffer]:
+    """All but what lives only in the registers of one chain."""
+    buffers = set[Buffer]()
+    for instruction in instructions:
+        made = {step.result.buffer for step in instruction.steps if step.name is not None}
+        buffers |= {x.buffer for step in instruction.steps for x in step.operands} - made
+        buffers.update(x.buffer for x in (*instruction.operands, *instruction.results))
+    return buffers
+
+
+def _is_same_in_each_block(x: View) -> bool:
+    *outer, (size, stride) = x.runs()
+    return not any(step for _, step in outer) and (not stride or BLOCK % size == 0)
 
 
 def _touched(instruction: Instruction, live: set[Buffer]) -> Iterator[Buffer]:
-    views = [*instruction.views, *filter(None, [instruction.result])]
+    views = [*instruction.operands, *instruction.results]
     views += [x for step in instruction.steps for x in (*step.operands, step.result)]
     buffers = dict.fromkeys(x.buffer for x in views)
     return (x for x in buffers if x in live and x.data is None and x.array is None)
@@ -75,7 +71,7 @@ def _placed(
     places: dict[Buffer, int] = {}
     free: dict[int, list[int]] = {}
     for _, is_end, _, buffer in events:
-        alike = free.setdefault(size := -(-buffer.size // _LANES) * _LANES, [])
+        alike = free.setdefault(size := -(-buffer.size // LANES) * LANES, [])
         if is_end:
             alike.append(places[buffer])
         elif alike:
@@ -92,9 +88,9 @@ class _Encoder:
         self._codes, self._places, self._live = codes, places, live
         self.views: dict[tuple[int, ...], int] = {(CONSTANTS, 0, 1, *[0] * 2 * _MOST_AXES): 0}
         self.steps: list[tuple[int, ...]] = []
-        self.constants = [np.zeros(_LANES, np.int32)]
+        self.constants = [np.zeros(LANES, np.int32)]
         self._starts: dict[Buffer, int] = {}
-        self._end = _LANES
+        self._end = LANES
 
     def view(self, x: View) -> int:
         buffer, runs = x.buffer, x.runs() or [(1, 0)]
@@ -131,9 +127,9 @@ class _Encoder:
             self.view(x)
             for step in steps
             for x in step.operands
-            if x.size > _BLOCK and not any(x.strides)
+            if x.size > BLOCK and _is_same_in_each_block(x)
         ]
-        for number in list(dict.fromkeys(numbers))[:_MOST_NUMBERS]:
+        for number in list(dict.fromkeys(numbers))[:_MOST_FIXED]:
             held[number], last[number] = free.pop(), len(steps)
             self.steps.append((codes["load"], held[number], 0, number, 0))
         fixed, repeated = set(held), len(self.steps)
@@ -167,8 +163,8 @@ def encode(
     codes: Mapping[str, int],
 ) -> Encoded:
     """`sizes` are those of the arguments and then of the `outputs`."""
-    instructions = needed(instructions, live)
-    panels = [each.numbers[4] * _WIDEST_PANEL for each in instructions if each.code == PRODUCT]
+    live = live | _in_memory(instructions)
+    panels = [Product(*each.numbers).terms * _WIDEST_PANEL for each in instructions if each.code == PRODUCT]
     places, arena = _placed(instructions, live, max([_MOST_REGISTERS * _REGISTER, *panels]))
     labels, kept = {}, list[Instruction]()
     for instruction in instructions:
@@ -177,12 +173,12 @@ def encode(
         else:
             kept.append(instruction)
     encoder, rows = _Encoder(codes, places, live), []
-    for code, views, result, numbers, steps in kept:
+    for code, operands, results, numbers, steps in kept:
         if code == MAP:
             numbers = (*numbers, *encoder.chain(steps))
         elif code == JUMP:
             numbers = (labels[numbers[0]], numbers[1])
-        own = [encoder.view(x) for x in (*views, *filter(None, [result]))]
+        own = [encoder.view(x) for x in (*operands, *results)]
         rows.append((code, *(own + [0] * _VIEWS)[:_VIEWS], *(numbers + (0,) * _NUMBERS)[:_NUMBERS]))
     constants = np.concatenate(encoder.constants)
     lengths = 4 * np.array([arena, constants.size, *sizes])

@@ -9,6 +9,8 @@ import numpy as np
 
 from trimtab.engines.simd.assembler import Assembler
 from trimtab.engines.simd.encoding import FIRST_ARGUMENT, encode
+from trimtab.engines.simd.chains import chained
+from trimtab.engines.simd.fusion import fused, needed
 from trimtab.engines.simd.library import Library
 from trimtab.engines.simd.lowering import lower
 from trimtab.engines.simd.views import Buffer, UnsupportedError, View, whole
@@ -66,10 +68,10 @@ class Program:
                 result = a.copied(result)
             result.buffer.array = FIRST_ARGUMENT + len(buffers)
             buffers.append(result.buffer)
-        a.close_all()
         sizes, live = [x.size for x in buffers], {*buffers[len(given) :], *a.kept}
+        instructions = chained(fused(needed(a.operations, live), live))
         self._words, self._constants, self._arena = encode(
-            a.instructions, live, sizes, len(made), library.steps
+            instructions, live, sizes, len(made), library.steps
         )
         self._run, self._address = library.run, self._words.ctypes.data
         self._types = [_lane_type(x.dtype) for x in given]

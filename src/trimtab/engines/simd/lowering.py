@@ -101,7 +101,7 @@ def _loop(a: Assembler, start: Sequence[View], goes_on: Any, body: Any) -> list[
         a.jump_unless(goes_on(carry), 1, end)
         pairs = [pair for pair in zip(body(carry), carry, strict=True) if pair[0] != pair[1]]
         pairs = [(a.copied(x) if x.buffer in own else x, target) for x, target in pairs]
-        a.close_all()  # All that reads this turn's carry comes first.
+        a.mark(object())  # All that reads this turn's carry comes first.
         for value, target in pairs:
             a.copy(value, target)
     a.jump(top)

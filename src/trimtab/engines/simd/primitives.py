@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from trimtab.engines.simd.assembler import Assembler
+from trimtab.engines.simd.instructions import LANES
 from trimtab.engines.simd.views import UnsupportedError, View
 
 Rule = Callable[..., View | Sequence[View]]
 RULES: dict[str, Rule] = {}
-_SIGN = -(2**31)
+_SIGN, _MANY = -(2**31), 1024
 _OF_FLOATS = "sqrt exp expm1 log log1p tanh erf erfc erf_inv floor sin cos atan sinh asinh atanh"
 
 
@@ -40,7 +41,7 @@ def _plain(name: str, a: Assembler, _: Any, *operands: View) -> View:
     return a.each(name, *operands)
 
 
-for _name in (*_OF_FLOATS.split(), "and", "or", "xor", "shift_left", "shift_right_logical"):
+for _name in (*_OF_FLOATS.split(), "is_finite", "and", "or", "xor", "shift_left", "shift_right_logical"):
     RULES[_name] = partial(_plain, _name)
 
 
@@ -57,6 +58,8 @@ def arithmetic(name: str, a: Assembler, kind: str, x: Any, y: Any) -> View:
 @rule("add add_any sub mul div rem")
 def _arithmetic(a: Assembler, equation: Any, x: View, y: View) -> View:
     name = equation.primitive.name.removesuffix("_any")
+    if name == "div" and kind_of(equation) == "f" and x.size > _MANY and not any(y.strides):
+        return a.each("mul", x, a.each("div", 1.0, y))  # As XLA does: dividing is far slower.
     return arithmetic(name, a, kind_of(equation), x, y)
 
 
@@ -161,7 +164,6 @@ RULES |= {
         "min", a, kind_of(equation), extreme("max", a, kind_of(equation), x, low), high
     ),
     "not": lambda a, equation, x: a.each("xor", x, 1 if kind_of(equation) == "b" else -1),
-    "is_finite": lambda a, _, x: a.each("lt", a.each("and", x, ~_SIGN), math.inf),
     "rsqrt": lambda a, _, x: a.each("div", 1.0, a.each("sqrt", x)),
     "ceil": lambda a, _, x: a.each("xor", a.each("floor", a.each("xor", x, _SIGN)), _SIGN),
     "logistic": lambda a, _, x: a.each(
@@ -289,10 +291,12 @@ def product(a: Assembler, equation: Any, x: View, y: View, *, is_turned_next: bo
         )
     x, y = grouped[0], grouped[1].permuted((0, 2, 1))
     shape = (*x.shape[:2], y.shape[2])
-    if x.shape[2] != 1:
+    if x.shape[2] == 1 and (_is(a, x, 1.0) or _is(a, y, 1.0)):  # A bias is added so.
+        result = y if _is(a, x, 1.0) else x
+    elif x.shape[2] == 1 and shape[2] % LANES:
+        result = a.each("mul", x, y)
+    else:
         result = a.product(x, y, is_turned_next=is_turned_next)
-    else:  # A bias is added as a product with ones.
-        result = y if _is(a, x, 1.0) else x if _is(a, y, 1.0) else a.each("mul", x, y)
     return a.reshape(result.broadcast(shape), shape_of(equation))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trimtab.spaces.spec import Array, Shape
 
@@ -17,14 +17,12 @@ class Buffer:
     Attributes:
         data: Its lanes, if it is a constant.
         array: Which argument or result of the program it is, if any.
-        waits_for: The open chains that write to it.
     """
 
-    __slots__ = ("array", "data", "size", "waits_for")
+    __slots__ = ("array", "data", "size")
 
     def __init__(self, size: int, data: Array | None = None, array: int | None = None) -> None:
         self.size, self.data, self.array = size, data, array
-        self.waits_for: list[Any] = []
 
 
 def contiguous(shape: Sequence[int]) -> Shape:

@@ -9,9 +9,10 @@
 #include "reduce.h"
 
 enum { MAP, PRODUCT, REDUCE, TAKE, PUT, JUMP };
+enum { VIEWS = 5 };
 
 typedef struct {
-    Int code, views[3], numbers[10];
+    Int code, views[VIEWS], numbers[12];
 } Instruction;
 
 typedef struct {
@@ -45,16 +46,18 @@ static void execute(const Program *program, Lane *const *arrays) {
     for (Int next = 0; next < program->count;) {
         const Instruction *now = instructions + next++;
         const Int *n = now->numbers;
-        Lane *at[3];
-        for (int i = 0; i < 3; i++)
+        Lane *at[VIEWS];
+        for (int i = 0; i < VIEWS; i++)
             at[i] = arrays[views[now->views[i]].array] + views[now->views[i]].offset;
         switch (now->code) {
         case MAP: map(n[0], steps + n[1], steps + n[2], steps + n[3], views, arrays, scratch); break;
         case PRODUCT: {
-            const Product p = {n[3], n[4], n[5], n[6], n[7], n[8], n[9]};
-            for (Int i = 0; i < n[0]; i++)
-                product(&p, (float *)at[0] + i * n[1], (float *)at[1] + i * n[2],
-                        (float *)at[2] + i * p.rows * p.columns, (float *)scratch);
+            const Product p = {n[3], n[4], n[5], n[6], n[7], n[8], n[9], n[10], n[11]};
+            Lane **rest = at + 2 + p.has_bias; /* Flags come before the result if they are read. */
+            const int is_masked = p.epilogue == MASKED;
+            Ends ends = {(float *)at[2], (float *)rest[is_masked], rest[!is_masked]};
+            for (Int i = 0; i < n[0]; i++, ends.c += p.rows * p.columns)
+                product(&p, (float *)at[0] + i * n[1], (float *)at[1] + i * n[2], ends, (float *)scratch);
             break;
         }
         case REDUCE: {

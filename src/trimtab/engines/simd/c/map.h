@@ -19,6 +19,9 @@ typedef struct {
     X(add, Floats, a + b)                                            \
     X(sub, Floats, a - b)                                            \
     X(mul, Floats, a * b)                                            \
+    X(mul_add, Floats, a * b + c)                                    \
+    X(mul_sub, Floats, c - a * b)                                    \
+    X(is_finite, Floats, (absolute(a) < INFINITE) & 1)               \
     X(div, Floats, a / b)                                            \
     X(max, Floats, larger(a, b))                                     \
     X(min, Floats, smaller(a, b))                                    \
@@ -129,7 +132,7 @@ INLINE int has_stride(const View *view, Int stride) {
         }                                                                                        \
         break;
 
-/* The steps before `repeated` load single numbers, which keep their registers for all blocks. */
+/* The steps before `repeated` load what is the same in every block, and so keeps its register. */
 static void map(Int size, const Step *steps, const Step *repeated, const Step *end,
                 const View *views, Lane *const *arrays, Lane *scratch) {
     const Ints *registers[MOST_REGISTERS]; /* One may point straight into an array. */
