@@ -21,7 +21,12 @@ from speed_runners import RUNNERS
 from speed_workloads import WORKLOADS
 
 EVALUATION_EPISODES = 20
-RIVALS = {"Stable-Baselines3": "Trimtab", "SBX": "Trimtab", "rejax": "Trimtab, compiled", "RLtools": "Trimtab, compiled"}
+RIVALS = {
+    "Stable-Baselines3": "Trimtab",
+    "SBX": "Trimtab",
+    "rejax": "Trimtab, compiled",
+    "RLtools": "Trimtab, compiled",
+}
 """Which of our two paths each peer is compared with."""
 COMPILED = ("Trimtab, compiled", "rejax", "RLtools")
 _WARM_SEED = 1_000

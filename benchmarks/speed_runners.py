@@ -257,8 +257,16 @@ def _built_rltools(work):
     command = ["c++", "-std=c++17", "-O3", "-march=native", "-ffast-math", "-shared", "-fPIC"]
     command += [f"-DWORK_{name}={value}" for name, value in names.items()]
     command += [f"-I{headers}", Path(__file__).with_name("speed_rltools.cpp")]
-    command += ["-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS", "-DRL_TOOLS_DISABLE_UNALIGNED_MEMORY_ALLOCATIONS"]
-    command += ["-Dcblas_sgemm=scipy_cblas_sgemm", f"-L{blas}", f"-Wl,-rpath,{blas}", "-lscipy_openblas"]
+    command += [
+        "-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS",
+        "-DRL_TOOLS_DISABLE_UNALIGNED_MEMORY_ALLOCATIONS",
+    ]
+    command += [
+        "-Dcblas_sgemm=scipy_cblas_sgemm",
+        f"-L{blas}",
+        f"-Wl,-rpath,{blas}",
+        "-lscipy_openblas",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([*command, "-o", path := f"{folder}/rltools.so"], check=True)
         return ctypes.CDLL(path)

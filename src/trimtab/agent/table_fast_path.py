@@ -6,7 +6,6 @@ to the algorithm's rule. Its terms are those of `trimtab.agent.fast_path`: the s
 general path, or no change at all.
 """
 
-from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,8 @@ from trimtab.data.lockstep import Lockstep
 from trimtab.data.ring import LOST
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
-from trimtab.spaces.plain import FLAGS, WHOLE, bytes_of, plain_reward
+from trimtab.spaces.plain import FLAGS, WHOLE, plain_reward
 from trimtab.streams.streams import ACTED, CLOSED, OPEN
-
-_REWARD = Struct("d").pack
-_FLAG = b"\0", b"\1"
 
 
 def _cells(array: Any) -> Any:
@@ -48,12 +44,11 @@ class TableFastPath:
             _cells(streams.tables[name])
             for name in ("phase", "frames", "action", "row", "stepped", "return")
         )
-        self._frame_bytes = [bytes_of(streams.tables["frames"][:1])]
-        self._row_bytes, self._action_bytes = (
-            bytes_of(streams.tables[name][:1]) for name in ("row", "action")
-        )
         self._observations, self._actions = _cells(ring.observations[0]), _cells(ring.actions[0])
         self._rewards, self._previous = _cells(ring.reward), _cells(ring.previous)
+        self._next, self._terminated, self._truncated = map(
+            _cells, (ring.next, ring.terminated, ring.truncated)
+        )
         self._chosen: Any = _cells(ring.extras[CHOSEN]) if self._waits else None
 
     @property
@@ -134,10 +129,14 @@ class TableFastPath:
             return False
 
         undo.note(self, "_live", (ACTED, self._frame[0], self._row[0], not starting))
-        seen = [self._frame_bytes[0].tobytes()] if starting else None
+        if starting:
+            self._write_frame(self._frame[0], row)
+        successor, slot = self._write_frame(obs, row), row % ring.capacity
+        undo.note(self._next, slot, row)
+        self._actions[slot], self._rewards[slot] = self._pending[0], reward
+        self._terminated[slot], self._truncated[slot] = terminated, truncated
+        self._next[slot] = self._row[0] = successor
         self._frame[0], self._stepped[0] = obs, True
-        step = self._action_bytes, _REWARD(reward), _FLAG[bool(terminated)], _FLAG[bool(truncated)]
-        self._row_bytes[:] = lockstep.write(row, seen, step, self._frame_bytes)
         self._phase[0] = CLOSED if terminated or truncated else OPEN
         progress.steps += 1
         backlog.consumed = ring.head
@@ -145,8 +144,16 @@ class TableFastPath:
             backlog.waiting = np.array([row])
             ring.pin(row)
         else:
-            self._learn(row % ring.capacity, bool(terminated), state, NO_ACTION)
+            self._learn(slot, bool(terminated), state, NO_ACTION)
         return True
+
+    def _write_frame(self, obs: int, previous: int) -> int:
+        """A new row that has no step yet. Returns its id."""
+        slot = (row := self._ring.claim(1)) % self._ring.capacity
+        self._observations[slot], self._previous[slot], self._next[slot] = obs, previous, row
+        if self._waits:
+            self._chosen[slot] = 0
+        return row
 
     def _learn(self, slot: int, terminated: bool, next_state: int, next_action: int) -> None:
         step = Experience(

@@ -80,4 +80,10 @@ class Starts:
 
     def draw(self, shape: int | Shape, rng: np.random.Generator) -> Array:
         """Uniformly, with replacement."""
-        return self._rows.take((rng.random(shape) * self._count).astype(np.int64))
+        return self._rows.take(self.places(shape, rng))
+
+    def places(self, shape: int | Shape, rng: np.random.Generator) -> Array:
+        """The same, as places in `rows`."""
+        shares = rng.random(shape)
+        shares *= self._count
+        return shares.astype(np.intp)

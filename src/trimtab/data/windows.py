@@ -55,11 +55,12 @@ def steps_before(ring: Ring, rows: Array, count: int) -> tuple[Array, Array]:
 
 def later_values(ring: Ring, column: Array, rows: Array, count: int) -> Array:
     """`column` at the `count` rows after each. An episode's last row is repeated."""
-    following, slots = ring.next, rows % ring.capacity
     path = np.empty((count, *rows.shape), np.int64)
+    # NumPy wraps an index by subtracting again and again, so it must not be many laps long.
+    laps = ring.oldest - ring.oldest % ring.capacity
     for step in path:
-        slots = following.take(slots, out=step, mode="wrap")
-    values: Array = np.moveaxis(column.take(path % ring.capacity), 0, -1)
+        rows = ring.next.take(rows - laps if laps else rows, out=step, mode="wrap")
+    values: Array = np.moveaxis(column.take(path - laps, mode="wrap"), 0, -1)
     return values
 
 

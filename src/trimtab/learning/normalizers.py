@@ -199,6 +199,10 @@ class Normalizers:
             return self._inputs_once(obs)
         return tuple([self._input(position, values) for position, values in enumerate(obs)])
 
+    def only_casts(self, position: int) -> bool:
+        """Whether a leaf's input has the leaf's own values."""
+        return position not in self.leaves and self._spec.leaves[position].dtype.kind == "f"
+
     def _input(self, position: int, values: Array) -> Any:
         running = self.leaves.get(position)
         scaling = None if running is None else (running.scale, running.mean)

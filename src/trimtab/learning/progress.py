@@ -66,23 +66,24 @@ class Progress:
         """The value of each scheduled setting."""
         if self.steps > self._good_until:
             self._scheduled = self.at(self.algorithm, self.steps)
+            self._after_warm_up = {**self._scheduled, "warm_up": False}
             # Every schedule is monotonic, so once all are at their ends none will move again.
             self._good_until = _FOREVER if self._scheduled == self._final else self.steps
         return self._scheduled
 
     def now(self, plan: Plan | None = None) -> Mapping[str, float]:
         """The scheduled settings and `warm_up`, as they will be under `plan`."""
-        if plan is None:
-            values, warm_up = self.scheduled(), self._warm_up
-        else:
-            algorithm = plan.sizes.algorithm
-            values, warm_up = self.at(algorithm, self.steps), algorithm.warm_up
+        if plan is None and self._warm_up <= self.steps <= self._good_until:
+            return self._after_warm_up
+        algorithm = self.algorithm if plan is None else plan.sizes.algorithm
+        values = self.scheduled() if plan is None else self.at(algorithm, self.steps)
+        warm_up = self._warm_up if plan is None else algorithm.warm_up
         return {**values, "warm_up": self.random_warm_up and self.steps + self.seeded < warm_up}
 
     def _use(self, algorithm: Algorithm) -> None:
         self.algorithm, self._warm_up = algorithm, algorithm.warm_up
         self._scheduled = self._final = self.at(algorithm, _FOREVER)
-        self._good_until = -1
+        self._after_warm_up, self._good_until = dict[str, float](), -1
 
     def count(self, steps: int) -> None:
         self.steps += steps

@@ -80,8 +80,7 @@ class ReplaySource:
         settings: Any = self._context.progress.algorithm
         rng = self._context.rng
         if draws is None and self._cache is not None and self._cache.suits(settings.train_every):
-            rows = self._starts.draw((block, settings.batch_size), rng)
-            return self._cache.take(rows), rows
+            return self._cache.draw((block, settings.batch_size), rng)
         weight = self._shares(block, turn, draws or self.draws)
         if not self._masses[self._context.ranks.rank]:
             rows = np.zeros(weight.shape, np.int64)

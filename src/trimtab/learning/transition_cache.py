@@ -14,7 +14,7 @@ import numpy as np
 
 from trimtab.data.ring import Ring
 from trimtab.data.starts import Starts
-from trimtab.spaces.spec import Array
+from trimtab.spaces.spec import Array, Shape
 
 _MOST_BYTES = 2**26
 _MOST_VALUES = 256  # In one transition. Beyond it the calls no longer matter beside the copying.
@@ -66,8 +66,6 @@ class TransitionCache:
         self._layout, self._seen = -1, 0
         self._columns: Columns
         self._table = np.zeros((0, 0), np.float32)
-        self._stamps = np.zeros(0, np.int64)
-        """The row whose transition each slot holds."""
 
     def suits(self, train_every: int) -> bool:
         """Whether the transitions are small and few enough to keep twice."""
@@ -83,23 +81,24 @@ class TransitionCache:
         width = self._columns.width
         if width > _MOST_VALUES or capacity * (4 * width + 8) > _MOST_BYTES:
             capacity = 0
-        # Zeros take no memory until they are written. Only the first slot can hold row 0.
+        # Zeros take no memory until they are written.
         self._table = np.zeros((capacity, width), np.float32)
-        self._stamps = np.zeros(capacity, np.int64)
-        self._stamps[:1] = -1
 
-    def take(self, rows: Array) -> Rows:
-        """Of rows that `starts` lists."""
-        slots = rows % len(self._table)
-        if self._stamps.take(slots).tobytes() != rows.tobytes():
-            self._catch_up()
-        return Rows(self._table, slots, self._columns)
-
-    def _catch_up(self) -> None:
-        """Only once a new row is drawn, since building many takes hardly longer than one."""
+    def draw(self, shape: Shape, rng: np.random.Generator) -> tuple[Rows, Array]:
+        """As `starts` does. Returns the transitions and their rows."""
+        listed, places = self._starts.rows, self._starts.places(shape, rng)
         # Each row written since the last time has completed one step at most.
-        fresh, self._seen = self._starts.rows[self._seen - self._ring.head :], self._ring.head
+        built = max(len(listed) - (self._ring.head - self._seen), 0)
+        if places.item(places.argmax()) >= built:
+            self._build_from(listed[built:])
+        slots = rows = listed.take(places)
+        if self._ring.head > len(self._table):
+            slots = rows % len(self._table)
+        return Rows(self._table, slots, self._columns), rows
+
+    def _build_from(self, fresh: Array) -> None:
+        """Only once a new row is drawn, since building many takes hardly longer than one."""
         for start in range(0, len(fresh), _CHUNK):
             rows = fresh[start : start + _CHUNK]
-            slots = rows % len(self._table)
-            self._table[slots], self._stamps[slots] = self._columns.join(self._build(rows)), rows
+            self._table[rows % len(self._table)] = self._columns.join(self._build(rows))
+        self._seen = self._ring.head

@@ -7,7 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.engines.simd.instructions import JUMP, LABEL, LANES, PLAIN, PRODUCT, PUT, REDUCE, REDUCTIONS, TAKE, Instruction, Operation, Product, Step
+from trimtab.engines.simd.instructions import (
+    JUMP,
+    LABEL,
+    LANES,
+    PLAIN,
+    PRODUCT,
+    PUT,
+    REDUCE,
+    REDUCTIONS,
+    TAKE,
+    Instruction,
+    Operation,
+    Product,
+    Step,
+)
 from trimtab.engines.simd.views import Buffer, View, fresh, whole
 from trimtab.spaces.spec import Shape
 

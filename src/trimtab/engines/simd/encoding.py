@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.engines.simd.instructions import BLOCK, JUMP, LABEL, LANES, MAP, PRODUCT, Instruction, Product, Step
+from trimtab.engines.simd.instructions import (
+    BLOCK,
+    JUMP,
+    LABEL,
+    LANES,
+    MAP,
+    PRODUCT,
+    Instruction,
+    Product,
+    Step,
+)
 from trimtab.engines.simd.views import Buffer, UnsupportedError, View
 from trimtab.spaces.spec import Array
 
@@ -164,7 +174,11 @@ def encode(
 ) -> Encoded:
     """`sizes` are those of the arguments and then of the `outputs`."""
     live = live | _in_memory(instructions)
-    panels = [Product(*each.numbers).terms * _WIDEST_PANEL for each in instructions if each.code == PRODUCT]
+    panels = [
+        Product(*each.numbers).terms * _WIDEST_PANEL
+        for each in instructions
+        if each.code == PRODUCT
+    ]
     places, arena = _placed(instructions, live, max([_MOST_REGISTERS * _REGISTER, *panels]))
     labels, kept = {}, list[Instruction]()
     for instruction in instructions:

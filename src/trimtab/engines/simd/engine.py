@@ -21,7 +21,7 @@ from trimtab.nets.encoders import SiteMLP
 from trimtab.nets.imported import imported_in
 from trimtab.nets.network import networks_in
 
-_LARGEST_LAYER, _WIDE_CALL = 2**15, 4096
+_LARGEST_LAYER, _WIDE_CALL = 2**16, 4096
 """Beyond so many weights, or from so many samples, XLA's threads gain more than its calls cost."""
 
 
@@ -71,17 +71,23 @@ class LoweredCache(ProgramCache):
     def _options(self) -> Hashable:
         return None
 
-    def _jit(self, function: Function, kind: Kind, barriers: bool, rows: int | None) -> Function:
+    def _jit(
+        self, function: Function, kind: Kind, barriers: bool, rows: int | None, steady: bool
+    ) -> Function:
         def on_xla(error: UnsupportedError | None = None) -> Function:
             if error is not None:
                 warn(f"the simd engine lacks {error}, so XLA runs this part. Or set engine='xla'.")
             return on_host_arrays(
-                ProgramCache._jit(self, function, kind, barriers, rows), self.device
+                ProgramCache._jit(self, function, kind, barriers, rows, steady), self.device
             )
 
         kernels = library()
         assert kernels is not None
-        return on_xla() if (rows or 0) >= self._wide else lowered(function, kernels, on_xla)
+        return (
+            on_xla()
+            if (rows or 0) >= self._wide
+            else lowered(function, kernels, on_xla, steady=steady)
+        )
 
 
 _recent = lru_cache(MOST_AGENTS)(LoweredCache)

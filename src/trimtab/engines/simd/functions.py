@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from trimtab.engines.simd.assembler import Assembler
-from trimtab.engines.simd.encoding import FIRST_ARGUMENT, encode
 from trimtab.engines.simd.chains import chained
+from trimtab.engines.simd.encoding import FIRST_ARGUMENT, encode
 from trimtab.engines.simd.fusion import fused, needed
 from trimtab.engines.simd.library import Library
 from trimtab.engines.simd.lowering import lower
@@ -73,24 +73,23 @@ class Program:
         self._words, self._constants, self._arena = encode(
             instructions, live, sizes, len(made), library.steps
         )
-        self._run, self._address = library.run, self._words.ctypes.data
+        self._run = library.run
         self._types = [_lane_type(x.dtype) for x in given]
         leaves = jax.tree.leaves(arguments)
-        self._converts = any(x.dtype != dtype for x, dtype in zip(leaves, self._types, strict=True))
-        self._results = [(x.shape, _lane_type(x.dtype)) for x in made]
+        self._widened = [i for i, x in enumerate(leaves) if x.dtype != self._types[i]]
+        self._results = [x.shape for x in made], [_lane_type(x.dtype) for x in made]
         self._narrowed = [(i, x.dtype) for i, x in enumerate(made) if x.dtype.itemsize != 4]
 
     def __call__(self, leaves: Sequence[Array]) -> Any:
-        results = [np.empty(shape, dtype) for shape, dtype in self._results]
-        if self._converts or not self._run(
-            self._address, (_arena.lanes, self._constants, *leaves, *results)
-        ):
-            plain = [
-                np.require(x, dtype, ["C", "A"])
-                for x, dtype in zip(leaves, self._types, strict=True)
-            ]
+        results = list(map(np.empty, *self._results))
+        if self._widened:
+            leaves = list(leaves)
+            for position in self._widened:
+                leaves[position] = leaves[position].astype(self._types[position])
+        if not self._run(self._words, _arena.lanes, self._constants, *leaves, *results):
+            plain = [np.require(x, None, ["C", "A"]) for x in leaves]
             if not self._run(
-                self._address, (_arena.grown(self._arena), self._constants, *plain, *results)
+                self._words, _arena.grown(self._arena), self._constants, *plain, *results
             ):
                 raise AssertionError("a program was given arrays of other sizes than its own")
         for position, dtype in self._narrowed:
@@ -99,23 +98,30 @@ class Program:
 
 
 def lowered(
-    function: Callable[..., Any], library: Library, otherwise: Callable[[UnsupportedError], Any]
+    function: Callable[..., Any],
+    library: Library,
+    otherwise: Callable[[UnsupportedError], Any],
+    *,
+    steady: bool = False,
 ) -> Callable[..., Any]:
-    """`otherwise` gives a function to use in its place, or raises."""
+    """`otherwise` gives a function to use in its place, or raises.
+
+    The arguments of a `steady` function always have the same structure, shapes and types.
+    """
     programs: dict[Any, Callable[[Sequence[Array]], Any]] = {}
+
+    def build(arguments: Any, tree: Any) -> Callable[[Sequence[Array]], Any]:
+        try:
+            return Program(function, arguments, library).__call__
+        except UnsupportedError as error:
+            other = otherwise(error)
+            return lambda leaves: other(*tree.unflatten(leaves))
 
     def call(*arguments: Any) -> Any:
         leaves, tree = _flatten(arguments)
-        if (program := programs.get(key := (tree, *[(x.shape, x.dtype) for x in leaves]))) is None:
-            try:
-                program = Program(function, arguments, library)
-            except UnsupportedError as error:
-                other = otherwise(error)
-
-                def program(leaves: Sequence[Array]) -> Any:
-                    return other(*tree.unflatten(leaves))
-
-            programs[key] = program
+        key = steady or (tree, *[(x.shape, x.dtype) for x in leaves])
+        if (program := programs.get(key)) is None:
+            programs[key] = program = build(arguments, tree)
         return program(leaves)
 
     return call

@@ -62,7 +62,9 @@ def _joined(
 ) -> Operation | None:
     """`step` reads the result of `maker` at `position`, and `others` read it too."""
     x = step.operands[position]
-    if len(rest := [y for y in step.operands if y.buffer is not x.buffer]) + 1 != len(step.operands):
+    if len(rest := [y for y in step.operands if y.buffer is not x.buffer]) + 1 != len(
+        step.operands
+    ):
         return None
     if isinstance(maker, Instruction):
         return _with_epilogue(maker, step, position, rest, others)

@@ -10,16 +10,16 @@ from trimtab.engines.simd.builds import BUILDS, Build
 
 
 class Library:
-    """`run(address of a program, tuple of arrays)` says whether the arrays fitted."""
+    """`run(words, *arrays)` says whether the arrays fitted."""
 
     def __init__(self, path: Path) -> None:
-        library = ctypes.PyDLL(str(path))  # It reads the arrays, and only then lets go of the GIL.
+        library = ctypes.PyDLL(str(path))
         library.trimtab_steps.restype = ctypes.c_char_p
         self.steps = {
             name: code for code, name in enumerate(library.trimtab_steps().decode().split())
         }
-        self.run = library.trimtab_run
-        self.run.argtypes = ctypes.c_void_p, ctypes.py_object
+        library.trimtab_runner.restype = ctypes.py_object
+        self.run = library.trimtab_runner()
 
 
 def usable_builds() -> list[Build]:

@@ -41,7 +41,15 @@ def _plain(name: str, a: Assembler, _: Any, *operands: View) -> View:
     return a.each(name, *operands)
 
 
-for _name in (*_OF_FLOATS.split(), "is_finite", "and", "or", "xor", "shift_left", "shift_right_logical"):
+for _name in (
+    *_OF_FLOATS.split(),
+    "is_finite",
+    "and",
+    "or",
+    "xor",
+    "shift_left",
+    "shift_right_logical",
+):
     RULES[_name] = partial(_plain, _name)
 
 

@@ -84,10 +84,13 @@ class _Packet:
         head, *places = np.split(self._array, ends[:-1])
         self._head, self._pack_head = bytes_of(head), Struct(f"{len(head)}f").pack_into
         self._copied: list[tuple[memoryview, memoryview]] = []
+        self._cast: list[tuple[Array, Array]] = []
         self._converted: list[tuple[Array, int]] = []
         for position, (place, array) in enumerate(zip(places, arrays, strict=True)):
-            if array is not stored[position] or array.dtype != np.float32:
+            if position < len(self._stacks) and not normalizers.only_casts(position):
                 self._converted.append((place.reshape(array.shape), position))
+            elif stored[position].dtype != np.float32:
+                self._cast.append((place.reshape(array.shape), stored[position]))
             elif array.size:
                 self._copied.append((bytes_of(place), bytes_of(array)))
 
@@ -95,6 +98,8 @@ class _Packet:
         self._pack_head(self._head, 0, *key_of(bits), *map(now.get, self._settings))
         for place, source in self._copied:
             place[:] = source
+        for array, values in self._cast:
+            array[...] = values
         if self._converted:
             inputs = self._normalizers.inputs(self._stacks)
             for array, position in self._converted:

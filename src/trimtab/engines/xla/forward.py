@@ -39,7 +39,9 @@ class ActCall:
         self.parts, self.settings = parts, _scheduled(cache)
         self._packed = [i for i, form in enumerate(layout) if form and arrays[i].size]
         self.apart = [i for i, form in enumerate(layout) if not form]
-        self.program = cache.compiled(_traced_act, mode, parts, layout, rows=len(arrays[-1]))
+        self.program = cache.compiled(
+            _traced_act, mode, parts, layout, rows=len(arrays[-1]), steady=not self.apart
+        )
         """Of the packet, the weights of the `parts`, and the arrays that cross `apart`."""
 
     def __call__(

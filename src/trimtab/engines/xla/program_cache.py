@@ -52,18 +52,14 @@ class ProgramCache:
         """Whether a program for so many samples may use several cores."""
         return not has_one_thread()
 
-    def _jit(self, function: Function, kind: Kind, barriers: bool, rows: int | None) -> Function:
+    def _jit(
+        self, function: Function, kind: Kind, barriers: bool, rows: int | None, steady: bool
+    ) -> Function:
         return compiled(function, device=self.device, kind=kind, barriers=barriers)
 
-    def compiled(
-        self,
-        function: Function,
-        *fixed: Hashable,
-        rows: int | None = None,
-        own_code: bool = True,
-    ) -> Function:
+    def compiled(self, function: Function, *fixed: Hashable, **how: Any) -> Function:
         """`function(self, *fixed, ...)`, compiled once. It must depend on its arguments alone."""
-        program: Function = self.get(_bound, function, fixed, rows, own_code)
+        program: Function = self.get(_bound, function, fixed, *how.items())
         return program
 
     def compile(
@@ -73,26 +69,26 @@ class ProgramCache:
         rows: int | None = None,
         large: Kind = "large",
         own_code: bool = True,
+        steady: bool = False,
     ) -> Function:
         """A new program, whose arguments may hold observations.
 
         `rows` is how many samples go through the networks at once, if that never varies.
         `own_code` is false if the program runs more than the networks, as an environment.
+        `steady` promises arguments of the same structure, shapes and types in every call.
         """
         small = rows is not None and rows * self._largest <= _SMALL_PRODUCT
         barriers = own_code and self.programs.built_in
         kind = "small" if small else large
-        jit: Function = partial(self._jit, kind=kind, barriers=barriers, rows=rows)
+        jit: Function = partial(self._jit, kind=kind, barriers=barriers, rows=rows, steady=steady)
         if self.has_many_leaves:
             jit = partial(with_bundles, compile=jit)
         shares_leaves = self.programs.problem.encoded_once
         return with_shared_leaves(function, jit) if shares_leaves else jit(function)
 
 
-def _bound(
-    cache: ProgramCache, function: Any, fixed: Any, rows: int | None, own_code: bool
-) -> Function:
-    return cache.compile(partial(function, cache, *fixed), rows=rows, own_code=own_code)
+def _bound(cache: ProgramCache, function: Any, fixed: Any, *how: tuple[str, Any]) -> Function:
+    return cache.compile(partial(function, cache, *fixed), **dict(how))
 
 
 _recent = lru_cache(MOST_AGENTS)(ProgramCache)

@@ -93,7 +93,7 @@ class GradientSteps:
         """`several`, of the state and one array: gathered `Rows` of this shape, then scalars."""
         if shape not in self._for_rows:
             traced = partial(self._from_rows, shape, columns)
-            self._for_rows[shape] = self._compile(traced, rows=shape[1])
+            self._for_rows[shape] = self._compile(traced, rows=shape[1], steady=True)
         return self._for_rows[shape]
 
     def several(self, held: Held, batches: Any, scalars: Any, errors: bool) -> Any:

@@ -96,7 +96,15 @@ typedef struct {
     int is_read_only, rank;
     void *format, *shape, *strides, *suboffsets, *internal;
 } Buffer;
-extern void *PyTuple_GetItem(void *tuple, __PTRDIFF_TYPE__ position);
+typedef struct {
+    const char *name;
+    void *(*call)(void *self, void *const *arguments, __PTRDIFF_TYPE__ count);
+    int flags;
+    const char *doc;
+} Method;
+enum { FASTCALL = 0x80 };
+extern void *PyCFunction_NewEx(const Method *method, void *self, void *module);
+extern void *PyBool_FromLong(long flag);
 extern int PyObject_GetBuffer(void *object, Buffer *buffer, int is_writable);
 extern void PyBuffer_Release(Buffer *buffer);
 extern void PyErr_Clear(void);
@@ -108,23 +116,27 @@ extern void PyEval_RestoreThread(void *state);
 
 PUBLIC const char *trimtab_steps(void) { return "load store" ON_VECTORS(NAME) ON_LANES(NAME); }
 
-/* Returns 0, with nothing done, unless every array of the tuple is contiguous and long enough. */
-PUBLIC int trimtab_run(const Program *program, void *tuple) {
-    Buffer buffers[program->arrays];
-    Lane *arrays[program->arrays];
+static int hold(void *object, Buffer *buffer, int is_written) {
+    if (!PyObject_GetBuffer(object, buffer, is_written)) return 1;
+    PyErr_Clear();
+    return 0;
+}
+
+/* Of a program's words and then its arrays. False, with nothing done, unless each of those is
+   contiguous and long enough. */
+static void *run(__attribute__((unused)) void *self, void *const *arguments, __PTRDIFF_TYPE__ count) {
+    Buffer buffers[count + 1];
+    Lane *arrays[count + 1];
+    if (!count || !hold(arguments[0], buffers, 0)) return PyBool_FromLong(0);
+    const Program *program = buffers[0].data;
     Int held = 0;
-    int fits = 1;
-    while (fits && held < program->arrays) {
-        void *array = PyTuple_GetItem(tuple, held);
+    int fits = count == program->arrays + 1;
+    for (; fits && held < program->arrays; held++) {
+        Buffer *buffer = buffers + held + 1;
         const int is_written = !held || held >= program->arrays - program->outputs;
-        if (!array || PyObject_GetBuffer(array, buffers + held, is_written)) {
-            PyErr_Clear();
-            fits = 0;
-            break;
-        }
-        arrays[held] = buffers[held].data;
-        fits = buffers[held].bytes >= program->bytes[held] && (Int)arrays[held] % 4 == 0;
-        held++;
+        if (!(fits = hold(arguments[held + 1], buffer, is_written))) break;
+        arrays[held] = buffer->data;
+        fits = buffer->bytes >= program->bytes[held] && (Int)buffer->data % 4 == 0;
     }
     if (fits) {
         void *thread = PyEval_SaveThread();
@@ -133,6 +145,12 @@ PUBLIC int trimtab_run(const Program *program, void *tuple) {
         exchange_mode(mode);
         PyEval_RestoreThread(thread);
     }
-    while (held) PyBuffer_Release(buffers + --held);
-    return fits;
+    while (held >= 0) PyBuffer_Release(buffers + held--);
+    return PyBool_FromLong(fits);
+}
+
+/* `run` as a function of Python's own, which is called several times faster than one of ctypes. */
+PUBLIC void *trimtab_runner(void) {
+    static const Method method = {"run", run, FASTCALL, 0};
+    return PyCFunction_NewEx(&method, 0, 0);
 }

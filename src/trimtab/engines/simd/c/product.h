@@ -118,7 +118,7 @@ static void product(const Product *p, const float *a, const float *b, Ends ends,
         const float *own = b + column * p->b_column;
         Int b_term = p->b_term;
         /* Rows that lie far apart crowd each other out of the cache, if they are read often. */
-        const int is_spread = b_term > 2 * TILE_VECTORS * LANES && p->rows > 8 * TILE_ROWS;
+        const int is_spread = b_term >= 8 * LANES && p->rows > 8 * TILE_ROWS;
         if (p->b_column != 1 || width % LANES || is_spread) {
             pack(p, own, width, b_term = vectors * LANES, scratch);
             own = scratch;
