@@ -25,7 +25,7 @@ from speed_workloads import UNSCALED
 import trimtab as tt
 
 STEPS, WARM_UP, NEVER = 4000, 300, 10**6
-ACT_MARK, OBSERVE_MARK, TABULAR_MARK = 1.5, 1.0, 20.0
+ACT_MARK, OBSERVE_MARK, TABULAR_MARK = 1.5, 1.0, 15.0
 
 NETWORKS = [
     ("SAC", tt.SAC(hidden=(64, 64), learning_starts=NEVER), "Pendulum-v1", 1),

@@ -9,6 +9,7 @@ import os
 import subprocess
 import tempfile
 from functools import cache
+from importlib import import_module
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -77,12 +78,18 @@ def _step_many(agent, envs, steps, seed):
                 obs[number], _ = envs[number].reset()
 
 
+def _import_trimtab():
+    """What it would import on first use, as importing a peer loads its engine."""
+    engines = "engines.simd.engine", "engines.xla.collector"
+    trainers = "learning.replay_trainer", "learning.rollout_trainer"
+    for name in (*engines, *trainers, "agent.agent", "runs.training", "runs.block_collector"):
+        import_module(f"trimtab.{name}")
+
+
 def trimtab_calls(work):
     import trimtab as tt
-    import trimtab.engines.simd.engine  # Loads JAX, as importing a peer loads its engine.
-    import trimtab.learning.replay_trainer
-    import trimtab.learning.rollout_trainer
 
+    _import_trimtab()
     settings = trimtab_settings(work, block=1)
 
     def train(seed):
@@ -101,10 +108,8 @@ def trimtab_calls(work):
 
 def trimtab_compiled(work):
     import trimtab as tt
-    import trimtab.engines.simd.engine
-    import trimtab.learning.replay_trainer
-    import trimtab.learning.rollout_trainer
 
+    _import_trimtab()
     # rejax's DQN has the squared loss, where the other peers have Huber's.
     settings = trimtab_settings(work, work.block, huber_delta=None)
     make, built_in = cache(tt.JaxEnv.make), f"trimtab/{work.env.replace('-v1', '-v0')}"

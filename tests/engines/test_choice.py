@@ -86,8 +86,8 @@ CONV = tt.encoders.Conv(channel_axis="last")
 @pytest.mark.parametrize(
     ("settings", "space", "options", "engine"),
     [
-        ({"hidden": (128, 256)}, SEEN, {}, "simd"),
-        ({"hidden": (129, 256)}, SEEN, {}, "xla"),
+        ({"hidden": (256, 256)}, SEEN, {}, "simd"),
+        ({"hidden": (257, 256)}, SEEN, {}, "xla"),
         ({"memory": "gru"}, SEEN, {}, "xla"),
         ({}, GRID, {"encoder": CONV}, "xla"),
         ({}, SEEN, {"encoder": Sorted}, "xla"),

@@ -397,7 +397,7 @@ class Agent:
     @property
     def engine(self) -> str:
         """The one in use: "xla" or "simd", or "tables" for an agent without networks."""
-        return str(getattr(getattr(self._core.model, "engine", None), "name", "tables"))
+        return self._core.model.engine_name
 
     @property
     def seed(self) -> int:

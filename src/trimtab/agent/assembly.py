@@ -44,7 +44,7 @@ def build_engine(
     encoder: Any,
     rng: np.random.Generator,
     device: str | None,
-    engine: str = "xla",
+    engine: str = "auto",
 ) -> "Engine":
     from trimtab.engines.simd.engine import SimdEngine, is_quicker, objection
     from trimtab.engines.xla.devices import find_device, refuse_if_forked

@@ -9,6 +9,7 @@ from trimtab.spaces.notation import at_text, first_index
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.reader import Reading
 from trimtab.spaces.spec import Array, Leaves, Spec
+from trimtab.spaces.wide import extremes, is_wide
 
 _MARGIN = 0.5
 """A value is unfamiliar if it lies further outside the range than this share of its width."""
@@ -40,6 +41,8 @@ class Ranges(NamedTuple):
         by_leaf = dict(self.by_leaf)
         for position, batch in values.items():
             low, high = by_leaf[position]
+            if is_wide(batch, low.size):
+                batch = extremes(batch, low.size).reshape(-1, *low.shape)
             ends = np.minimum(low, batch.min(axis=0)), np.maximum(high, batch.max(axis=0))
             by_leaf[position] = np.array(ends, np.float64)
         return Ranges(by_leaf)

@@ -268,7 +268,7 @@ class Ring:
         if not (ranges := self._ranges).by_leaf:
             return ranges
         for run in blocks(len(rows := self.completed(self._ranged)), self.row_bytes):
-            slots = rows[run] % self.capacity
+            slots = self._slots(rows[run])
             values = {i: self.observations[i].take(slots, axis=0) for i in ranges.by_leaf}
             ranges = ranges.including(
                 {i: x.compact().values if isinstance(x, Shared) else x for i, x in values.items()}
@@ -283,9 +283,13 @@ class Ring:
         """The rows whose steps were completed once the head was at `since`, in that order."""
         return self._steps_into(np.arange(max(since, self.oldest), self.head))
 
+    def _slots(self, rows: Array) -> Array:
+        """For many rows. NumPy has vector code for dividing, and none for the remainder."""
+        return rows - rows // self.capacity * self.capacity
+
     def _steps_into(self, rows: Array) -> Array:
-        before = self.previous[rows % self.capacity]
-        linked = self.next[before % self.capacity] == rows
+        before = self.previous.take(self._slots(rows))
+        linked = self.next.take(self._slots(before)) == rows
         steps: Array = before[linked & (before >= self.oldest) & (before != rows)]
         return steps
 

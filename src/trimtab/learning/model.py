@@ -72,6 +72,7 @@ class Model(ABC):
     """Whether that state is memory, on which even greedy actions depend."""
     notes_size = 0
     normalizers: Normalizers
+    engine_name: str
 
     @abstractmethod
     def act(

@@ -19,7 +19,7 @@ class NeuralModel(Model):
         self.engine, self.problem, self.normalizers = engine, problem, normalizers
         programs = engine.programs
         self.carry_size, self.notes_size = programs.carry_size, programs.notes_size
-        self.remembers = programs.remembers
+        self.remembers, self.engine_name = programs.remembers, engine.name
 
     def act(
         self,

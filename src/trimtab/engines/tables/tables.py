@@ -86,6 +86,8 @@ class Numbering:
 
 
 class TableModel(Model):
+    engine_name = "tables"
+
     def __init__(self, algorithm: TableAlgorithm, problem: Problem, config: Config) -> None:
         _refuse_network_options(config)
         self.algorithm, self.problem = algorithm, problem
