@@ -285,7 +285,8 @@ class Ring:
 
     def _slots(self, rows: Array) -> Array:
         """For many rows. NumPy has vector code for dividing, and none for the remainder."""
-        return rows - rows // self.capacity * self.capacity
+        slots: Array = rows - rows // self.capacity * self.capacity
+        return slots
 
     def _steps_into(self, rows: Array) -> Array:
         before = self.previous.take(self._slots(rows))
