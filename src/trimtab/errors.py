@@ -73,6 +73,12 @@ def reason_of(error: BaseException) -> str:
     return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
+def summary_of(error: BaseException) -> str:
+    """The first line of an error, with its type unless it is one of ours."""
+    kind = "" if isinstance(error, TrimtabError) else f"{type(error).__name__}: "
+    return kind + str(error).partition("\n")[0]
+
+
 def nearest(name: object, valid: Iterable[object]) -> str | None:
     """The valid name that `name` misspells, shortens, or gives the initials of, as `lr` does."""
     given, names = str(name).lower(), {str(each).lower(): str(each) for each in valid}

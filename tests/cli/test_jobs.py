@@ -108,7 +108,8 @@ def test_every_signal_that_would_end_it_saves(trimtab, monkeypatch, line, name):
     status, output, _ = trimtab(f"{line} --out run")
     signal.signal(number, usual)
     assert (status, "at step 34" in line_of("stopped", output)) == (128 + number, True)
-    assert "at step 34, with the environment as it was" in trimtab("train run --resume")[1]
+    output = trimtab("train run --resume --allow-code")[1]
+    assert "at step 34, with the environment as it was" in output
 
 
 @pytest.mark.parametrize("opened", [os.pipe, os.openpty])
@@ -128,7 +129,8 @@ def test_it_saves_when_its_output_has_nowhere_to_go(trimtab, monkeypatch, opened
         patch.setattr(sys, "stdout", output)
         patch.setenv("TERM", "dumb")  # A bar is drawn by the clock, and lines by the steps.
         assert trimtab(f"{WALK} --out run")[0] == 141
-    assert "at step 41, with the environment as it was" in trimtab("train run --resume")[1]
+    output = trimtab("train run --resume --allow-code")[1]
+    assert "at step 41, with the environment as it was" in output
 
 
 def test_a_signal_that_is_ignored_stays_so_and_a_forked_worker_can_be_ended():

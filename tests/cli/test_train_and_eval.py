@@ -179,7 +179,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    for part in ("Usage: trimtab train", "ENV_ID|CONFIG", "--steps", "The run's folder"):
+    for part in ("Usage: trimtab train", "ENV|CONFIG", "--steps", "The run's folder"):
         assert part in screen.plain(done.stdout)
     assert "<bool>" not in done.stdout
     assert not imported & {"jax", "matplotlib", "mpi4py", "rich.markdown"}

@@ -14,6 +14,7 @@ from typing import Any
 from trimtab.algorithms.base import HOW_TO_EXTEND, Algorithm
 from trimtab.errors import CheckpointError, ConfigError, suggest
 from trimtab.spaces.problem import Problem
+from trimtab.user_code import absolute, find
 
 # Config name: module and class.
 _ALGORITHMS = {
@@ -96,12 +97,8 @@ def class_of(section: Mapping[str, Any]) -> type[Algorithm]:
 
 
 def _imported(source: str, key: str) -> type[Algorithm]:
-    place, _, name = source.rpartition(":")
-    whole = f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else source
-    if whole in _outside:
+    if (whole := absolute(source)) in _outside:
         return _outside[whole]
-    from trimtab.nets.custom import find
-
     try:
         found = find(whole)
     except ConfigError as error:

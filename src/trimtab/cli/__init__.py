@@ -13,6 +13,7 @@ from trimtab import __version__
 from trimtab.cli import (
     check,
     collect,
+    compare,
     convert,
     evaluate,
     export,
@@ -25,6 +26,7 @@ from trimtab.cli import (
     screen,
     serve,
     train,
+    tune,
 )
 
 app = typer.Typer(
@@ -40,6 +42,8 @@ app.command("train")(train.train)
 app.command("serve")(serve.serve)
 app.command("eval", cls=evaluate.EvalCommand)(evaluate.evaluate)
 app.command("plot")(plot.plot)
+app.command("compare")(compare.compare)
+app.command("tune")(tune.tune)
 app.command("inspect")(inspect.inspect)
 app.command("collect")(collect.collect)
 app.command("check")(check.check)

@@ -2,8 +2,9 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,14 +17,16 @@ if TYPE_CHECKING:
 
 _STEPS = 5000
 _SHIFTED = 3
+_MOST_EPISODES = 20
 
 
 def check(
     source: Annotated[
         str,
         typer.Argument(
-            metavar="DATA|ENV_ID",
-            help="A file or folder that tt.Store.load reads, or a Gymnasium id to play at random.",
+            metavar="DATA|ENV",
+            help="A file or folder that tt.Store.load reads, or an environment to play: an id "
+            "or FILE.py:CLASS.",
         ),
     ],
     config: Annotated[
@@ -39,7 +42,7 @@ def check(
     ] = None,
     env_options: EnvOptions = None,
 ) -> None:
-    """Describe logged data or an environment, and audit the pairing of its actions and rewards."""
+    """Describe and audit logged data, or an environment and what will hinder learning in it."""
     launch.prepare()
     from trimtab.data.audit import audit
     from trimtab.data.store import ring_of
@@ -47,6 +50,7 @@ def check(
     from trimtab.files.archive import as_path
 
     with screen.busy("checking"):
+        notes: list[tuple[str, str, str]] = []
         # A missing file with a suffix is reported as one, and not as an unknown environment.
         if os.path.lexists(path := as_path(source)) or re.search(r"\.[a-zA-Z]\w{0,3}$", source):
             _refuse({"--steps": steps, "--env-option": env_options}, "an environment")
@@ -59,6 +63,7 @@ def check(
             )
             store = collect(source, steps or _STEPS, env_options=read_env_options(env_options))
             kind = "played at random"
+            notes = _diagnosed(source, read_env_options(env_options), len(store))
         summary = Summary(ring_of(store))
         result = None if summary.non_finite else audit(store)
     screen.show("source", f"{source} ({kind})", "bold")
@@ -72,8 +77,23 @@ def check(
     shifted = result.action_shift or result.reward_shift
     colour = "bold red" if shifted else "yellow" if result.action_shift is None else "bold green"
     screen.show("alignment", result, colour)
+    for note in notes:
+        screen.show(*note)
     if shifted:
         raise typer.Exit(_SHIFTED)
+
+
+def _diagnosed(env_id: str, options: dict[str, Any], steps: int) -> list[tuple[str, str, str]]:
+    from trimtab.envs.adapters import make_env
+    from trimtab.jobs.baselines import baselines, baselines_text
+    from trimtab.jobs.diagnosis import Diagnosis
+
+    found = Diagnosis(make := partial(make_env, env_id, options), steps)
+    episodes = min(max(steps // (2 * found.usual_length), 1), _MOST_EPISODES)
+    returns = baselines_text(baselines(make, episodes, 0, found.limit))
+    text = f"{returns}, over {episodes} episodes of up to {found.limit:,} steps"
+    hindrances = [("hindrance", finding, "yellow") for finding in found.findings()]
+    return [("baselines", text, ""), *(hindrances or [("hindrances", "none found", "bold green")])]
 
 
 def _refuse(flags: dict[str, object], subject: str) -> None:

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from trimtab.cli import launch, screen
-from trimtab.cli.options import AllowCode, Sample
+from trimtab.cli.options import AllowCode, EnvOptions, Sample, read_env_options
 
 _VIDEO = "episode.gif"
 
@@ -45,8 +45,11 @@ def evaluate(
     ] = None,
     env: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="The environment; the one it was trained on if unset."),
+        typer.Option(
+            metavar="ID|FILE.py:CLASS", help="The environment; the one it was trained on if unset."
+        ),
     ] = None,
+    env_options: EnvOptions = None,
     episodes: Annotated[
         int | None, typer.Option(metavar="N", help="How many; as in the run, or 100, if unset.")
     ] = None,
@@ -71,7 +74,13 @@ def evaluate(
     with screen.busy("evaluating"):
         file = checkpoint_in(checkpoint, best=best)
         saved = Saved(
-            file, env, seed=seed, sample=sample, max_steps=max_steps, allow_code=allow_code
+            file,
+            env,
+            seed=seed,
+            sample=sample,
+            max_steps=max_steps,
+            allow_code=allow_code,
+            env_options=read_env_options(env_options),
         )
         filmed = recording and saved.record(recording)
         result = saved.evaluate(episodes)

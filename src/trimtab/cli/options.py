@@ -9,7 +9,7 @@ import typer
 from trimtab.errors import ConfigError
 
 AllowCode = Annotated[
-    bool, typer.Option("--allow-code", help="Import the modules that the checkpoint names.")
+    bool, typer.Option("--allow-code", help="Run the code that the checkpoint or folder names.")
 ]
 Sample = Annotated[
     bool, typer.Option("--sample", help="Draw actions from the policy, not the best ones.")
@@ -25,6 +25,18 @@ EnvOptions = Annotated[
         help="An option of the environment, as in observation=pixels. Repeat it for more.",
     ),
 ]
+Algo = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Such as ppo, sac or dqn; or your own, as FILE.py:CLASS."),
+]
+NoPreset = Annotated[
+    bool, typer.Option("--no-preset", help="Use the algorithm's defaults, not tuned settings.")
+]
+Runs = Annotated[
+    list[Path],
+    typer.Argument(metavar="RUN...", help="A run's folder, a folder of runs, or a CSV log."),
+]
+Picture = Annotated[Path, typer.Option(metavar="FILE", help="The picture: .png, .svg or .pdf.")]
 Steps = Annotated[
     str | None, typer.Option(metavar="N", help="Transitions to train for, such as 1e5.")
 ]
@@ -67,6 +79,11 @@ def read_env_options(pairs: list[str] | None) -> dict[str, Any]:
     return dict(_read_pairs("--env-option", pairs))
 
 
+def env_flags(pairs: list[str] | None) -> dict[str, Any]:
+    """`--env-option` as keys of a config."""
+    return {f"run.env_options.{key}": x for key, x in read_env_options(pairs).items()}
+
+
 def _read_pairs(flag: str, pairs: list[str] | None) -> Iterator[tuple[str, Any]]:
     from trimtab.config.config_file import parse_value
 
@@ -87,12 +104,12 @@ def check_resume(resume: bool, overwrite: bool) -> None:
 
 
 def source_and_folder(
-    source: str | None, out: Path | None, resume: bool, example: str
+    source: str | None, out: Path | None, resume: bool, example: str, *, allow_code: bool
 ) -> tuple[str, Path | None]:
     """With --resume, a run's folder stands for both."""
     from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS, as_argument
     from trimtab.jobs.plan import is_config_file
-    from trimtab.jobs.resuming import check_opens_no_torch_file
+    from trimtab.jobs.resuming import check_runs_no_code
 
     if source is None:
         if not (resume and out):
@@ -114,8 +131,8 @@ def source_and_folder(
     elif source is None or (is_run and (out is None or _same(out, place))):
         if not is_run:
             raise ConfigError(f"{place} holds no run to resume. Say what to train on.")
-        if source is None or Path(source).name != CONFIG:
-            check_opens_no_torch_file(place.expanduser())
+        if not allow_code and (source is None or Path(source).name != CONFIG):
+            check_runs_no_code(place.expanduser())
         return str(place / CONFIG), place
     return str(source), out
 

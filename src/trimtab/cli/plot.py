@@ -6,18 +6,13 @@ from typing import Annotated
 
 import typer
 
-from trimtab.cli import screen
-from trimtab.errors import ConfigError, TrimtabError, reason_of, suggest
+from trimtab.cli import options, screen
+from trimtab.errors import ConfigError, suggest
 
 
 def plot(
-    runs: Annotated[
-        list[Path],
-        typer.Argument(metavar="RUN...", help="A run's folder, a folder of runs, or a CSV log."),
-    ],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE", help="The picture: .png, .svg or .pdf.")
-    ] = Path("comparison.png"),
+    runs: options.Runs,
+    out: options.Picture = Path("comparison.png"),
     metric: Annotated[
         str, typer.Option(metavar="NAME", help="A column of metrics.csv, or evaluation.")
     ] = "return_mean",
@@ -46,9 +41,9 @@ def plot(
         str | None, typer.Option(metavar="TEXT", help="The title; what the runs share if unset.")
     ] = None,
 ) -> None:
-    """Compare runs. Those that differ only in their seed make one curve, with a band."""
+    """Draw learning curves. Runs that differ only in their seed make one curve, with a band."""
     from trimtab.jobs import curves as found
-    from trimtab.jobs.plot import BANDS, check_format, plot_curves
+    from trimtab.jobs.plot import BANDS, check_format, picture_at, plot_curves
     from trimtab.runs.progress import return_text
 
     check_format(out)
@@ -62,11 +57,8 @@ def plot(
         raise ConfigError(f"--label: got {len(labels)}, for these curves: {', '.join(names)}.")
     curves = found.curves_for(groups, labels or names, x=x, metric=metric, smooth=smooth, band=band)
     heading = found.title_for(groups) if title is None else title
-    try:
-        (file := out.expanduser()).parent.mkdir(parents=True, exist_ok=True)
+    with picture_at(out) as file:
         plot_curves(file, curves, heading, x, metric, band, (ymin, ymax), to_beat)
-    except OSError as error:
-        raise TrimtabError(f"cannot write {out}: {reason_of(error)}.") from None
     for curve in curves:
         mean, low, high = (return_text(part[-1]) for part in (curve.mean, curve.low, curve.high))
         spread = f" ({low} to {high})" if low != high else ""

@@ -36,6 +36,7 @@ def serve(
     settings: Annotated[list[str] | None, options.set_option("algorithm.gamma=0.9")] = None,
     weights: options.Weights = None,
     resume: options.Resume = False,
+    allow_code: options.AllowCode = False,
     overwrite: options.Overwrite = False,
     checkpoint_every: options.CheckpointEvery = None,
     tensorboard: options.Tensorboard = False,
@@ -45,7 +46,9 @@ def serve(
         raise ConfigError("a server is one process. Start it without mpiexec.")
     options.check_resume(resume, overwrite)
     launch.prepare()
-    source, out = options.source_and_folder(source, out, resume, "serve agent.yaml --out DIR")
+    source, out = options.source_and_folder(
+        source, out, resume, "serve agent.yaml --out DIR", allow_code=allow_code
+    )
     from trimtab.cli.training import Training
     from trimtab.jobs.saved import checkpoint_in
     from trimtab.serving.experiment import ServedExperiment

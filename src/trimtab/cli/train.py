@@ -12,17 +12,13 @@ def train(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="ENV_ID|CONFIG",
-            help="A Gymnasium id such as CartPole-v1, a PettingZoo id or module such as "
-            "classic/rps-v2, or a config file. With --resume, a run's folder.",
+            metavar="ENV|CONFIG",
+            help="A Gymnasium id such as CartPole-v1, your own class as FILE.py:CLASS, a "
+            "PettingZoo id or module such as classic/rps-v2, or a config file. "
+            "With --resume, a run's folder.",
         ),
     ] = None,
-    algo: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="Such as ppo, sac or dqn; or your own, as FILE.py:CLASS."
-        ),
-    ] = None,
+    algo: options.Algo = None,
     steps: options.Steps = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the agent and environment; 0 if unset.")
@@ -32,14 +28,14 @@ def train(
     ] = None,
     settings: Annotated[list[str] | None, options.set_option("algorithm.gamma=0.9")] = None,
     weights: options.Weights = None,
-    no_preset: Annotated[
-        bool, typer.Option("--no-preset", help="Use the algorithm's defaults, not tuned settings.")
-    ] = False,
+    env_options: options.EnvOptions = None,
+    no_preset: options.NoPreset = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The run's folder; a new one under runs/ if unset."),
     ] = None,
     resume: options.Resume = False,
+    allow_code: options.AllowCode = False,
     overwrite: options.Overwrite = False,
     checkpoint_every: options.CheckpointEvery = None,
     eval_every: Annotated[
@@ -58,7 +54,9 @@ def train(
     comm = launch.world()
     options.check_resume(resume, overwrite)
     launch.prepare()
-    source, out = options.source_and_folder(source, out, resume, "train CartPole-v1")
+    source, out = options.source_and_folder(
+        source, out, resume, "train CartPole-v1", allow_code=allow_code
+    )
     from trimtab.cli.training import Training
     from trimtab.jobs.saved import checkpoint_in
 
@@ -74,5 +72,6 @@ def train(
         "run.eval_every": eval_every,
         "run.to_beat": to_beat,
         "run.tensorboard": tensorboard or None,
+        **options.env_flags(env_options),
     }
     Training(source, options.read_overrides(settings, flags), not no_preset, overwrite, comm).run()

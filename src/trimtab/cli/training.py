@@ -23,7 +23,7 @@ from trimtab.learning.sizing import counted
 from trimtab.runs.evaluation import Evaluation
 from trimtab.runs.progress import return_text
 
-_LISTED = (*files.FILES, files.BEST, files.EVALUATIONS, files.EVENTS)
+_LISTED = (*files.FILES, files.BEST, files.EVALUATIONS, files.FINAL, files.EVENTS)
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Training:
             if experiment.leads:
                 text = f"at step {experiment.agent.steps:,}; the work so far is in {folder}"
                 screen.show("stopped", text, "yellow")
-                screen.show_command("to go on", files.resume_command(to_resume, experiment.command))
+                screen.show_command("to go on", experiment.resume_command(to_resume))
             experiment.draw()
             experiment.ranks.each(None)  # The launcher kills every rank once the first has exited.
             raise typer.Exit(128 + stopped_by)
@@ -103,6 +103,8 @@ class Training:
                 with screen.busy("evaluating"):
                     evaluation = experiment.evaluate()
                 _say(experiment, "evaluation", evaluation, "bold green")
+                if experiment.leads and not evaluation.agent_returns:
+                    _judge(experiment, evaluation)
             if experiment.to_beat is not None:
                 _say(experiment, "to beat", f"return {return_text(experiment.to_beat)}")
         finally:
@@ -126,6 +128,14 @@ def _train(experiment: Experiment, stop: launch.StopRequest) -> None:
         counts = ", ".join(counted(total, noun) for noun, total in totals.items())
         speed = last.steps / max(last.seconds, 1e-9)
         screen.show("trained", f"{counts} in {duration_text(last.seconds)} ({speed:,.0f} steps/s)")
+
+
+def _judge(experiment: Experiment, evaluation: Evaluation) -> None:
+    with screen.busy("playing the baselines"):
+        figures, complaint = experiment.judge(evaluation)
+    screen.show("baselines", figures)
+    if complaint:
+        screen.show("verdict", f"{complaint} `trimtab check` may say why.", "bold yellow")
 
 
 def _tell(event: Event) -> None:

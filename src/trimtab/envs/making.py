@@ -1,18 +1,49 @@
 """Make a Gymnasium environment from its id, with each way that can fail as a `ConfigError`."""
 
 import difflib
+import importlib
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import TimeLimit
 
 from trimtab.errors import ConfigError
+from trimtab.user_code import find, is_source
+
+_LIMIT = "max_episode_steps"
 
 
 def make_registered(env_id: str, options: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     with making(env_id, options):
         return gymnasium.make(env_id, **options)
+
+
+def own_maker(env_id: object) -> Any:
+    """The class or function that `file.py:NAME` or `module:NAME` names. None for an id."""
+    if not isinstance(env_id, str) or not is_source(env_id):
+        return None
+    place, _, name = env_id.rpartition(":")
+    if not place.endswith(".py"):  # `module:id` is Gymnasium's, and the id needs no version.
+        with making(env_id, {}):
+            module = importlib.import_module(place)
+        if not hasattr(module, name) or any(x.name == name for x in gymnasium.registry.values()):
+            return None
+    if not callable(found := find(env_id)):
+        raise ConfigError(f"{env_id} is not a class, or a function that makes an environment.")
+    return found
+
+
+def make_own(env_id: str, maker: Any, options: Mapping[str, Any]) -> Any:
+    """As for an id, `max_episode_steps` sets a time limit, unless the maker takes that itself."""
+    own = dict(options)
+    with making(env_id, options):
+        takes_limit = _LIMIT in own and _LIMIT in inspect.signature(maker).parameters
+        limit = None if takes_limit else own.pop(_LIMIT, None)
+        env = maker(**own)
+        return env if limit is None else TimeLimit(env, limit)
 
 
 @contextmanager
@@ -33,6 +64,8 @@ def making(env_id: str, options: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _unknown(env_id: str) -> str:
+    if env_id.endswith(".py"):
+        return f"name the environment's class in that file, as in {env_id}:Reactor."
     if env_id.upper().startswith("ALE/"):
         game = env_id[4:].partition("-v")[0]
         return (
@@ -45,5 +78,5 @@ def _unknown(env_id: str) -> str:
         return f"there is no environment {env_id!r}. Did you mean {known[nearest[0]]!r}?"
     return (
         f"there is no environment {env_id!r}. Give a Gymnasium id such as CartPole-v1, "
-        "or `module:id` for one that importing a module registers."
+        "FILE.py:CLASS, or `module:id` for one that importing a module registers."
     )

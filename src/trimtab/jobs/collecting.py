@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.spaces import Dict
 
 from trimtab.config.run_settings import RunSettings
 from trimtab.data.recording import Recording
 from trimtab.data.store import Store
-from trimtab.envs.adapters import MASK_KEY, adapt, make_env, offers_mask, with_action_mask
+from trimtab.envs.adapters import adapt, make_env
 from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.jax_env import JaxEnv
 from trimtab.errors import ConfigError, ContractError
+from trimtab.jobs.baselines import mask_in, plain_policy, showing_mask
 from trimtab.runs.arguments import whole_number
-from trimtab.spaces.spec import Spec
-from trimtab.spaces.structure import Structure
 
 if TYPE_CHECKING:
     from trimtab.agent.policy import Policy
@@ -50,13 +48,13 @@ def collect(
     policy = None
     if checkpoint is not None:
         from trimtab.agent.policy import Policy, quiet_copy
-        from trimtab.jobs.saved import checkpoint_in
+        from trimtab.jobs.saved import checkpoint_in, is_same_env
 
         policy = quiet_copy(Policy.load(checkpoint_in(checkpoint), allow_code=allow_code))
         if epsilon and policy.config["max_change"] is not None:
             raise ConfigError("--epsilon would break the policy's max_change. Use --sample.")
         run = RunSettings.parse(policy.config.get("run") or {})
-        env_options = {**(run.env_options if run.env == env_id else {}), **env_options}
+        env_options = {**(run.env_options if is_same_env(run.env, env_id) else {}), **env_options}
     elif sample or epsilon:
         raise ConfigError("--sample and --epsilon apply to a trained policy. Add --policy.")
     with closing(make_env(env_id, env_options)) as env:
@@ -82,8 +80,7 @@ def _play(
     if isinstance(env.unwrapped, JaxEnv):
         env.unwrapped.num_envs = 1  # Episodes are recorded one after another.
     if policy is None:
-        if not _shows_mask(env) and offers_mask(env):
-            env = with_action_mask(env)
+        env = showing_mask(env)
         fitted = adapt(env, env.observation_space, env.action_space)
     else:
         optional = tuple(policy.config.get("critic_only") or ())
@@ -92,8 +89,8 @@ def _play(
     # The environment has `seed` itself, and its noise must not be the actions' too.
     rng = np.random.default_rng([seed, 1])
     with fitted as adapter:
-        mask = (MASK_KEY if _shows_mask(adapter.env) else None) if policy is None else policy.mask
-        draw = _random_policy(env, mask, rng)
+        mask = mask_in(adapter.env) if policy is None else policy.mask
+        draw = plain_policy(env, mask, rng)
         # Every step may end an episode. Rows that are never written take no memory.
         recording = Recording(adapter.env.observation_space, env.action_space, 2 * steps)
         adapter.reset(seed)
@@ -119,37 +116,3 @@ def _play(
             adapter.advance()
             if (fresh := bool(terminated or truncated)) and policy is not None:
                 policy.reset()
-
-
-def _shows_mask(env: Any) -> bool:
-    return isinstance(env.observation_space, Dict) and MASK_KEY in env.observation_space.spaces
-
-
-def _random_policy(
-    env: Env[Any, Any], mask: str | None, rng: np.random.Generator
-) -> Callable[[Any], Any]:
-    """Uniform over the action space, or over the actions that the observation's mask allows."""
-    space = deepcopy(env.action_space)
-    space.seed(int(rng.integers(2**31)))
-    if mask is None:
-        return lambda _: space.sample()
-    spec = Spec(space, "action")
-    splitter = Structure(space, "action")
-
-    def draw(obs: Any) -> Any:
-        for key in mask.split("/"):
-            obs = obs[int(key) if isinstance(obs, tuple) else key]
-        flags, start = np.ravel(obs), 0
-        values = splitter.split(space.sample())
-        for place, leaf in enumerate(spec.leaves):
-            if leaf.discrete:
-                choices = []
-                for count in leaf.counts:
-                    if not len(legal := np.flatnonzero(flags[start : start + count])):
-                        raise ContractError("the action mask allows no action.")
-                    choices.append(rng.choice(legal))
-                    start += count
-                values[place] = (np.reshape(choices, leaf.shape) + leaf.low).astype(leaf.dtype)[()]
-        return spec.nest(values)
-
-    return draw

@@ -128,6 +128,11 @@ def algorithm_title(name: str) -> str:
     return _ALGORITHM_TITLES.get(name, name.upper() if name in NAMES else name)
 
 
+def env_title(env_id: str) -> str:
+    """A user's file without its folders."""
+    return Path(env_id).name if ".py:" in env_id else env_id
+
+
 def title_for(groups: Sequence[Sequence[Run]]) -> str:
     """What all the runs have in common."""
     firsts = [group[0].config for group in groups]
@@ -136,7 +141,9 @@ def title_for(groups: Sequence[Sequence[Run]]) -> str:
         for section, key in (("run", "env"), ("algorithm", "name"))
     )
     words = [algorithm_title(str(algorithm.pop() or "")) if len(algorithm) == 1 else ""]
-    return " on ".join(filter(None, [*words, str(env.pop() or "") if len(env) == 1 else ""]))
+    return " on ".join(
+        filter(None, [*words, env_title(str(env.pop() or "")) if len(env) == 1 else ""])
+    )
 
 
 def labels_for(groups: Sequence[Sequence[Run]]) -> list[str]:
@@ -208,7 +215,7 @@ def curves_for(
     for group, label in zip(groups, labels, strict=True):
         lines, seeds = [], set()
         for run in group:
-            rows = _read(run.table)
+            rows = read_rows(run.table)
             known |= dict.fromkeys(name for row in rows[-1:] for name in row)
             if (line := _line(run, rows, x, metric)).size:
                 lines.append((line[0], _smoothed(line[1], smooth)))
@@ -226,7 +233,7 @@ def curves_for(
     return curves
 
 
-def _read(table: Path) -> list[Row]:
+def read_rows(table: Path) -> list[Row]:
     try:
         return read_metrics(table)
     except OSError as error:
@@ -237,7 +244,7 @@ def _line(run: Run, rows: Sequence[Row], x: str, metric: str) -> Array:
     if metric != EVALUATION:
         return column(rows, x, metric)
     table = run.table.with_name(EVALUATIONS)
-    steps, returns = column(_read(table) if table.exists() else [], "steps", "return_mean")
+    steps, returns = column(read_rows(table) if table.exists() else [], "steps", "return_mean")
     if x != "steps":
         known = column(rows, "steps", x)
         steps = np.interp(steps, *known) if known.size else steps[:0]

@@ -15,15 +15,27 @@ from trimtab.config.overrides import merge
 from trimtab.envs.adapters import make_env, make_vector_env, needs_mask
 from trimtab.envs.adapters.parallel import Environment, make_parallel
 from trimtab.errors import ConfigError, TrimtabError
+from trimtab.files.replacing import replace_bytes
+from trimtab.jobs.baselines import judged
 from trimtab.jobs.controllers import load_controller
-from trimtab.jobs.curves import algorithm_title
+from trimtab.jobs.curves import algorithm_title, env_title
 from trimtab.jobs.events import require_tensorboard
-from trimtab.jobs.folder import BEST, CHECKPOINT, CONFIG, CURVE, RunFolder, resume_command, writing
+from trimtab.jobs.folder import (
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    CURVE,
+    FINAL,
+    RunFolder,
+    resume_command,
+    writing,
+)
+from trimtab.jobs.interim import evaluation_cells
 from trimtab.jobs.job import Job
 from trimtab.jobs.plan import Plan, plan_run
 from trimtab.jobs.plot import plot_curve
 from trimtab.jobs.records import Listener, Records
-from trimtab.jobs.resuming import allowed_changes, resume
+from trimtab.jobs.resuming import allowed_changes, code_in, resume
 from trimtab.ranks import Ranks
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.progress import Report
@@ -84,7 +96,9 @@ class Experiment:
 
     @property
     def title(self) -> str:
-        return algorithm_title(self.algorithm) + (f" on {self.env_id}" if self.env_id else "")
+        return algorithm_title(self.algorithm) + (
+            f" on {env_title(self.env_id)}" if self.env_id else ""
+        )
 
     @cached_property
     def agent(self) -> Agent | Team:
@@ -117,7 +131,7 @@ class Experiment:
             path, resumes, deliberate = self.ranks.from_root((self.path, resumes, deliberate))
             self.path = path
             if resumes:
-                refusal = partial(_another_run, path, self.command)
+                refusal = partial(self._another_run, path)
                 self.agent, self.changes = resume(
                     path / CHECKPOINT, self._given, self.ranks, refusal, deliberate=deliberate
                 )
@@ -156,9 +170,20 @@ class Experiment:
             held = "several seeds" if run.seeds == 1 else "one run"
             raise ConfigError(f"{folder.path} holds {held}. Give --seeds as it was given then.")
         if written and not has_checkpoint:
-            refusal = partial(_another_run, folder.path, self.command)
+            refusal = partial(self._another_run, folder.path)
             self.changes = allowed_changes(written, self._given, refusal, deliberate=deliberate)
         return has_checkpoint
+
+    def resume_command(self, folder: Path) -> str:
+        return resume_command(
+            folder, self.command, allow_code=bool(code_in(self._config.to_data()))
+        )
+
+    def _another_run(self, folder: Path, change: Change) -> str:
+        command = self.resume_command(folder)
+        cure = f" To change the run that is there, use `{command} --set KEY=VALUE`."
+        reason = f"{folder} holds another run: this would change {change}. Choose another --out."
+        return reason + cure * (change.mark is Deliberate)
 
     def train(
         self, stop: Callable[[], bool] = lambda: False, listen: Listener = lambda _: None
@@ -194,7 +219,21 @@ class Experiment:
 
     def evaluate(self) -> Evaluation:
         """The greedy evaluation that the config asks for, seeded by the run's seed."""
-        return self._evaluate(self.plan.run.eval_episodes, self.agent.seed)
+        result = self._evaluate(self.plan.run.eval_episodes, self.agent.seed)
+        with self.ranks.together():
+            if self.folder:
+                with writing(path := self.folder.path / FINAL):
+                    cells = evaluation_cells(self.agent.steps, result)
+                    replace_bytes(path, f"{','.join(cells)}\n{','.join(cells.values())}\n".encode())
+        return result
+
+    def judge(self, result: Evaluation) -> tuple[str, str | None]:
+        """How one agent's evaluation compares with the baselines. This is local."""
+        return judged(result, self._evaluation_env, self.agent.seed)
+
+    def _evaluation_env(self) -> Any:
+        make, run = make_parallel if isinstance(self.agent, Team) else make_env, self.plan.run
+        return make(str(self.env_id), run.env_options | run.eval_env_options)
 
     @cached_property
     def to_beat(self) -> float | None:
@@ -207,8 +246,7 @@ class Experiment:
         run, result = self.plan.run, None
         with self.ranks.together():
             if self.leads:
-                make = make_parallel if isinstance(self.agent, Team) else make_env
-                with closing(make(str(self.env_id), run.env_options | run.eval_env_options)) as env:
+                with closing(self._evaluation_env()) as env:
                     limit = run.eval_max_steps
                     player = self.agent if controller is None else load_controller(controller)
                     result = evaluate(player, env, episodes, seed=seed, max_steps=limit)
@@ -240,9 +278,3 @@ def _is_own_config(plan: Plan, folder: RunFolder) -> bool:
     folders = [own.path for own in (folder, folder.parent) if own]
     source = plan.file and plan.file.path.expanduser().resolve()
     return any(source == (path / CONFIG).resolve() for path in folders)
-
-
-def _another_run(folder: Path, name: str, change: Change) -> str:
-    command, adjustable = resume_command(folder, name), change.mark is Deliberate
-    cure = f" To change the run that is there, use `{command} --set KEY=VALUE`." * adjustable
-    return f"{folder} holds another run: this would change {change}. Choose another --out.{cure}"

@@ -18,6 +18,7 @@ CONFIG, METRICS, CURVE, CHECKPOINT = "config.yaml", "metrics.csv", "curve.png", 
 FILES = (CONFIG, METRICS, CURVE, CHECKPOINT)
 """What every finished run leaves."""
 EVALUATIONS, BEST, EVENTS, LOCK = "evaluations.csv", "best.tt", "tensorboard", ".lock"
+FINAL = "final.csv"
 BOOKMARK, SEED, DRAFT = ".resume-{}.tt", "seed-{}", ".new-agent.tt"
 SERVER, CLIENTS = "server.json", "clients.json"
 DEFAULT_PARENT = Path("runs")
@@ -25,6 +26,7 @@ DEFAULT_PARENT = Path("runs")
 _OURS = (
     *FILES,
     EVALUATIONS,
+    FINAL,
     BEST,
     BOOKMARK.format("[0-9]*"),
     f"{EVENTS}/{EVENT_FILES}",
@@ -186,8 +188,9 @@ def as_argument(path: Path) -> str:
     return f"./{path}" if str(path).startswith(("-", "~")) else str(path)
 
 
-def resume_command(folder: Path, command: str) -> str:
-    return shlex.join(["trimtab", command, as_argument(folder), "--resume"])
+def resume_command(folder: Path, command: str, *, allow_code: bool) -> str:
+    words = "trimtab", command, as_argument(folder), "--resume"
+    return shlex.join(words) + " --allow-code" * allow_code
 
 
 def as_file_name(name: str) -> str:

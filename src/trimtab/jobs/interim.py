@@ -32,6 +32,17 @@ def read_best(folder: Path) -> Best | None:
         raise CheckpointError(f"{folder / BEST} is not this run's. Move it elsewhere.") from None
 
 
+def evaluation_cells(steps: int, result: Evaluation) -> dict[str, str]:
+    figures = {
+        "return_mean": result.mean,
+        "return_std": result.std,
+        "return_min": result.returns.min(),
+        "return_max": result.returns.max(),
+        "length_mean": result.lengths.mean(),
+    }
+    return {"steps": str(steps)} | {name: f"{x:.7g}" for name, x in figures.items()}
+
+
 class Scoreboard:
     def __init__(self, folder: Path, events: EventLog | None) -> None:
         self._folder, self._events = folder, events
@@ -51,14 +62,7 @@ class Scoreboard:
         )
         if best:
             self._keep(agent, Best(agent.steps, result.mean))
-        figures = {
-            "return_mean": result.mean,
-            "return_std": result.std,
-            "return_min": result.returns.min(),
-            "return_max": result.returns.max(),
-            "length_mean": result.lengths.mean(),
-        }
-        cells = {"steps": str(agent.steps)} | {name: f"{x:.7g}" for name, x in figures.items()}
+        cells = evaluation_cells(agent.steps, result)
         with writing(self._table.path):
             self._table.add(cells)
             self._table.sync()

@@ -19,10 +19,12 @@ from trimtab.config.run_settings import RunSettings
 from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_mask
 from trimtab.envs.adapters.base import spaces_of
 from trimtab.envs.adapters.batched import as_vector
-from trimtab.envs.adapters.parallel import is_parallel_id, make_parallel
+from trimtab.envs.adapters.parallel import is_for_a_team, is_parallel_id, make_parallel
+from trimtab.envs.making import own_maker
 from trimtab.errors import ConfigError, nearest, suggest
 from trimtab.jobs.presets import load_preset, preset_names
 from trimtab.team.config import TeamConfig, with_env
+from trimtab.user_code import absolute
 
 _DEFAULT_STEPS = 100_000
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
@@ -63,7 +65,8 @@ def plan_run(
     """Plan a run from an environment id or a config file. `overrides` may have dotted keys."""
     data, file, given = _read_source(source, overrides)
     with located(file, given):
-        if isinstance(run := data.get("run"), Mapping) and is_parallel_id(run.get("env")):
+        env_id = run.get("env") if isinstance(run := data.get("run"), Mapping) else None
+        if is_for_a_team(env_id) or ("team" in data and own_maker(env_id)):
             data = _for_team(data)
             return Plan(data, TeamConfig.parse(data), Dict(), None, file, given)
         if not needs_env and (settings := _run_section(data)).env is None:
@@ -80,7 +83,7 @@ def plan_run(
 def _for_team(data: dict[str, Any]) -> dict[str, Any]:
     run = _run_section({key: value for key, value in data.items() if key != "team"})
     with closing(make_parallel(str(run.env), run.env_options)) as env:
-        return _with_run(with_env(data, env), str(run.env), run)
+        return _with_run(with_env(data, env), absolute(str(run.env)), run)
 
 
 def _with_run(data: dict[str, Any], env_id: str | None, run: RunSettings) -> dict[str, Any]:
@@ -119,7 +122,9 @@ def is_config_file(source: str | PathLike[str]) -> bool:
         return True
     # A folder named after an environment, such as an earlier run's, must not hide the id.
     path = Path(source)
-    return path.is_file() or (path.is_dir() and ("/" in source or "-v" not in source))
+    return (path.is_file() and path.suffix != ".py") or (
+        path.is_dir() and ("/" in source or "-v" not in source)
+    )
 
 
 def _run_section(data: Mapping[str, Any]) -> RunSettings:
@@ -168,6 +173,7 @@ class _Survey:
             module, colon, given = run.env.rpartition(":")
             # An id without a version stands for the newest, which a later Gymnasium may change.
             exact = module + colon + (env.spec.id if env.spec else given)
+            exact = absolute(run.env) if own_maker(run.env) else exact
             observed, acted = spaces_of(as_vector(env))
             masked: Space[Any] | None = None
             if isinstance(observed, Dict) and MASK_KEY in observed.spaces:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trimtab.errors import ConfigError
+from trimtab.errors import ConfigError, TrimtabError, reason_of
 from trimtab.files.replacing import replace_bytes
 from trimtab.files.text import printable
 from trimtab.jobs.curves import EVALUATION, Curve, column
@@ -20,6 +20,8 @@ from trimtab.runs.progress import return_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from trimtab.jobs.comparison import Setting
 
 BANDS = {"range": "lowest to highest run", "std": "± one standard deviation"}
 
@@ -117,9 +119,35 @@ def plot_curves(
         _legend(axes, lines + marks, labels)
 
 
-def check_format(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise ConfigError(f"--out: expected a name that ends in {', '.join(_FORMATS)}; got {path}.")
+def plot_scores(path: Path, settings: Sequence["Setting"], title: str, score: str) -> None:
+    """A row for each setting: its seeds, their interquartile mean, and its interval."""
+    with _chart(path, title, score, "") as axes:
+        for row, setting in enumerate(settings):
+            (value, low, high), seeds = setting.estimate, setting.scores
+            axes.plot(seeds, np.full(len(seeds), row), "o", color=_INK, alpha=0.45, ms=4)
+            axes.vlines(value, row - 0.25, row + 0.25, color=_EVALUATION, lw=2.5)
+            if setting.has_interval:
+                axes.barh(row, high - low, 0.4, low, color=_TRAINING, alpha=0.3)
+        axes.use_sticky_edges = False
+        axes.set_yticks(range(len(settings)), [_label(setting.label) for setting in settings])
+        axes.set_ylim(len(settings) - 0.5, -0.5)
+        axes.set_xlabel(f"{score}: seeds, interquartile mean and 95% interval")
+        figure: Any = axes.figure
+        figure.set_figheight(1.4 + 0.5 * len(settings))
+
+
+def check_format(out: Path) -> None:
+    if out.suffix.lower() not in _FORMATS:
+        raise ConfigError(f"--out: expected a name that ends in {', '.join(_FORMATS)}; got {out}.")
+
+
+@contextmanager
+def picture_at(out: Path) -> Iterator[Path]:
+    """The file of a command's `--out`, whose folder is made when it is drawn."""
+    try:
+        yield out.expanduser()
+    except OSError as error:
+        raise TrimtabError(f"cannot write {out}: {reason_of(error)}.") from None
 
 
 @contextmanager
@@ -145,6 +173,7 @@ def _chart(path: Path, title: str, x: str, y: str) -> Iterator["Axes"]:
         axes.spines[["top", "right"]].set_visible(False)
         yield axes
         figure.savefig(picture := io.BytesIO(), dpi=140, format=path.suffix[1:].lower())
+    path.parent.mkdir(parents=True, exist_ok=True)
     replace_bytes(path, picture.getvalue())
 
 

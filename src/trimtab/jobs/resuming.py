@@ -7,18 +7,21 @@ from typing import Any
 from trimtab.agent.agent import Agent
 from trimtab.agent.imported import torch_files
 from trimtab.agent.pretrained import names_code
-from trimtab.config.changes import Change, changes_for
+from trimtab.config.changes import Change, all_of, changes_for
 from trimtab.config.config import Config
 from trimtab.config.config_file import ConfigFile
-from trimtab.config.overrides import Whole
+from trimtab.config.overrides import Whole, merge
 from trimtab.errors import ConfigError
 from trimtab.files.archive import open_archive
-from trimtab.jobs.folder import CHECKPOINT, CONFIG, as_argument
+from trimtab.jobs.folder import CHECKPOINT, CONFIG
 from trimtab.jobs.presets import DURATIONS
+from trimtab.jobs.saved import imports_code, is_same_env
 from trimtab.ranks import Ranks
 from trimtab.settings import Deliberate, Free
 from trimtab.team.config import TeamConfig
 from trimtab.team.team import Team
+
+_MAY_NAME_CODE = {"algorithm", "encoder", "critic_encoder"}
 
 Refusal = Callable[[Change], str]
 """The message for a change that would make it another run."""
@@ -74,6 +77,8 @@ def _is_left_open(change: Change, wanted: Config) -> bool:
         # A pretrained file that is gone cannot be found beside its config, so its folder differs.
         file = Path(change.after)
         return not file.exists() and file.name == Path(str(change.before)).name
+    if change.key == "run.env":
+        return is_same_env(change.before, str(change.after))
     if change.after is not None:
         return False
     if in_encoder and name == "layers":
@@ -82,17 +87,31 @@ def _is_left_open(change: Change, wanted: Config) -> bool:
     return change.key in ("seed", "weights", "team.policies", *sizes)
 
 
-def check_opens_no_torch_file(folder: Path) -> None:
-    """A run's folder may name only those whose graphs its checkpoint holds."""
-    named = dict(torch_files(ConfigFile.read(folder / CONFIG).data))
+def code_in(config: Mapping[str, Any]) -> str | None:
+    """Some Python code that the data of a config names. Parsing it would run that."""
+    data = merge({}, config)
+    run = data["run"] if isinstance(data.get("run"), dict) else {}
+    named = [
+        x for x in (run.get("env"), run.get("to_beat")) if isinstance(x, str) and imports_code(x)
+    ]
+    for keys, text in all_of(str, data):
+        is_pretrained = keys[-1] == "path" and text.endswith(".tt")
+        if ":" in text and _MAY_NAME_CODE.intersection(keys) and not is_pretrained:
+            named.append(text)
+    return next(iter(named), None)
+
+
+def check_runs_no_code(folder: Path) -> None:
+    """A run's folder may name no code, but for PyTorch files whose graphs its checkpoint holds."""
+    config = ConfigFile.read(folder / CONFIG).data
+    named = dict(torch_files(config))
     if named and (folder / CHECKPOINT).is_file():
         with open_archive(folder / CHECKPOINT, "agent", "team") as archive:
             saved = dict(torch_files(archive.manifest["config"]))
         named = {keys: file for keys, file in named.items() if saved.get(keys) != file}
-    if named:
+    if code := code_in(config) or next(iter(named.values()), None):
         raise ConfigError(
-            f"going on with {folder} would open {next(iter(named.values()))}, which can run code. "
-            f"If you trust it, give {as_argument(folder / CONFIG)} in place of the folder."
+            f"going on with {folder} would run code from {code}. If you trust it, add --allow-code."
         )
 
 

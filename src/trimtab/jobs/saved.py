@@ -1,6 +1,7 @@
 """Evaluate a checkpoint on the environment that it was trained on."""
 
 import os
+from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -14,10 +15,11 @@ from trimtab.envs.adapters import make_env
 from trimtab.envs.adapters.parallel import is_parallel_id, is_published, make_parallel
 from trimtab.errors import CheckpointError, ConfigError
 from trimtab.files.archive import open_archive
-from trimtab.jobs.controllers import load_controller, names_code
+from trimtab.jobs.controllers import load_controller
 from trimtab.jobs.folder import BEST, CHECKPOINT
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.team.team import Team
+from trimtab.user_code import absolute, is_source
 
 if TYPE_CHECKING:
     from trimtab.runs.video import Recording
@@ -50,6 +52,7 @@ class Saved:
         sample: bool = False,
         max_steps: int | None = None,
         allow_code: bool = False,
+        env_options: Mapping[str, Any] | None = None,
     ) -> None:
         if is_a_controller(path):
             policy, config, is_team = load_controller(str(path)), dict[str, Any](), False
@@ -59,10 +62,11 @@ class Saved:
             policy = (Team if is_team else Policy).load(path, allow_code=allow_code)
             config = policy.config
         run = RunSettings.parse(config.get("run") or {})
-        self.env_id = _stored_env(path, run, allow_code) if env_id is None else env_id
+        self.env_id = _stored_env(path, run, allow_code) if env_id is None else absolute(env_id)
         if is_parallel_id(self.env_id) and not is_team:
             raise ConfigError(f"{self.env_id} is for a team, and {path} holds one agent.")
-        self._options = run.env_options | run.eval_env_options if self.env_id == run.env else {}
+        stored = run.env_options | run.eval_env_options if is_same_env(run.env, self.env_id) else {}
+        self._options = stored | dict(env_options or {})
         self._make = partial(make_parallel if is_team else make_env, self.env_id)
         self._episodes = run.eval_episodes or RunSettings().eval_episodes
         self._play = partial(
@@ -92,7 +96,16 @@ class Saved:
 
 
 def is_a_controller(path: Path) -> bool:
-    return names_code(str(path)) and not os.path.lexists(path)
+    return is_source(str(path)) and not os.path.lexists(path)
+
+
+def is_same_env(stored: str | None, given: str) -> bool:
+    """A user's file is still the same one if it has moved, as with its whole project."""
+    (before, _, name), (after, _, other) = str(stored).rpartition(":"), given.rpartition(":")
+    is_gone = before.endswith(".py") and not Path(before).exists()
+    return stored == absolute(given) or (
+        is_gone and (Path(before).name, name) == (Path(after).name, other)
+    )
 
 
 def imports_code(env_id: str) -> bool:
@@ -104,7 +117,7 @@ def _stored_env(path: Path, run: RunSettings, allow_code: bool) -> str:
         raise ConfigError(f"{path} does not name its environment. Give one with --env ID.")
     if imports_code(run.env) and not allow_code:
         raise ConfigError(
-            f"{path} was trained on {run.env}, which imports a module, and a checkpoint may not "
-            "run code unasked. If you trust the file, add --allow-code."
+            f"{path} was trained on {run.env}, which is code of its own, and a checkpoint may not "
+            "run code unasked. If you trust the file, add --allow-code, or name it with --env."
         )
     return run.env

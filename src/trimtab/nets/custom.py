@@ -1,13 +1,10 @@
 """A user's own module: finding it, building it, checking it and calling it."""
 
-import importlib
-import importlib.util
 import inspect
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -19,13 +16,14 @@ from gymnasium.spaces import Dict, Tuple
 from jax import Array
 
 from trimtab.encoders import Custom, Imported, is_torch_file
-from trimtab.errors import ConfigError
+from trimtab.errors import ConfigError, summary_of
 from trimtab.maths.random import Random
 from trimtab.nets import inputs
 from trimtab.nets.encoders import Branch
 from trimtab.nets.imported import ImportedModule, Slot, import_module
 from trimtab.nets.inputs import Observation
 from trimtab.spaces.spec import KeyPath, Shape, children
+from trimtab.user_code import find
 
 
 class UserModule(Branch):
@@ -62,7 +60,7 @@ class UserModule(Branch):
             given = jax.tree.map(lambda x: list(x.shape), self._tree(sample))
             also = f" and an action of shape ({action_size},)" if action_size else ""
             raise ConfigError(
-                f"{name} fails on one observation of shape {given}{also}: {_summary(error)}"
+                f"{name} fails on one observation of shape {given}{also}: {summary_of(error)}"
             ) from error
         if not isinstance(output, jax.ShapeDtypeStruct) or output.dtype.kind != "f":
             raise ConfigError(f"{name} must return one real array, but returns {output}.")
@@ -205,7 +203,7 @@ def _built(source: Any, arguments: Mapping[str, Any], slot: Slot, seed: int) -> 
         return seeded(build, seed)
     except Exception as error:
         name = getattr(source, "__name__", source)
-        raise ConfigError(f"cannot build {name}: {_summary(error)}") from error
+        raise ConfigError(f"cannot build {name}: {summary_of(error)}") from error
 
 
 def _checked(module: Any) -> Any:
@@ -219,34 +217,3 @@ def _checked(module: Any) -> Any:
             "Hold their real and imaginary parts as two real arrays."
         )
     return module
-
-
-def find(source: str) -> Any:
-    place, _, name = source.rpartition(":")
-    try:
-        module = _run_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
-        return reduce(getattr, name.split("."), module)
-    except Exception as error:
-        raise ConfigError(f"cannot load {source}: {_summary(error)}") from error
-
-
-def _run_file(path: Path) -> Any:
-    """Run a file once for each version of it."""
-    path = path.expanduser().resolve()
-    name = f"trimtab_user_{abs(hash((path, path.read_bytes())))}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None
-        assert spec.loader is not None
-        # Dataclasses look their module up while they are being defined.
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
-def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

@@ -18,7 +18,7 @@ from trimtab.envs.adapters.single import SingleAdapter
 from trimtab.envs.adapters.vector import VectorAdapter
 from trimtab.envs.contract import check_env
 from trimtab.envs.jax_env import JaxEnv, as_jax_env, in_python, is_gymnax_id, on_device
-from trimtab.envs.making import make_registered
+from trimtab.envs.making import make_own, make_registered, own_maker
 from trimtab.errors import ConfigError, warn
 from trimtab.spaces.spec import Spec
 
@@ -26,10 +26,13 @@ _EXPECTED = "a Gymnasium environment, a vector environment or an id"
 
 
 def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env[Any, Any]:
-    """`gymnasium.make`, which also knows gymnax's ids, and fails with a `ConfigError`."""
+    """`gymnasium.make`, which also knows gymnax's ids and users' classes. Raises `ConfigError`."""
     if is_gymnax_id(env_id):
         return JaxEnv.make(env_id, **options or {})
-    env = make_registered(env_id, options or {})
+    maker, options = own_maker(env_id), options or {}
+    env: Env[Any, Any] = (
+        make_own(env_id, maker, options) if maker else make_registered(env_id, options)
+    )
     check_env(env, _EXPECTED)
     return env
 

@@ -18,6 +18,7 @@ from gymnasium.spaces import Dict
 from trimtab.envs.adapters.base import AnyEnv
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size, some_action
 from trimtab.envs.contract import checked_reset, checked_step
+from trimtab.envs.making import own_maker
 from trimtab.envs.two_step import TwoStep
 from trimtab.errors import ConfigError, ContractError
 
@@ -44,6 +45,12 @@ def is_parallel_id(env_id: object) -> bool:
     return known or _MODULE.fullmatch(env_id) is not None
 
 
+def is_for_a_team(env_id: object) -> bool:
+    """As `is_parallel_id`, or a PettingZoo class of the user's own, whose code this runs."""
+    bases = getattr(own_maker(env_id), "__mro__", ())
+    return is_parallel_id(env_id) or any(x.__module__.startswith("pettingzoo.") for x in bases)
+
+
 def _is_registered(env_id: str) -> bool:
     zoo = sys.modules.get("pettingzoo")
     ids = {*getattr(zoo, "parallel_registry", ()), *getattr(zoo, "aec_registry", ())}
@@ -56,7 +63,7 @@ def is_published(env_id: str) -> bool:
 
 
 def make_parallel(env_id: str, options: Mapping[str, Any] | None = None) -> Any:
-    if not is_parallel_id(env_id):
+    if not (is_parallel_id(env_id) or own_maker(env_id)):
         raise ConfigError(
             "a team needs a PettingZoo module such as mpe2.simple_spread_v4, an id such as "
             f"classic/rps-v2, or {', '.join(_BUILT_IN)}; got {env_id!r}."
@@ -72,6 +79,8 @@ def make_parallel(env_id: str, options: Mapping[str, Any] | None = None) -> Any:
 def _maker(env_id: str) -> Any:
     if env_id in _BUILT_IN:
         return _BUILT_IN[env_id]
+    if maker := own_maker(env_id):
+        return maker
     if not _is_registered(env_id):
         module = importlib.import_module(env_id)
         return getattr(module, "parallel_env", None) or module.env
