@@ -8,7 +8,7 @@ PINS = $(shell $(PYTHON) -c 'import sys; print("-c constraints.txt" * (sys.versi
 # Without bytecode files, each process that a test starts would compile JAX's source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps head-start serving
+.PHONY: demo test lint docs lowest simulators bare flang install-check speed learning few-steps head-start serving pretraining gpu-check
 
 demo: $(VENV)/.base
 	$(BIN)/trimtab train CartPole-v1 --steps 10000
@@ -53,6 +53,15 @@ head-start: $(VENV)/.base
 
 serving: $(VENV)/.base
 	$(BIN)/python benchmarks/serving.py
+
+pretraining: $(VENV)/.base
+	$(BIN)/python benchmarks/pretraining.py
+
+# JAX's CUDA build must be in the environment. DEVICE=cpu tries the checks themselves.
+DEVICE ?= gpu
+gpu-check: $(VENV)/.dev
+	TRIMTAB_TEST_DEVICE=$(DEVICE) $(BIN)/pytest tests/gpu
+	$(BIN)/python benchmarks/gpu.py --device $(DEVICE)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

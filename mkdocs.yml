@@ -64,6 +64,7 @@ nav:
       - algorithms.md
       - actions.md
       - limits.md
+      - goals.md
       - networks.md
       - pytorch.md
       - many-streams.md
@@ -73,6 +74,7 @@ nav:
       - jax-environments.md
       - command-line.md
       - jobs.md
+      - tuning.md
       - checkpoints.md
       - logged-data.md
       - learning-from-logs.md

@@ -1,178 +1,195 @@
-"""DQN on a maze of pixels: from scratch, with SPR, and after SGI pretraining.
+"""What SPR and SGI gain over learning from scratch, on two pixel tasks and a field.
 
-    python benchmarks/pretraining.py            # Runs what the results file lacks, then reports.
-    python benchmarks/pretraining.py --report   # Only the table and the figure.
+    python benchmarks/pretraining.py              # Runs what the results file lacks, then reports.
+    python benchmarks/pretraining.py maze --seeds 0 1
+    python benchmarks/pretraining.py --publish    # Rewrites docs/pretraining.md's tables and plot.
 
-The task and the settings were chosen on seeds from 100. Each run is stored as it ends.
+Each run is stored as it ends. The pixel tasks' settings are each method's best on seeds from 100.
 """
 
 import argparse
 import json
 import tempfile
-import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium
-import numpy as np
+from pretraining_report import publish, stored_runs, tables
+from pretraining_tasks import TASKS, Walk, WholeField, true_cell
 
 import trimtab as tt
-from trimtab.envs.grid import grid_from_map
 from trimtab.jobs.collecting import collect
 
-HERE = Path(__file__).parent
-ENV = "trimtab/GridWorld-v0"
-ROOMS = """
-S...#....
-....#....
-.........
-....#....
-#.#####.#
-....#....
-....#....
-.........
-....#...G
-"""
-GRID = grid_from_map(ROOMS)
-OPTIONS = {
-    "map": ROOMS,
-    "random_start": True,
-    "step_reward": 0,
-    "goal_reward": 1,
-    "observation": "pixels",
-    "cell_size": 2,
-    "max_episode_steps": 50,
-}
-STEPS, EVERY = 6000, 200
-LOGGED_STEPS, PRETRAINING_UPDATES = 20_000, 3000
-
-ENCODER = tt.encoders.Conv(
-    channel_axis="last", channels=(8, 16), kernel=(4, 3), stride=2, features=64
-)
+RESULTS = Path(__file__).with_name("pretraining_results.jsonl")
+SEEDS = {"grid": 20, "maze": 10, "field": 5}
+LOGGED_STEPS, UPDATES, EVALUATIONS = 20_000, 1500, 40
+FIELD_STEPS, FIELD_EVALUATIONS = 6000, 6
 SGI = tt.SGI(learning_rate=2e-3, batch_size=32, spr_steps=3, head_size=64, shift=0)
-DQN = tt.DQN(
-    learning_rate=1e-3,
-    gamma=0.9,
-    hidden=64,
-    batch_size=32,
-    learning_starts=500,
-    n_step=1,
-    tau=0.02,
-    epsilon=tt.schedules.Linear(start=1.0, end=0.2, steps=3000),
+INVERSE = SGI.replace(spr_weight=0, goal_weight=0, spr_steps=1)
+ENCODERS = {
+    "grid": tt.encoders.MLP(hidden=32),
+    "maze": tt.encoders.Conv(
+        channel_axis="last",
+        channels=(8, 16),
+        kernel=(2, 3),
+        stride=2,
+        features=None,
+        padding="valid",
+    ),
+}
+gymnasium.register("WholeField-v0", WholeField, max_episode_steps=200)
+
+
+class Method(NamedTuple):
+    """`encoder` is "fresh", "none", "true cell", or the settings of a pretrained one."""
+
+    algorithm: Any
+    encoder: Any = "fresh"
+    shift: int = 0
+    """How far the logged actions are from their frames."""
+    sgi: tt.SGI = SGI
+
+
+def falling(steps: int) -> Any:
+    return tt.schedules.Linear(start=1.0, end=0.2, steps=steps)
+
+
+def pixel_methods(
+    base: tt.DQN, scratch: Method, plain: tt.DQN, spr: dict[str, Any], rate: float
+) -> dict[str, Method]:
+    return {
+        "scratch": scratch,
+        "without SPR": Method(plain),
+        "SPR": Method(plain.replace(**spr)),
+        "SGI": Method(base, {"learning_rate": rate}),
+        "SGI and SPR": Method(base.replace(**spr), {"learning_rate": rate}),
+        "encoder alone": Method(base, {"learning_rate": rate, "heads": False}),
+        "shifted": Method(base, {"learning_rate": rate}, shift=1),
+        "inverse": Method(base, {"learning_rate": rate}, sgi=INVERSE),
+        "inverse, shifted": Method(base, {"learning_rate": rate}, 1, INVERSE),
+        "true cell": Method(base, "true cell"),
+    }
+
+
+_COMMON = tt.DQN(gamma=0.9, hidden=64, batch_size=32, tau=0.2, train_every=1)
+_GRID = _COMMON.replace(
+    learning_rate=1e-2, gradient_steps=2, dueling=True, learning_starts=50, epsilon=falling(300)
 )
-SPR = DQN.replace(spr_weight=1, spr_steps=3, intensity=0.05)
+_MAZE = _COMMON.replace(learning_rate=1e-3, learning_starts=200, epsilon=falling(1000))
+_AUTO = tt.Auto(budget=FIELD_STEPS)
 METHODS = {
-    "scratch": "DQN from scratch",
-    "spr": "DQN with SPR",
-    "sgi": "SGI, then DQN with SPR",
-    "frozen": "SGI, then DQN on the frozen encoder",
+    "grid": pixel_methods(
+        _GRID, Method(_GRID, "none"), _GRID, {"spr_weight": 1, "spr_steps": 3}, 1e-3
+    ),
+    "maze": pixel_methods(
+        _MAZE,
+        Method(
+            _MAZE.replace(
+                n_step=2, learning_rate=2e-3, epsilon=falling(500), shift=1, intensity=0.05
+            )
+        ),
+        _MAZE.replace(n_step=3, intensity=0.05),
+        {"spr_weight": 0.1, "spr_steps": 3, "spr_tau": 1},
+        1e-4,
+    ),
+    "field": {
+        "Auto": Method(_AUTO, "none"),
+        "fresh encoder": Method(_AUTO),
+        "pretrained": Method(_AUTO, {}),
+        "frozen": Method(_AUTO, {"frozen": True}),
+    },
 }
 
 
-def pretrain(path: Path, seed: int) -> dict:
-    """On steps of a random policy. The agent is not given them."""
-    start = time.process_time()
-    data = collect(ENV, LOGGED_STEPS, env_options=OPTIONS, seed=seed)
-    reports = tt.pretrain(data, path, PRETRAINING_UPDATES, sgi=SGI, encoder=ENCODER, seed=seed)
-    return reports[-1] | {"seconds": round(time.process_time() - start, 1)}
+def pretrained(task: str, seed: int, folder: Path, shift: int, sgi: tt.SGI) -> Path:
+    """On steps of a random policy, which the agent is not given."""
+    path = folder / f"{shift}-{sgi.spr_weight}.tt"
+    if task == "field":  # All by default, but for the updates.
+        tt.pretrain(
+            collect("WholeField-v0", LOGGED_STEPS, env_options={}, seed=seed),
+            path,
+            UPDATES,
+            seed=seed,
+        )
+        return path
+    log = Walk(TASKS[task], seed).log(LOGGED_STEPS, seed, shift=shift)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore" if shift else "default", "the data's actions look")
+        options = {"sgi": sgi, "encoder": ENCODERS[task], "normalize_observations": False}
+        tt.pretrain(log, path, UPDATES, seed=seed, **options)
+    return path
 
 
-def frames_by_cell() -> dict:
-    env, frames = gymnasium.make(ENV, **OPTIONS).unwrapped, {}
-    env.reset(seed=0)
-    while len(frames) < len(GRID.open_cells()):
-        frame, _ = env.reset()
-        frames[env.position] = frame
-    return frames
+def curve(
+    task: str, method: Method, seed: int, file: Callable[..., Path]
+) -> Iterator[tuple[int, float]]:
+    encoder: Any = None
+    if isinstance(method.encoder, dict):
+        encoder = tt.encoders.Pretrained(path=file(method.shift, method.sgi), **method.encoder)
+    elif method.encoder == "fresh":
+        encoder = ENCODERS.get(task, tt.encoders.MLP(hidden=(128, 128)))
+    if task == "field":
+        env: Any = gymnasium.make("WholeField-v0")
+        steps, every, options = FIELD_STEPS, FIELD_STEPS // FIELD_EVALUATIONS, {}
+    else:
+        env = Walk(TASKS[task], seed, true_cell if method.encoder == "true cell" else None)
+        steps, every = TASKS[task].steps, TASKS[task].steps // EVALUATIONS
+        options = {"normalize_observations": False, "normalize_rewards": False}
+    agent = tt.Agent(
+        method.algorithm,
+        env.observation_space,
+        env.action_space,
+        encoder=encoder,
+        seed=seed,
+        **options,
+    )
+    for report in tt.run(agent, env, steps, every=every, seed=seed):
+        score = (
+            tt.evaluate(agent, "WholeField-v0", 4).mean
+            if task == "field"
+            else env.greedy_return(agent)
+        )
+        yield report.steps, round(score, 3)
 
 
-def greedy_return(agent: tt.Agent, frames: dict) -> float:
-    """Exact, since moves are certain: the share of the starts that lead to the goal in time."""
-    actions = agent.predict(np.stack(list(frames.values())))
-    moves = {cell: GRID.neighbour(cell, way) for cell, way in zip(frames, actions, strict=True)}
-    cells = list(frames)
-    for _ in range(OPTIONS["max_episode_steps"]):
-        cells = [moves[cell] for cell in cells if moves[cell] in frames]
-    return 1 - len(cells) / len(frames)
-
-
-def learn(method: str, path: Path, seed: int) -> dict:
-    start = time.process_time()
-    algorithm, encoder = {
-        "scratch": (DQN, ENCODER),
-        "spr": (SPR, ENCODER),
-        "sgi": (SPR, tt.encoders.Pretrained(path=path, learning_rate=3e-4)),
-        "frozen": (DQN, tt.encoders.Pretrained(path=path, frozen=True)),
-    }[method]
-    env, frames = gymnasium.make(ENV, **OPTIONS), frames_by_cell()
-    spaces = env.observation_space, env.action_space
-    agent = tt.Agent(algorithm, *spaces, encoder=encoder, seed=seed, normalize_rewards=False)
-    reports = tt.run(agent, env, STEPS, every=EVERY, seed=seed)
-    returns = [round(greedy_return(agent, frames), 3) for _ in reports]
-    seconds = round(time.process_time() - start, 1)
-    return {"method": method, "seed": seed, "returns": returns, "seconds": seconds}
-
-
-def read(results: Path) -> list[dict]:
-    lines = results.read_text().splitlines() if results.exists() else []
-    return [json.loads(line) for line in lines]
-
-
-def run_missing(results: Path, methods: list[str], seeds: list[int]) -> None:
-    done = {(run["method"], run["seed"]) for run in read(results)}
-    for seed in seeds:
-        with tempfile.TemporaryDirectory() as folder:
-            path, pretraining = Path(folder) / "encoder.tt", None
-            for method in (method for method in methods if (method, seed) not in done):
-                extra = {}
-                if method in ("sgi", "frozen"):
-                    pretraining = pretraining or pretrain(path, seed)
-                    extra = {"pretraining": pretraining}
-                line = json.dumps(learn(method, path, seed) | extra)
-                with results.open("a") as file:
-                    print(line, file=file)
-                print(line, flush=True)
-
-
-def spread(values: np.ndarray) -> str:
-    deviation = values.std(ddof=1) if len(values) > 1 else 0
-    return f"{values.mean():.2f} ± {deviation:.2f} ({values.min():.2f} to {values.max():.2f})"
-
-
-def report(runs: list[dict], figure: Path | None) -> None:
-    from matplotlib.figure import Figure
-
-    axes = Figure(figsize=(6.4, 3.6), layout="constrained").subplots()
-    print("| Method | Seeds | Mean over training | Final return | CPU seconds |")
-    print("|---|---|---|---|---|")
-    for method, label in METHODS.items():
-        if not (ours := [run for run in runs if run["method"] == method]):
-            continue
-        curves = np.array([run["returns"] for run in ours])
-        seconds = f"{np.mean([run['seconds'] for run in ours]):.0f}"
-        if "pretraining" in ours[0]:
-            seconds = f"{np.mean([run['pretraining']['seconds'] for run in ours]):.0f} + {seconds}"
-        cells = label, len(ours), spread(curves.mean(axis=1)), spread(curves[:, -1]), seconds
-        print(f"| {' | '.join(map(str, cells))} |")
-        steps = EVERY * np.arange(1, curves.shape[1] + 1)
-        axes.plot(steps, curves.mean(axis=0), label=label)
-        axes.fill_between(steps, curves.min(axis=0), curves.max(axis=0), alpha=0.15)
-    if figure is not None:
-        axes.set(xlabel="steps", ylabel="greedy return: mean and range of seeds")
-        axes.legend(frameon=False)
-        axes.figure.savefig(figure, dpi=110)
+def run_missing(results: Path, task: str, seed: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        file = cache(partial(pretrained, task, seed, Path(folder)))
+        for name, method in METHODS[task].items():
+            if seed not in stored_runs(results).get(task, {}).get(name, {}):
+                steps, returns = zip(*curve(task, method, seed, file), strict=True)
+                run = {
+                    "task": task,
+                    "method": name,
+                    "seed": seed,
+                    "every": steps[0],
+                    "returns": returns,
+                }
+                with results.open("a") as lines:
+                    lines.write(json.dumps(run) + "\n")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--results", type=Path, default=HERE / "pretraining_results.jsonl")
-    parser.add_argument("--figure", type=Path, help="Where to draw the learning curves.")
-    parser.add_argument("--report", action="store_true", help="Run nothing.")
-    arguments = parser.parse_args()
-    if not arguments.report:
-        run_missing(arguments.results, arguments.methods, arguments.seeds)
-    report(read(arguments.results), arguments.figure)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("tasks", nargs="*", default=list(METHODS), help=", ".join(METHODS))
+    parser.add_argument("--seeds", type=int, nargs="+", help="tune from 100 up")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="the file of stored runs")
+    parser.add_argument("--publish", action="store_true", help="train nothing; rewrite the docs")
+    options = parser.parse_args()
+    if unknown := set(options.tasks) - set(METHODS):
+        parser.error(f"there is no task {unknown.pop()}.")
+    if options.publish:
+        publish(stored_runs(options.results))
+        return
+    for task in options.tasks:
+        for seed in options.seeds or range(SEEDS[task]):
+            run_missing(options.results, task, seed)
+    print(*tables(stored_runs(options.results)).values(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from .algorithms.bandits import Thompson as Thompson
 from .algorithms.base import Algorithm as Algorithm
 from .algorithms.dqn import DQN as DQN
 from .algorithms.iql import IQL as IQL
+from .algorithms.linear import LinearThompson as LinearThompson
+from .algorithms.linear import LinUCB as LinUCB
 from .algorithms.nsac import NSAC as NSAC
 from .algorithms.optimizer import Optimizer as Optimizer
 from .algorithms.pdqn import PDQN as PDQN

@@ -259,6 +259,8 @@ class Pretrained(_Encoder):
         path: The file that holds it.
         frozen: Keep its weights as they are.
         learning_rate: Its own rate, a number or a schedule. None is that of its network.
+        heads: Also take what pretraining learned on top of it, where that fits: the first hidden
+            layer, and self-prediction's weights. None takes them if the file has them.
         layers: What it is made of. That is read from the file, but for modules of your own.
     """
 
@@ -266,6 +268,7 @@ class Pretrained(_Encoder):
     path: Annotated[str, BeforeValidator(_as_file), Field(min_length=1), FixedByRun]
     frozen: Annotated[bool, Deliberate] = False
     learning_rate: Annotated[Scheduled | None, Deliberate] = None
+    heads: bool | None = None
     layers: Annotated[Any, PlainValidator(_parse_layers)] = None
 
     @model_validator(mode="after")

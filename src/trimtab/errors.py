@@ -45,7 +45,10 @@ class CheckpointError(TrimtabError):
 
 
 class DivergedError(TrimtabError):
-    """Losses or gradients keep coming out non-finite. The last good weights are intact."""
+    """Losses or gradients keep coming out non-finite, or pretraining has collapsed.
+
+    The last good weights are intact.
+    """
 
 
 class ConnectError(TrimtabError):

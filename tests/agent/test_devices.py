@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
@@ -104,3 +105,34 @@ assert (start != first).any() and (trained(agent) == trained(loaded)).all()
 def test_all_state_lives_on_the_device_that_was_named(tmp_path):
     command = [sys.executable, "-c", _ON_THE_SECOND, tmp_path / "agent.tt"]
     subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, check=True)
+
+
+class OnACard:
+    """As a GPU's array: it has no NumPy form, and gives only a copy for the host."""
+
+    def __init__(self, values):
+        self._values = np.asarray(values)
+
+    def __array__(self, *_, **__):
+        raise TypeError("this is not in the host's memory")
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, dl_device=None, **options):
+        if dl_device != (1, 0):
+            raise BufferError("the host cannot read this")
+        return self._values.copy().__dlpack__(**options)
+
+
+def test_arrays_on_a_device_go_in_through_dlpack_and_are_checked():
+    frames = np.random.default_rng(0).random((3, 2, 4))
+    stores = []
+    for move in (np.asarray, OnACard):
+        agent = tt.Agent(tt.LinUCB(), Box(0, 1, (4,)), Discrete(2), seed=0)
+        agent.act(move(frames[0]))
+        agent.observe([move(x) for x in frames[1]], move([1.0, 2.0]), move([False, True]))
+        stores.append(agent._core.ring.state())
+    np.testing.assert_equal(*stores)
+    with pytest.raises(tt.ContractError, match="not finite"):
+        agent.act(OnACard(frames[2] * np.nan))

@@ -1,9 +1,11 @@
 """DQN's categorical head, noisy layers and self-predictive loss."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.testing import assert_allclose, assert_array_equal
 from support.networks import UNSCALED, table, weights
 
@@ -227,3 +229,25 @@ def test_atoms_with_no_range_fit_returns_of_any_size():
     assert agent.action_values(0) == pytest.approx([2000, 3000], rel=0.05)
     given = tt.Agent(algorithm.replace(value_range=(-10, 10)), Discrete(1), Discrete(2))
     assert not given.config["normalize_rewards"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"dueling": True, "double": False}])
+def test_each_entry_of_an_action_learns_its_best_legal_value(settings):
+    """The entries pay 0 to 1 by their values. Where it is illegal, the last value is not."""
+    space, action = Dict(legal=MultiBinary(9)), MultiDiscrete([2, 3, 4], start=[0, 1, 0])
+    space = Dict(space.spaces | {"constant": Box(1, 1)})
+    algorithm = tt.DQN(hidden=16, learning_starts=32, learning_rate=5e-3, epsilon=1.0, **settings)
+    agent = tt.Agent(algorithm, space, action, mask="legal", seed=0, normalize_rewards=False)
+    obs = {"legal": [[1] * 9, [1] * 8 + [0]], "constant": np.ones((2, 1))}
+    tried = set()
+    for _ in range(300):
+        taken = agent.act(obs)
+        tried.add(tuple(taken[1]))
+        agent.observe(obs, ((taken - action.start) / (action.nvec - 1)).sum(axis=1), True)
+    assert tried == set(itertools.product((0, 1), (1, 2, 3), (0, 1, 2)))
+    assert agent.predict(obs).tolist() == [[1, 3, 3], [1, 3, 2]]
+    assert_allclose(agent.value(obs), [3, 2.67], atol=0.1)
+    assert agent.action_values(obs).shape == (2, 9)
+    assert_allclose(agent.value(obs, agent.predict(obs)), agent.value(obs), atol=1e-5)
+    with pytest.raises(tt.ConfigError, match="one Discrete action"):
+        tt.Agent(tt.DQN(atoms=5), space, action)

@@ -118,8 +118,8 @@ def test_settings_that_contradict_each_other(kind, settings, message):
         (tt.TD3, Dict(a=LEVER, b=HALF_OPEN), r'action\["b"\] dimension \[?1'),
         (tt.PDQN, tt.spaces.Parameterized([None, HALF_OPEN]), "finite bounds"),
         (tt.DDPG, Discrete(2), "needs continuous actions.*DQN"),
-        (tt.DQN, LEVER, "single Discrete.*SAC"),
-        (tt.DQN, MultiDiscrete([2, 2]), "single Discrete.*PPO"),
+        (tt.DQN, LEVER, "needs discrete actions.*SAC"),
+        (tt.UCB, MultiDiscrete([2, 2]), "single Discrete.*DQN.*PPO"),
         (tt.PDQN, Tuple((Discrete(2), LEVER)), "from_ownership"),
     ],
 )

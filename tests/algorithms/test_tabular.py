@@ -265,7 +265,7 @@ def test_the_store_keeps_recent_episodes_and_does_not_grow(kind):
         (
             Dict(a=Discrete(2), b=Box(0, 1, (2,))),
             {},
-            r'observation\["b"\] is Box.*it: Auto, DQN',
+            r'observation\["b"\] is Box.*it: Auto, LinUCB.*DQN',
         ),
         (Box(0, 3, (2,), int), {}, "Declare whole numbers as Discrete.*DQN"),
         (MultiBinary(30), {}, "2.1e9 cells.*limit is 100,000,000.*DQN"),

@@ -58,7 +58,12 @@ def test_one_command_line_carries_a_run_through_sigkill_sigterm_and_sigint(trimt
     assert_same_run("run", "unbroken")
     assert learning("run", "evaluations.csv") == learning("unbroken", "evaluations.csv")
     assert tt.Policy.load("run/best.tt").metadata == tt.Policy.load("unbroken/best.tt").metadata
-    assert {file.name for file in Path("run").iterdir()} == {*FILES, "best.tt", "evaluations.csv"}
+    assert {file.name for file in Path("run").iterdir()} == {
+        *FILES,
+        "best.tt",
+        "evaluations.csv",
+        "final.csv",
+    }
 
 
 def test_a_killed_team_resumes_from_a_checkpoint_that_the_clock_asked_for(trimtab):

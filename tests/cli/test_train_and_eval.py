@@ -26,7 +26,7 @@ def test_a_run_leaves_files_that_reproduce_it(trimtab):
     assert "\x1b" not in output
     assert "step 200  return" in line_of("100%", output)
     folder = Path("runs/CartPole-v1-dqn-1")
-    assert sorted(file.name for file in folder.iterdir()) == sorted(FILES)
+    assert sorted(file.name for file in folder.iterdir()) == sorted([*FILES, "final.csv"])
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
     assert tt.Agent.load(folder / "agent.tt").steps == 200
     assert float(learning(folder)[-1]["updates"]) > 0

@@ -24,6 +24,7 @@ _COUNTS = {"range": SHORT, "train": SHORT, "run": SHORT, "pretrain": 2}
 _COUNTS |= dict.fromkeys(("fit", "imitate", "estimate"), 2)
 _SHORTER = {
     "train": ["--steps", str(SHORT), "--set", "run.eval_episodes=1"],
+    "tune": ["--steps", str(SHORT), "--trials", "2", "--seeds", "1", "--jobs", "1"],
     "serve": ["--steps", str(SHORT)],
     "eval": ["--episodes", "1"],
     "pretrain": ["--updates", "2"],

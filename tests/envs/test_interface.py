@@ -26,6 +26,7 @@ LIMITS = {
     "CueRecall": None,
     "Burgers": 200,
     "Reactor": 120,
+    "BitFlipping": 20,
     "Building": 192,
 }
 VARIANTS = [(name, {}) for name in LIMITS] + [

@@ -172,8 +172,23 @@ def case(name):
     return agent, passed(agent, obs), expected
 
 
+LINEAR = "lin_ucb", "linear_thompson"
+
+
 def test_every_algorithm_has_a_case():
-    assert {algorithm.name for algorithm, *_ in MLP_CASES.values()} == set(NAMES) - {"auto"}
+    assert {algorithm.name for algorithm, *_ in MLP_CASES.values()} == set(NAMES) - {
+        "auto",
+        *LINEAR,
+    }
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_linear_bandit_is_refused_by_name(name, tmp_path):
+    agent = tt.Agent.from_config(
+        {"algorithm": name, "observation": {"shape": [2]}, "action": {"discrete": 2}}
+    )
+    with pytest.raises(tt.TrimtabError, match="a linear bandit cannot be exported"):
+        tt.export.export_policy(agent, tmp_path / "policy.c")
 
 
 def test_the_cases_tell_multi_pass_from_single_and_use_every_component():

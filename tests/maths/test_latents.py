@@ -2,7 +2,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from trimtab.maths.latents import rescale, self_predictive
+from trimtab.maths.latents import effective_rank, self_predictive, standardized
 
 PREDICTION = np.float32([[3, 0], [0, 2], [-5, 0], [0, 0]])
 TARGET = np.float32([[1, 0], [7, 0], [1, 0], [1, 0]])
@@ -25,9 +25,13 @@ def test_no_gradient_reaches_the_target_or_a_masked_step():
     assert_allclose(prediction[1], [-0.25, 0], atol=1e-6)
 
 
-def test_each_sample_is_rescaled_alone_and_a_constant_one_stays_finite():
-    x = np.float32([[[1, 2], [3, 5]], [[7, 7], [7, 7]]])
-    assert jax.jit(rescale, static_argnums=1)(x, 2).reshape(2, 4).tolist() == [
-        [0, 0.25, 0.5, 1],
-        [0, 0, 0, 0],
-    ]
+def test_standardising_removes_a_background_and_counts_only_valid_samples():
+    latents, valid = np.float32([[50, 7], [54, 7], [999, 0]]), np.array([True, True, False])
+    assert_allclose(standardized(latents, valid)[:2], [[-(2**0.5), 0], [2**0.5, 0]], atol=1e-5)
+
+
+def test_the_effective_rank_is_the_same_on_the_host_and_when_traced():
+    cross = np.float32([[2, 0], [-2, 0], [0, 1], [0, -1]])  # Variances of 4 to 1.
+    for rank in (effective_rank, jax.jit(effective_rank)):
+        found = [rank(x) for x in (cross + 9, np.tile(cross, 3), np.full((3, 5), 0.1, "f4"))]
+        assert_allclose(found, [25 / 17, 25 / 17, 0], atol=1e-5)

@@ -25,7 +25,7 @@ BAD_SETTINGS = {
     "other algorithm settings": ({"algorithm.gamma": 0.5}, "algorithm: every rank needs the same"),
     "other space": ({"action": {"discrete": 4}}, "action: every rank needs the same"),
     "no such device": ({"device": "cpu:99"}, "there is no device"),
-    "unfit space": ({"action": {"shape": [1]}}, "needs a single Discrete action"),
+    "unfit space": ({"action": {"shape": [1]}}, "needs discrete actions"),
 }
 
 

@@ -79,7 +79,6 @@ def test_a_rollout_applies_each_action_in_turn(shape, space, actions):
     assert_array_equal(rolled[0, 0], rolled[1, 0])
     assert np.abs(rolled[0, 1] - rolled[1, 1]).max() > 0.05
     assert np.abs(rolled[0, 0] - rolled[2, 0]).max() > 0.05
-    assert_allclose(np.ptp(rolled.reshape(6, -1), axis=1), 1, atol=1e-6)
 
 
 def test_noise_has_the_network_as_its_mean_and_the_papers_spread():

@@ -217,9 +217,7 @@ def test_neither_a_checkpoint_nor_a_run_folder_opens_a_pytorch_file(run_folder, 
     assert command("train run --resume --steps 12") == 1
     (run_folder / "agent.tt").unlink()
     assert command("train run --resume") == 1
-    assert "give run/config.yaml in place of the folder" in " ".join(
-        capsys.readouterr().err.split()
-    )
+    assert "If you trust it, add --allow-code" in " ".join(capsys.readouterr().err.split())
 
 
 @pytest.mark.parametrize(

@@ -270,16 +270,38 @@ def test_the_monitor_measures_spread_and_rank():
     assert latent_health(np.eye(5)) == pytest.approx({"latent_spread": 0.8**0.5, "latent_rank": 4})
     alike = latent_health(np.outer([1, 2, 3], [1.0, 2.0]))
     assert alike == pytest.approx({"latent_spread": 0, "latent_rank": 0}, abs=1e-9)
-    assert collapse({"latent_spread": 0.5}, {"latent_spread": 0.2, "updates": 9}) is None
-    assert "inverse_weight" in collapse({"latent_spread": 0.5}, alike | {"updates": 9})
 
 
-def test_a_collapsed_encoder_earns_one_warning(tmp_path):
+@pytest.mark.parametrize(
+    ("latest", "has_collapsed"),
+    [
+        ({"latent_spread": 0.2, "latent_rank": 3}, False),
+        ({"latent_spread": 0.04, "latent_rank": 30}, True),
+        ({"latent_spread": 0.5, "latent_rank": 1.1}, True),
+        ({"latent_spread": 0.5, "latent_rank": 1.1, "held_out_action_error": 0.5}, False),
+        (
+            {
+                "latent_spread": 0,
+                "latent_rank": 0,
+                "held_out_accuracy": 0.3,
+                "held_out_chance": 0.25,
+            },
+            True,
+        ),
+    ],
+)
+def test_latents_that_have_shrunk_and_tell_no_action_have_collapsed(latest, has_collapsed):
+    first = {"latent_spread": 0.5, "latent_rank": 30}
+    assert bool(collapse(first, latest | {"updates": 9})) == has_collapsed
+
+
+def test_a_collapse_stops_the_run_and_replaces_no_file(tmp_path):
     store = arm_log(100)
     ring_of(store).observations[1][:] = 3.0
-    with pytest.warns(tt.TrimtabWarning, match="the encoder has collapsed") as caught:
-        tt.pretrain(store, tmp_path / "e.tt", 2, every=1, **SETTINGS)
-    assert len(caught) == 1
+    (path := tmp_path / "e.tt").write_text("earlier")
+    with pytest.raises(tt.DivergedError, match="has collapsed.* In 1 updates"):
+        tt.pretrain(store, path, 9, every=1, overwrite=True, **SETTINGS)
+    assert path.read_text() == "earlier"
 
 
 # The command
@@ -501,3 +523,32 @@ def test_a_file_that_names_a_module_is_not_run_unless_the_caller_names_it(log, t
     with pytest.raises(tt.ConfigError, match="encoder.layers: .*pretrained with others"):
         agent(MLP())
     assert (agent(Own)._core.model.state()["q"]["encoder.branches.0.module.weight"] == 5).all()
+
+
+@pytest.mark.parametrize("width", [32, 8, 40])
+def test_an_agent_gets_the_heads_too_with_its_first_layer_standardised(log, trained, width):
+    def parts(**options):
+        algorithm, encoder = (
+            tt.DQN(hidden=width, spr_weight=1),
+            Pretrained(path=trained[0], **options),
+        )
+        roles = ROLES | {"critic_only": (), "ignore": "secret"}
+        return tt.Agent(
+            algorithm, OBSERVATION, Discrete(2), encoder=encoder, **roles
+        )._core.model.state()
+
+    ours, theirs, both = parts(), arrays_in(trained[0])["weights"]["heads"], min(width, 32)
+    assert_array_equal(ours["spr"]["transition.first.weight"], theirs["transition.first.weight"])
+    assert_array_equal(*(x["prediction.weight"][:both, :both] for x in (ours["spr"], theirs)))
+    assert not parts(heads=False)["q"]["hidden.layers.0.bias"].any()
+
+    run = Run(log, trained[0], PretrainConfig(updates=300, every=150, **SETTINGS), resume=True)
+    latents = [
+        run.trainer.measure(run.batches.draw(np.random.default_rng(i)), seeded())[1]["latent"]
+        for i in range(20)
+    ]
+    first = (
+        np.vstack(latents) @ ours["q"]["hidden.layers.0.weight"] + ours["q"]["hidden.layers.0.bias"]
+    )
+    assert np.abs(first[:, :both].mean(axis=0)).max() < 0.3
+    assert first[:, :both].std() == pytest.approx(1, abs=0.3)

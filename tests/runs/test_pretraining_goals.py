@@ -4,7 +4,7 @@ import pytest
 
 import trimtab as tt
 from trimtab.jobs.collecting import collect
-from trimtab.maths.latents import unit
+from trimtab.maths.latents import standardized, unit
 from trimtab.pretraining.config import PretrainConfig
 from trimtab.pretraining.run import Run
 
@@ -26,9 +26,10 @@ def test_the_goal_objective_learns_the_way_from_any_cell_to_any_other(tmp_path):
     @jax.jit
     def values():
         latents = encoder((np.arange(9)[:, None],))
-        latents = latents - latents.mean(axis=0)
-        latents = latents / latents.std()
-        logits = heads.goal(latents[start], unit(latents[goal]), np.tile(np.eye(4), (72, 1, 1)))
+        states, latents = (
+            standardized(x, np.ones(9, bool)) for x in (heads.projection(latents), latents)
+        )
+        logits = heads.goal(states[start], unit(latents[goal]), np.tile(np.eye(4), (72, 1, 1)))
         return jax.nn.softmax(logits) @ np.arange(logits.shape[-1])
 
     way = np.subtract(np.divmod(goal, 3), np.divmod(start, 3)).T

@@ -1,6 +1,8 @@
 """Files that earlier releases wrote. A failure here is cured in the reader, never in files/."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from support.nests import assert_same, read_checkpoint
 from support.stored import FILES, answers, play
 
 import trimtab as tt
+from trimtab.pretraining.config import PretrainConfig
+from trimtab.pretraining.run import Run
 
 KINDS = {"agent": tt.Agent, "policy": tt.Policy, "team": tt.Team, "store": tt.Store}
 NAMES = sorted(path.stem for path in FILES.glob("*.json"))
@@ -91,3 +95,19 @@ def test_a_pretraining_file_gives_an_agent_its_encoder(tmp_path):
     for name, array in theirs.items():
         (found,) = [w for part in ours.values() for key, w in part.items() if key.endswith(name)]
         assert_same(found, array, name)
+
+
+def test_a_pretraining_file_of_the_first_release_resumes_with_all_that_fits(tmp_path):
+    path = shutil.copy(FILES / "encoder-sgi.tt", tmp_path)
+    before = read_checkpoint(path)
+    config = PretrainConfig.parse(before["config"] | {"updates": 4})
+    agent = tt.Agent(tt.DQN(hidden=2), Box(0, 1, (4, 4, 1)), Discrete(3), auto_update=False)
+    play(agent, 0, 30)
+    run = Run(agent.store, Path(path), config, resume=False)
+    run.trainer.restore(run.trainer.upgraded(before["state"]))
+    ours, theirs = run.trainer.state(), before["state"]
+    for group in ("weights", "targets", "optimizers"):
+        assert_kept(ours[group]["encoder"], theirs[group]["encoder"], group)
+    for name in ("projection.weight", "prediction.weight", "goal.output.weight"):
+        assert_same(ours["weights"]["heads"][name], theirs["weights"]["heads"][name], name)
+    assert list(run.reports())[-1]["updates"] == 4

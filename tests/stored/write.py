@@ -9,11 +9,12 @@ import shutil
 import tempfile
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from support.own_algorithms import PlainGradient, TwinQ
 from support.stored import FILES, answers, play
 
 import trimtab as tt
+from trimtab.spaces.padded import Ignored, PaddedGraph, PaddedSequence
 
 VECTOR, PUSH = Box(-np.inf, np.inf, (3,), np.float64), Box(-1, 2, (2,))
 NEST = Dict(field=Box(0, 1, (4, 4, 1)), more=Tuple([Discrete(3, start=1), tt.spaces.Complex((2,))]))
@@ -83,7 +84,27 @@ def with_pytorch():
     return trained(tt.A2C(critic=Everything(), hidden=2), Box(-2, 2, (3, 4)), PUSH)
 
 
+def with_pretrained_heads():
+    """Its latent is its encoder's features, which only `heads` in its config tells."""
+    if not (path := FILES / "encoder-heads.tt").exists():
+        data = trained(tt.DQN(hidden=2), VECTOR, Discrete(3), auto_update=False).store
+        sgi = tt.SGI(batch_size=4, spr_steps=2, goal_steps=3, head_size=6)
+        tt.pretrain(data, path, 3, sgi=sgi, encoder=tt.encoders.MLP(hidden=5), seed=1)
+    with tempfile.TemporaryDirectory() as folder:
+        algorithm = tt.DQN(**REPLAY, spr_weight=1, spr_steps=2)
+        return trained(algorithm, VECTOR, MultiDiscrete([2, 3]), encoder=shutil.copy(path, folder))
+
+
+def with_sets():
+    mesh = PaddedGraph(PUSH, Discrete(2), (4, 5))
+    space = Dict(drops=PaddedSequence(PUSH, 3), mesh=mesh, note=Ignored(), own=VECTOR)
+    return trained(tt.SAC(**REPLAY), space, PUSH, encoder=tt.encoders.MLP(hidden=3))
+
+
 RECIPES = {
+    "agent-heads": with_pretrained_heads,
+    "agent-sets": with_sets,
+    "agent-linear": lambda: trained(tt.LinUCB(), NEST, Discrete(3)),
     "agent-pytorch": with_pytorch,
     "agent-limits": from_a_log,
     "policy-limits": lambda: from_a_log().policy(),

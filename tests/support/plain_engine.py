@@ -43,7 +43,7 @@ def _floats(now):
 
 
 class PlainEngine(Engine):
-    metric_names = ()
+    name, metric_names = "plain", ()
 
     def __init__(self, programs, weights, device):
         self.programs, self._state = programs, programs.descent.start(weights)

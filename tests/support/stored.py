@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import trimtab as tt
 
@@ -20,6 +20,8 @@ def wave(space, times):
         return tuple(wave(member, times + i) for i, member in enumerate(space))
     if isinstance(space, Discrete):
         return space.start + (times * times // 3) % space.n
+    if isinstance(space, MultiDiscrete):
+        return space.start + np.add.outer(times, np.arange(len(space.nvec))) % space.nvec
     entries = np.arange(np.prod(space.shape, dtype=int)).reshape(space.shape)
     phase = np.add.outer(0.7 * times, 1.3 * entries)
     if not isinstance(space, Box):

@@ -24,8 +24,10 @@ from trimtab.data.applied import AppliedStore
 from trimtab.data.store import Store
 from trimtab.errors import CheckpointError, ContractError
 from trimtab.files.archive import PathLike
+from trimtab.learning.hindsight import GoalFunction, GoalRule
 from trimtab.ranks import Ranks
 from trimtab.solver import Solver, collective, mirrored, on_first_rank
+from trimtab.spaces.padded import MaxSize
 from trimtab.spaces.ramps import RampShape
 from trimtab.spaces.spec import Array
 
@@ -52,6 +54,9 @@ class Agent:
         critic_only: The paths of leaves that the actor never sees.
         shared: The paths of leaves that all streams of a call have in common. They come with no
             leading axes, and are stored once for each call.
+        ignore: The paths of leaves to drop, of any space, such as Text.
+        max_size: The most items of a Sequence, or the most nodes of a Graph, or its nodes and
+            edges as a pair. One such size, or a dict of them by path.
         observation_limit: Refuse an observation with a real value of larger magnitude, as one
             that is not finite is. One number, or a dict of them by leaf path.
         reward_limit: Refuse a reward of larger magnitude.
@@ -88,6 +93,8 @@ class Agent:
         mask: str | None = None,
         critic_only: str | Sequence[str] = (),
         shared: str | Sequence[str] = (),
+        ignore: str | Sequence[str] = (),
+        max_size: MaxSize | Mapping[str, MaxSize] | None = None,
         observation_limit: float | Mapping[str, float] | None = None,
         reward_limit: float | None = None,
         baseline: str | None = None,
@@ -113,6 +120,8 @@ class Agent:
             "mask": mask,
             "critic_only": critic_only,
             "shared": shared,
+            "ignore": ignore,
+            "max_size": max_size,
             "observation_limit": observation_limit,
             "reward_limit": reward_limit,
             "baseline": baseline,
@@ -195,6 +204,23 @@ class Agent:
         with ranks.together("construction"):
             core = start_from_sb3(model, vec_normalize, overrides or {}, ranks)
         return cls.__new__(cls)._adopt(core, None)
+
+    def set_goal_reward(self, reward: GoalFunction, terminated: GoalFunction | None = None) -> None:
+        """Say what `hindsight` pays for other goals. `tt.train` does so from the environment.
+
+        No checkpoint holds these functions, so call this after `load` too.
+
+        Args:
+            reward: As a goal environment's `compute_reward(achieved, desired, info)`. It gets
+                batches if it takes them, and an empty `info`.
+            terminated: As its `compute_terminated`. Without it, reaching a goal in hindsight ends
+                no episode.
+        """
+        if (hindsight := self._core.trainer.hindsight) is None:
+            raise ContractError("set_goal_reward: the algorithm's `hindsight` is not set.")
+        if not callable(reward) or not (terminated is None or callable(terminated)):
+            raise ContractError("set_goal_reward: expected functions of two goals and an `info`.")
+        hindsight.rule = GoalRule(reward, terminated)
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state to one file, with the caller's JSON `metadata`."""

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trimtab.algorithms.base import Algorithm
+from trimtab.algorithms.linear import LinearBandit
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config import Config
 from trimtab.data.ranges import Ranges
 from trimtab.data.ring import COST
+from trimtab.engines.tables.linear import LinearModel
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
 from trimtab.errors import ConfigError
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 
 def build_model(config: Config, problem: Problem) -> Model:
     if isinstance(config.algorithm, TableAlgorithm):
-        return TableModel(config.algorithm, problem, config)
+        kind = LinearModel if isinstance(config.algorithm, LinearBandit) else TableModel
+        return kind(config.algorithm, problem, config)
     from trimtab.learning.neural_model import NeuralModel
 
     rng = np.random.default_rng(config.seed)
@@ -34,6 +37,7 @@ def build_model(config: Config, problem: Problem) -> Model:
         observations=config.normalize_observations,
         rewards=config.normalize_rewards is True,
         cost_limit=config.cost_limit,
+        hindsight=bool(getattr(config.algorithm, "hindsight", 0)),
     )
     return NeuralModel(engine, problem, normalizers)
 

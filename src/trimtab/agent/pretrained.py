@@ -29,6 +29,7 @@ class Contents:
     moments: list[Moments | None]
     frame_stack: int
     weights: dict[str, Array]
+    heads: dict[str, Array]
 
 
 def with_pretrained(config: AnyConfig, problem: Problem | None = None) -> AnyConfig:
@@ -104,9 +105,33 @@ def _open(encoder: Pretrained) -> Opened:
             [moments and Moments(**moments) for moments in seen["moments"]],
             config["frame_stack"],
             archive.get(state["weights"]["encoder"]),
+            _heads(archive.get(state["weights"]["heads"]), seen.get("projected")),
         )
         saved = config["encoder"]
-    return Opened.parse(dict(encoder) | {"layers": _layers(encoder, saved), "contents": contents})
+    if encoder.heads and not contents.heads:
+        raise ConfigError(f"{encoder.path} has none to give. Pretrain it again.", ("heads",))
+    found = {"layers": _layers(encoder, saved), "contents": contents}
+    heads = True if contents.heads and encoder.heads is None else encoder.heads
+    return Opened.parse(dict(encoder) | found | {"heads": heads})
+
+
+def _heads(weights: dict[str, Array], projected: Mapping[str, Array] | None) -> dict[str, Array]:
+    """The heads saw the projection standardised, so an agent gets it with that built in.
+
+    A file of the first release has no such statistics, and its heads saw other latents.
+    """
+    if projected is None:
+        return {}
+    weight, bias, scale = (
+        weights["projection.weight"],
+        weights["projection.bias"],
+        projected["scale"],
+    )
+    standardized = {
+        "projection.weight": weight * scale,
+        "projection.bias": (bias - projected["mean"]) * scale,
+    }
+    return weights | standardized
 
 
 def _layers(encoder: Pretrained, saved: Any) -> Any:

@@ -18,8 +18,8 @@ from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.spec import Spec
 
 # What the keys that the first files lack stood at.
-_ADDED: dict[str, Any] = {"shared": []} | dict.fromkeys(
-    ("baseline", "residual_scale", "max_change", "cost_limit", "log", "weights")
+_ADDED: dict[str, Any] = {"shared": [], "ignore": []} | dict.fromkeys(
+    ("baseline", "residual_scale", "max_change", "cost_limit", "log", "weights", "max_size")
 )
 
 _CANNOT_CHANGE = "the stored weights depend on this, so it cannot change."

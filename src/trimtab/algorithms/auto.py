@@ -68,7 +68,11 @@ class Auto(Algorithm):
                 f"{reason} Or give your module as the `encoder`.", ("algorithm", role)
             )
         heavy = encoded or any(problem.images for problem in problems)
-        return self.laid_over(NSAC, _for_nsac(self.budget, heavy))
+        # What it recalls and credits are the rewards of the real goal.
+        single_steps = (
+            {"recall": 0, "longest_delay": 0, "n_step": 1} if self.given.get("hindsight") else {}
+        )
+        return self.laid_over(NSAC, _for_nsac(self.budget, heavy) | single_steps)
 
     def laid_over(self, kind: type[Algorithm], settings: Mapping[str, Any]) -> Algorithm:
         try:

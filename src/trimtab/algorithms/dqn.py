@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, model_validator
 
@@ -29,19 +30,22 @@ from trimtab.algorithms.interface import (
     Transitions,
 )
 from trimtab.algorithms.neural import HostOnly, MemoryKind, exploration_for
-from trimtab.algorithms.q_heads import Backup, CategoricalHead, ScalarHead
+from trimtab.algorithms.q_heads import Backup, CategoricalHead, ScalarHead, mean_of
 from trimtab.algorithms.spr import SelfPrediction
 from trimtab.encoders import OwnNetwork
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
+from trimtab.maths.distributions import Entries
+from trimtab.maths.latents import effective_rank, unit
 from trimtab.maths.random import Random
+from trimtab.nets.transition import action_features
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count, Fraction, Natural, NonNegative, Positive, Real
 from trimtab.spaces.problem import Problem
 
 
 class DQN(OffPolicy):
-    """Deep Q-learning, for one Discrete action.
+    """Deep Q-learning, for discrete actions.
 
     Attributes:
         epsilon: The chance of a random action.
@@ -122,9 +126,14 @@ class DQN(OffPolicy):
 
     @classmethod
     def objection(cls, problem: Problem) -> str | None:
-        return super().objection(problem) or needs_no_critic_only(problem)
+        if problem.code.continuous:
+            return f"needs discrete actions, and got {problem.action.space}"
+        return needs_no_critic_only(problem)
 
     def adapted(self, problem: Problem) -> Self:
+        if self.atoms and problem.code.discrete > 1:
+            reason = "an action's entries have values that add up, and distributions that do not."
+            raise ConfigError(f"{reason} Use it with one Discrete action.", ("algorithm", "atoms"))
         return self.replace(epsilon=0.0) if self.noisy and self.unset("epsilon") else self
 
     @property
@@ -152,7 +161,7 @@ class DQN(OffPolicy):
 
     def parts(self, build: Builder) -> dict[str, Part]:
         q = build.network(
-            self._head.size(build.choices[0]),
+            self._head(build.choices).size(sum(build.choices)),
             gain=0.1,
             memory=self.memory,
             memory_size=self.memory_size,
@@ -170,23 +179,23 @@ class DQN(OffPolicy):
         return parts
 
     def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Array:
-        if explore:
-            q = self._head.q(self._with_noise(nets, context.random)(obs))
-            choice = choices.epsilon_greedy(q, obs.legal, context.now["epsilon"], context.random)
-        else:
-            q = self.action_values(nets, obs)
-            choice = choices.greedy(q, obs.legal)
-        return choices.as_code(choice, q)[..., None]
+        entries = Entries(obs._choices)
+        if not explore:
+            return entries.best(entries.split(self.action_values(nets, obs), obs.legal))
+        q = self._head(obs._choices).q(self._with_noise(nets, context.random)(obs))
+        return entries.epsilon_greedy(q, obs.legal, context.now["epsilon"], context.random)
 
     def action_values(self, nets: Nets, obs: Observation) -> Array:
-        return self._head.q(nets["q"](obs))
+        return self._head(obs._choices).q(nets["q"](obs))
 
     def value(self, nets: Nets, obs: Observation) -> Array:
-        q = self.action_values(nets, obs)
-        return choices.pick(q, choices.greedy(q, obs.legal))
+        q, counts = self.action_values(nets, obs), obs._choices
+        return mean_of(q, _best(q, obs.legal, counts), len(counts))
 
     def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
-        return choices.pick(self.action_values(nets, obs), action[..., 0])
+        return mean_of(
+            self.action_values(nets, obs), _flags(action, obs._choices), len(obs._choices)
+        )
 
     def loss(self, nets: Nets, batch: Transitions | Sequences, context: Context) -> Loss:
         """Q(s, a) moves towards r + γ Q'(s', a'), where a' is the best next action."""
@@ -195,17 +204,20 @@ class DQN(OffPolicy):
         online, target, random = nets["q"], context.targets["q"], context.random
         obs, next_obs = online.augment(batch.obs, random), online.augment(batch.next_obs, random)
         backup = self._backup(batch, online(next_obs), target(next_obs), next_obs.legal)
-        trained, action = self._with_noise(nets, random), batch.action[..., 0]
+        trained, action = self._with_noise(nets, random), _flags(batch.action, context.choices)
+        head = self._head(context.choices)
         if batch.future is None:
-            return self._head.loss(trained(obs, None, random), action, backup)
+            return head.loss(trained(obs, None, random), action, backup)
 
         # One pass of the encoder serves both this loss and that of self-prediction.
         features, latent = online.encode(obs, random)
-        task = self._head.loss(trained.head(features, random), action, backup)
+        task = head.loss(trained.head(features, random), action, backup)
         future = replace(batch.future, obs=online.augment(batch.future.obs, random))
         averages = context.averages["q"], context.averages["spr"]
         loss, similarity = nets["spr"].loss(online, latent, future, averages)
         metrics = {"loss": task.value, "spr_loss": loss, "spr_similarity": similarity}
+        rank = effective_rank(unit(jax.lax.stop_gradient(latent).reshape(len(loss), -1)))
+        metrics["latent_rank"] = jnp.full_like(loss, rank)
         total = task.value + self.spr_weight * loss
         return Loss(total, metrics={**task.metrics, **metrics}, error=task.error)
 
@@ -216,21 +228,33 @@ class DQN(OffPolicy):
         clean = online(obs) if self.noisy else outputs
         legal = None if obs.legal is None else batch.at_next(obs.legal)
         backup = self._backup(batch, batch.at_next(clean), batch.at_next(target(obs)), legal)
-        return self._head.loss(batch.at_steps(outputs), batch.action[..., 0], backup)
+        action = _flags(batch.action, context.choices)
+        return self._head(context.choices).loss(batch.at_steps(outputs), action, backup)
 
     def _backup(
         self, batch: Transitions | Sequences, online: Array, target: Array, legal: Array | None
     ) -> Backup:
         """From both networks' outputs at the next observation."""
-        scores = self._head.q(jax.lax.stop_gradient(online) if self.double else target)
-        return Backup(batch.reward, batch.discount, target, choices.greedy(scores, legal))
+        counts = batch.obs._choices
+        scores = self._head(counts).q(jax.lax.stop_gradient(online) if self.double else target)
+        return Backup(batch.reward, batch.discount, target, _best(scores, legal, counts))
 
-    @property
-    def _head(self) -> ScalarHead | CategoricalHead:
+    def _head(self, counts: tuple[int, ...]) -> ScalarHead | CategoricalHead:
         if self.atoms is None:
-            return ScalarHead(self.dueling, self.huber_delta)
+            return ScalarHead(self.dueling, self.huber_delta, len(counts))
         return CategoricalHead(self.dueling, categorical.support(*self.value_range, self.atoms))
 
     def _with_noise(self, nets: Nets, random: Random) -> Network:
         q: Network = nets["q"]
         return q.with_noise(nets["noise"], random) if self.noisy else q
+
+
+def _flags(action: Array, counts: tuple[int, ...]) -> Array:
+    return action_features(action, counts) > 0
+
+
+def _best(q: Array, legal: Array | None, counts: tuple[int, ...]) -> Array:
+    entries = Entries(counts)
+    return _flags(
+        entries.joined([choices.greedy(x, None) for x in entries.split(q, legal)]), counts
+    )

@@ -22,6 +22,8 @@ from pydantic import model_validator
 from trimtab.algorithms.neural import HostOnly, Neural
 from trimtab.encoders import Activation
 from trimtab.errors import ContractError
+from trimtab.maths.choices import is_legal
+from trimtab.maths.distributions import Entries
 from trimtab.maths.losses import choice_error, squared_error
 from trimtab.maths.random import Random
 from trimtab.maths.shapes import bucket
@@ -45,6 +47,7 @@ class Observation(eqx.Module):
     _leaves: inputs.Observation
     legal: Array | None
     _memory: network.Memory | None = None
+    _choices: tuple[int, ...] = eqx.field(static=True, default=())
 
 
 class Network(eqx.Module):
@@ -457,7 +460,10 @@ class _Methods(Neural):
         q, legal = self.action_values(nets, batch.obs), batch.obs.legal
         if isinstance(batch, Sequences):
             q, legal = batch.at_steps(q), None if legal is None else batch.at_steps(legal)
-        return choice_error(q, legal, batch.action[..., 0])
+        entries = Entries(context.choices)
+        groups = zip(entries.split(q, legal), entries.of_groups(batch.action), strict=True)
+        errors = [choice_error(x, is_legal(x), taken) for x, taken in groups]
+        return entries.joined(errors).mean(axis=-1)
 
 
 class OffPolicy(_Methods):
@@ -477,6 +483,10 @@ class OffPolicy(_Methods):
         prioritized: Draw steps by the size of their TD errors.
         priority_alpha: The power of the error that is a step's priority.
         priority_beta: The power of the weights that undo the bias of those draws.
+        hindsight: For a goal dictionary, the share of the steps that are replayed with a goal that
+            was achieved later on. 0.8 is usual.
+        goal_tolerance: The reward is 0 within this distance of the goal, and -1 elsewhere. If
+            None, `hindsight` takes it from the environment or from `Agent.set_goal_reward`.
     """
 
     off_policy: ClassVar[bool] = True
@@ -502,6 +512,8 @@ class OffPolicy(_Methods):
     priority_beta: Annotated[ScheduledProbability, HostOnly] = Linear(
         start=0.4, end=1.0, steps=100_000
     )
+    hindsight: Annotated[Fraction, HostOnly] = 0.0
+    goal_tolerance: Annotated[NonNegative | None, HostOnly] = None
 
     @abstractmethod
     def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Array | Choice:

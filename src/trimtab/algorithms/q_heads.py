@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from trimtab.algorithms.interface import Loss
-from trimtab.maths import categorical, choices
+from trimtab.maths import categorical
 from trimtab.maths.losses import huber, squared_error, td_target
 
 
 class Backup(NamedTuple):
-    """What followed an action."""
+    """What followed an action. Here an action is a flag for each value of each of its entries."""
 
     reward: Array
     discount: Array
@@ -20,9 +20,15 @@ class Backup(NamedTuple):
     next_action: Array
 
 
+def mean_of(values: Array, action: Array, entries: int) -> Array:
+    """An action's Q is the mean of its entries' values (Seyde et al., 2023)."""
+    return jnp.where(action, values, 0.0).sum(axis=-1) / entries
+
+
 class ScalarHead(NamedTuple):
     dueling: bool
     huber_delta: float | None
+    entries: int = 1
 
     def size(self, actions: int) -> int:
         return actions + self.dueling
@@ -34,9 +40,9 @@ class ScalarHead(NamedTuple):
         return value + advantage - advantage.mean(axis=-1, keepdims=True)
 
     def loss(self, outputs: Array, action: Array, backup: Backup) -> Loss:
-        next_value = choices.pick(self.q(backup.next_outputs), backup.next_action)
+        next_value = mean_of(self.q(backup.next_outputs), backup.next_action, self.entries)
         target = td_target(backup.reward, backup.discount, next_value)
-        taken, delta = choices.pick(self.q(outputs), action), self.huber_delta
+        taken, delta = mean_of(self.q(outputs), action, self.entries), self.huber_delta
         loss = huber(taken, target, delta) if delta else squared_error(taken, target) / 2
         return Loss(loss, metrics={"q": taken}, error=jnp.abs(taken - target))
 
@@ -56,9 +62,7 @@ class CategoricalHead(NamedTuple):
         return categorical.dueling(runs[..., :1, :], runs[..., 1:, :]) if self.dueling else runs
 
     def _logits_of(self, outputs: Array, action: Array) -> Array:
-        logits, action = self._logits(outputs), action.astype(jnp.int32)
-        chosen = jnp.arange(logits.shape[-2], dtype=jnp.int32) == action[..., None]
-        return jnp.where(chosen[..., None], logits, 0.0).sum(axis=-2)
+        return jnp.where(action[..., None], self._logits(outputs), 0.0).sum(axis=-2)
 
     def q(self, outputs: Array) -> Array:
         return categorical.expectation(self._logits(outputs), self.atoms)

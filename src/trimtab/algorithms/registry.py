@@ -23,6 +23,8 @@ _ALGORITHMS = {
     "ucb": ("bandits", "UCB"),
     "thompson": ("bandits", "Thompson"),
     "gradient_bandit": ("bandits", "GradientBandit"),
+    "lin_ucb": ("linear", "LinUCB"),
+    "linear_thompson": ("linear", "LinearThompson"),
     "q_learning": ("tabular", "QLearning"),
     "sarsa": ("tabular", "Sarsa"),
     "expected_sarsa": ("tabular", "ExpectedSarsa"),

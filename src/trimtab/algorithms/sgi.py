@@ -1,12 +1,10 @@
 """SGI (Schwarzer et al., 2021): three losses that teach an encoder from steps without rewards.
 
-Departures: every loss is masked at an episode's end. Latents are standardised over the batch on
-their way into the heads, in place of batch norm inside the encoder. They are feature maps only
-where the encoder ends in one. The goal's values take the action as an input, so any action space
-will do, and their head is dense, not dueling, and has no noise.
+Departures: every loss is masked at an episode's end. The projection is standardised over the
+batch on its way into the heads, in place of batch norm inside the encoder. The goal's values take
+the action as an input, so any action space will do, and their head is not dueling and has no noise.
 """
 
-import math
 from typing import Annotated, Any, NamedTuple, Self
 
 import equinox as eqx
@@ -21,13 +19,13 @@ from trimtab.algorithms.optimizer import Optimizer, OptimizerSetting
 from trimtab.errors import ConfigError
 from trimtab.maths import categorical, choices
 from trimtab.maths.distributions import Entries
-from trimtab.maths.latents import rescale, self_predictive
+from trimtab.maths.latents import self_predictive, standardized
 from trimtab.nets.augmentation import augment, check_shift, grids_of
-from trimtab.nets.encoders import Convolutional, Encoder
+from trimtab.nets.encoders import Encoder
 from trimtab.nets.goals import GoalValues, goal_distance, perturbed_goals
 from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense, Hidden
-from trimtab.nets.transition import TransitionModel, action_features
+from trimtab.nets.transition import TransitionModel, action_features, transition_for
 from trimtab.schedules import Scheduled
 from trimtab.settings import (
     Count,
@@ -147,34 +145,33 @@ class SGI(Settings):
         if training:
             shift = self._shift(nets["encoder"])
             obs = augment(obs, nets["encoder"], random, shift=shift, intensity=self.intensity)
-        features = nets["encoder"](_at(obs, 0), random if training else None)
-        latent = _standardized(features, always[:, 0])
+        encoder, slow = nets["encoder"], context.targets
+        latent = encoder.latent(_at(obs, 0), random if training else None)
+        features = encoder.finish(latent)
+        state = standardized(projected := heads.projection(features), always[:, 0])
         # Only the goal's reward needs the target's view of the first observation.
         first = 0 if self.goal_weight else 1
-        targets = _standardized(
-            context.targets["encoder"](_at(obs, slice(first, None))),
-            valid if first else jnp.hstack([always, valid, always]),
+        targets = slow["encoder"](_at(obs, slice(first, None)))
+        following = standardized(
+            slow["heads"].projection(targets[:, 1 - first :][:, :steps]), valid
         )
-        losses, details = {}, {"latent": features}
+        losses, details = {}, {"latent": features, "projected": projected}
         if heads.transition is not None:
-            branch, start = _feature_map(nets["encoder"]), rescale(latent, 1)
-            start = start if branch is None else start.reshape(-1, *branch.latent_shape)
-            rolled = heads.transition.unroll(start, batch.action).reshape(len(latent), steps, -1)
-            projected = heads.projection(
-                jnp.hstack([latent[:, None], _standardized(rolled, valid)])
-            )
-            following = context.targets["heads"].projection(targets[:, 1 - first :][:, :steps])
-            following = _standardized(following, valid)
+            rolled = encoder.finish(heads.transition.unroll(latent, batch.action))
+            rolled = standardized(heads.projection(rolled), valid)
         if self.spr_weight:
-            prediction = heads.prediction(projected[:, 1:])
+            prediction = heads.prediction(rolled)
             losses["spr_loss"] = self_predictive(prediction, following, valid)
         if self.inverse_weight:
             hidden, output = heads.inverse
-            guess = output(hidden(jnp.concatenate([projected[:, :-1], following], axis=-1)))
+            before = jnp.hstack([state[:, None], rolled[:, :-1]])
+            guess = output(hidden(jnp.concatenate([before, following], axis=-1)))
             losses["inverse_loss"], judged = _inverse_loss(heads.code, guess, batch)
             details |= judged
         if self.goal_weight:
-            losses["goal_loss"] = self._goal_loss(heads, latent, targets, batch, context)
+            targets = standardized(targets, jnp.hstack([always, valid, always]))
+            states = state, following[:, 0]
+            losses["goal_loss"] = self._goal_loss(heads, states, targets, batch, context)
         weights = {
             "spr_loss": self.spr_weight,
             "inverse_loss": self.inverse_weight,
@@ -184,7 +181,12 @@ class SGI(Settings):
         return {"loss": total} | losses, details
 
     def _goal_loss(
-        self, heads: "Heads", latent: Array, targets: Array, batch: Windows, context: Context
+        self,
+        heads: "Heads",
+        states: tuple[Array, Array],
+        targets: Array,
+        batch: Windows,
+        context: Context,
     ) -> Array:
         """One step of distributional Q-learning, which is rewarded for getting nearer the goal."""
         assert heads.goal is not None
@@ -199,18 +201,18 @@ class SGI(Settings):
         else:
             candidates = jnp.stack([jnp.roll(taken, i, axis=0) for i in range(_CANDIDATES)], axis=1)
             legal = None
-        logits = context.targets["heads"].goal(following, goal, candidates)
+        logits = context.targets["heads"].goal(states[1], goal, candidates)
         best = choices.greedy(categorical.expectation(logits, _ATOMS), legal)
         chosen = jax.nn.softmax(jnp.take_along_axis(logits, best[:, None, None], axis=1)[:, 0])
         target = categorical.project(chosen, reward, jnp.full_like(reward, gamma), _ATOMS)
-        return categorical.cross_entropy(heads.goal(latent, goal, taken[:, None])[:, 0], target)
+        return categorical.cross_entropy(heads.goal(states[0], goal, taken[:, None])[:, 0], target)
 
 
 class Heads(eqx.Module):
-    """The weights that only pretraining needs."""
+    """The weights on top of the encoder. An agent may take the first three."""
 
     transition: TransitionModel | None
-    projection: Dense | None
+    projection: Dense
     prediction: Dense | None
     inverse: tuple[Hidden, Dense] | None
     goal: GoalValues | None
@@ -218,37 +220,17 @@ class Heads(eqx.Module):
 
     def __init__(self, sgi: SGI, encoder: Encoder, build: Builder) -> None:
         code, rng, width = build.problem.code, build.rng, sgi.head_size
-        actions, branch = sum(code.counts) + code.continuous, _feature_map(encoder)
-        self.code = code
-        self.transition = self.projection = self.prediction = self.inverse = self.goal = None
+        actions, self.code = sum(code.counts) + code.continuous, code
+        self.transition = self.prediction = self.inverse = self.goal = None
+        self.projection = Dense(encoder.size, width, 1.0, rng)
         if sgi.spr_weight or sgi.inverse_weight:
-            shape = (encoder.size,) if branch is None else branch.latent_shape
-            periodic = None if branch is None else branch.grid.periodic
-            self.transition = TransitionModel(shape, code, rng, periodic)
-            self.projection = Dense(encoder.size, width, 1.0, rng)
+            self.transition = transition_for(encoder, code, rng)
         if sgi.spr_weight:
             self.prediction = Dense(width, width, 1.0, rng)
         if sgi.inverse_weight:
             self.inverse = Hidden(2 * width, (width,), "relu", rng), Dense(width, actions, 0.1, rng)
         if sgi.goal_weight:
             self.goal = GoalValues(encoder.size, actions, width, len(_ATOMS), rng)
-
-
-def _feature_map(encoder: Encoder) -> Convolutional | None:
-    """The encoder's only branch, if its features are nothing but its flattened map."""
-    branch = encoder.convolution
-    if branch is None or getattr(branch, "dense", None):
-        return None
-    return branch if branch.size == math.prod(branch.latent_shape) else None
-
-
-def _standardized(latents: Array, valid: Array) -> Array:
-    """Less the batch's mean, and over its deviation. Left in, a background that all frames share
-    makes every prediction look right, and drowns what the inverse model must notice."""
-    share = (valid / valid.sum())[..., None]
-    centred = latents - (share * latents).sum(axis=tuple(range(valid.ndim)))
-    variance = (share * jnp.square(centred)).sum() / latents.shape[-1]
-    return centred * jax.lax.rsqrt(variance + 1e-10)
 
 
 def _at(obs: Observation, times: Any) -> Observation:

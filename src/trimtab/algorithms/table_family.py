@@ -72,6 +72,10 @@ class TableAlgorithm(Algorithm):
         """Change the tables as if one step at a time, and return each step's error."""
         return apply_in_order(partial(self.learn, tables, now), steps, self.reads(steps))
 
+    def changes(self, tables: Tables, steps: Experience) -> dict[str, Any]:
+        """The rows of each table that learning from these steps may write."""
+        return dict.fromkeys(tables, np.unique(steps.state))
+
     def reads(self, steps: Experience) -> Any:
         """The state whose row each step's target comes from."""
         return steps.state

@@ -61,9 +61,10 @@ def check(
             _refuse(
                 {"--config": config, "--convention": convention}, f"data, and {source} is no file"
             )
-            store = collect(source, steps or _STEPS, env_options=read_env_options(env_options))
+            options = read_env_options(env_options)
+            store = collect(source, steps or _STEPS, env_options=options, fixed_leaves=True)
             kind = "played at random"
-            notes = _diagnosed(source, read_env_options(env_options), len(store))
+            notes = _diagnosed(source, options, len(store))
         summary = Summary(ring_of(store))
         result = None if summary.non_finite else audit(store)
     screen.show("source", f"{source} ({kind})", "bold")

@@ -21,6 +21,7 @@ from trimtab.config.fields import (
     LeafPaths,
     Limits,
     MaxChange,
+    MaxSizes,
     OptionalLog,
     OptionalSpace,
     Scaling,
@@ -46,6 +47,7 @@ from trimtab.settings import (
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.actuated import USUAL_RESIDUAL_SCALE, actuated
 from trimtab.spaces.description import describe_space
+from trimtab.spaces.padded import with_stand_ins
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Spec
 
@@ -69,6 +71,8 @@ class Config(Settings):
     mask: Annotated[LeafPath | None, FixedByWeights] = None
     critic_only: Annotated[LeafPaths, FixedByWeights] = ()
     shared: Annotated[LeafPaths, FixedByWeights] = ()
+    ignore: Annotated[LeafPaths, FixedByWeights] = ()
+    max_size: Annotated[MaxSizes, FixedByWeights] = None
     observation_limit: Annotated[Limits, Deliberate] = None
     reward_limit: Annotated[Positive | None, Deliberate] = None
     baseline: Annotated[LeafPath | None, FixedByWeights] = None
@@ -101,7 +105,7 @@ class Config(Settings):
             flags = sum(ActionCode(Spec(self.action, "action")).counts)
             observation = Dict(observation=observation, action_mask=MultiBinary(flags or 1))
         problem = Problem(
-            observation,
+            with_stand_ins(observation, self.ignore, self.max_size),
             self.action,
             centred=getattr(self.algorithm, "centre_actions", True),
             frame_stack=self.frame_stack,

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 
 from trimtab.config.log_settings import LogSettings
 from trimtab.errors import ConfigError
-from trimtab.settings import ANY_CASE, Free, Positive, Settings
+from trimtab.settings import ANY_CASE, Count, Free, Positive, Settings
 from trimtab.spaces.description import parse_space
 
 
@@ -101,3 +101,7 @@ MaxChange = Annotated[Any, PlainValidator(_as_changes)]
 OptionalLog = Annotated[LogSettings | None, BeforeValidator(_as_log)]
 Device = Annotated[str | None, ANY_CASE, Free]
 OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
+
+
+_MaxSize = Count | tuple[Count, Count]
+MaxSizes = _MaxSize | dict[LeafPath, _MaxSize] | None

@@ -38,8 +38,9 @@ class RunSettings(Settings):
     """What the commands and the C library do with the agent, which only carries these along.
 
     Attributes:
-        env: A Gymnasium id, or `module:id` for one that importing `module` registers.
-        env_options: Keyword arguments for `gymnasium.make`.
+        env: A Gymnasium id, a class as `file.py:NAME`, or `module:id` for an id that importing
+            `module` registers.
+        env_options: Its keyword arguments.
         num_envs: Copies of the environment that step together, counted over all MPI ranks.
         steps: Transitions to train for.
         out: The folder for the run's files.

@@ -26,7 +26,9 @@ class Ranges(NamedTuple):
         """For what a policy sees. A pixel that was always dark says nothing when it lights up."""
         outer = problem.outer
         leaves = {
-            i: outer.observation.leaves[i] for i in outer.normalized(True) if i not in outer.images
+            i: outer.observation.leaves[i]
+            for i in outer.normalized(True)
+            if i not in {*outer.images, *outer.counted_by}
         }
         return cls(
             {

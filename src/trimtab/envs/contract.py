@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gymnasium import Env, Wrapper
+from gymnasium.spaces import Dict, Graph, Sequence, Tuple
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from trimtab.errors import ConfigError, ContractError
@@ -39,7 +40,9 @@ def check_env(env: Any, expected: str) -> None:
                 f"the environment has no {name}. Set it in __init__, to a space such as "
                 "gymnasium.spaces.Box(-1, 1, (3,))."
             )
-        Spec(space, label)
+        # An agent's settings may drop or pad the parts of an observation.
+        if label == "action" or not isinstance(space, Dict | Tuple | Sequence | Graph):
+            Spec(space, label)
 
 
 def _cure_for(thing: Any) -> str:

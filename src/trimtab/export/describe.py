@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.policy import Policy, trained_of
+from trimtab.engines.tables.linear import LinearModel
 from trimtab.engines.tables.tables import TableModel
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Digits, Graph, Input, Lookup, Motion, Node, Output, Reals, cut
@@ -15,6 +16,8 @@ from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.notation import path_text
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaf
+
+_STILL = "C and Fortran can still run it, through the Trimtab library."
 
 
 def describe(policy: Policy) -> Graph:
@@ -25,6 +28,13 @@ def describe(policy: Policy) -> Graph:
             f"a policy with memory (algorithm.memory: {settings['memory']}) cannot be exported. "
             "One that is trained with `frame_stack` instead can."
         )
+    if problem.observation.sequences or isinstance(model, LinearModel):
+        what = (
+            "a linear bandit"
+            if isinstance(model, LinearModel)
+            else "a policy that sees a Sequence or a Graph"
+        )
+        raise ExportError(f"{what} cannot be exported. {_STILL}")
     ports = _inputs(problem, trained_of(policy).ranges.limits())
     task = Task(settings, problem.code, _legal(problem, ports))
     if isinstance(model, TableModel):
@@ -35,8 +45,7 @@ def describe(policy: Policy) -> Graph:
         code = GREEDY[settings["name"]](Wiring(model, ports), task)
     else:
         raise ExportError(
-            f"{settings['name']} is an algorithm of your own, which cannot be exported. "
-            "C and Fortran can still run it, through the Trimtab library."
+            f"{settings['name']} is an algorithm of your own, which cannot be exported. " + _STILL
         )
     outputs = list(_outputs(problem.code, code))
     if problem.actuator is not None:

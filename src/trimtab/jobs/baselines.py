@@ -11,6 +11,7 @@ from gymnasium.spaces import Dict
 
 from trimtab.envs.adapters import MASK_KEY, offers_mask, spaces_of, with_action_mask
 from trimtab.envs.adapters.batched import as_vector
+from trimtab.envs.adapters.stand_ins import with_fixed_leaves
 from trimtab.errors import ContractError, summary_of
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.progress import return_text
@@ -69,7 +70,7 @@ def baselines(
     found: dict[str, float | str] = {}
     for name, rng in ((RANDOM, np.random.default_rng([seed, 1])), (NOTHING, None)):
         try:
-            with closing(showing_mask(make())) as env:
+            with closing(with_fixed_leaves(showing_mask(make()))) as env:
                 policy = plain_policy(env, mask_in(env), rng)
                 found[name] = evaluate(policy, env, episodes, seed=seed, max_steps=limit).mean
         except Exception as error:

@@ -14,6 +14,7 @@ from trimtab.data.recording import Recording
 from trimtab.data.store import Store
 from trimtab.envs.adapters import adapt, make_env
 from trimtab.envs.adapters.batched import as_vector
+from trimtab.envs.adapters.stand_ins import with_fixed_leaves
 from trimtab.envs.jax_env import JaxEnv
 from trimtab.errors import ConfigError, ContractError
 from trimtab.jobs.baselines import mask_in, plain_policy, showing_mask
@@ -33,12 +34,14 @@ def collect(
     sample: bool = False,
     epsilon: float = 0.0,
     allow_code: bool = False,
+    fixed_leaves: bool = False,
     stop: Callable[[], bool] = lambda: False,
     salvage: Callable[[Store], object] = lambda _: None,
 ) -> Store:
     """`steps` transitions. Without a checkpoint, or with probability `epsilon`, at random.
 
     Args:
+        fixed_leaves: Leave out text, sequences and graphs.
         stop: Ends it early, between two steps.
         salvage: Is given the steps so far, if there are any, before a failure is raised.
     """
@@ -60,9 +63,9 @@ def collect(
     with closing(make_env(env_id, env_options)) as env:
         if as_vector(env) is not env:
             raise ConfigError(f"{env_id} steps many copies at once. Give it options for one copy.")
-        recording = None
+        recording, played = None, with_fixed_leaves(env) if fixed_leaves else env
         try:
-            for recording in _play(env, steps, seed, policy, sample, epsilon):  # noqa: B007
+            for recording in _play(played, steps, seed, policy, sample, epsilon):  # noqa: B007
                 if stop():
                     break
         except Exception:

@@ -28,6 +28,8 @@ _ALGORITHM_TITLES = {
     "epsilon_greedy": "ε-greedy",
     "expected_sarsa": "Expected SARSA",
     "gradient_bandit": "Gradient bandit",
+    "lin_ucb": "LinUCB",
+    "linear_thompson": "Linear Thompson sampling",
     "pdqn": "P-DQN",
     "q_learning": "Q-learning",
     "thompson": "Thompson sampling",

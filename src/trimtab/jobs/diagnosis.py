@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import Env
 
 from trimtab.envs.adapters import Adapter, adapt
+from trimtab.envs.adapters.stand_ins import with_fixed_leaves
 from trimtab.envs.jax_env import JaxEnv
 from trimtab.jobs.baselines import mask_in, plain_policy, showing_mask
 from trimtab.spaces.spec import Array
@@ -98,7 +99,7 @@ class Diagnosis:
 def _one_copy(env: Env[Any, Any]) -> Any:
     if isinstance(env.unwrapped, JaxEnv):
         env.unwrapped.num_envs = 1
-    return showing_mask(env)
+    return with_fixed_leaves(showing_mask(env))
 
 
 def _play(env: Any, seed: int, actions_seed: int, limit: int) -> Episode:

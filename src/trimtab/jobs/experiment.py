@@ -269,7 +269,9 @@ class Experiment:
         masked = needs_mask(
             self.plan.env_observation_space, self.agent.observation_space, self.agent.mask
         )
-        env = make_vector_env(env_id, options, width, masked=masked)
+        env = make_vector_env(
+            env_id, options, width, masked=masked, like=self.agent.observation_space
+        )
         return opened.enter_context(closing(env))
 
 

@@ -81,6 +81,8 @@ def _is_left_open(change: Change, wanted: Config) -> bool:
         return is_same_env(change.before, str(change.after))
     if change.after is not None:
         return False
+    if in_encoder and name == "heads":
+        return True
     if in_encoder and name == "layers":
         return not names_code(change.before)
     sizes = (f"algorithm.{size}" for size in wanted.algorithm.sized)

@@ -10,6 +10,7 @@ import numpy as np
 from trimtab.algorithms.base import Mode, Question
 from trimtab.data.ring import Ring
 from trimtab.errors import ContractError, TrimtabError
+from trimtab.learning.hindsight import Hindsight
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.progress import Progress
 from trimtab.ranks import Ranks
@@ -151,6 +152,7 @@ class Trainer(ABC):
     changing: Sequence[object] = ()
     """The objects whose attributes `update` sets, for `undo.Calls`."""
     complete: Completer | None = None
+    hindsight: Hindsight | None = None
 
     def acted(self, rows: Array, action: Leaves) -> None:  # noqa: B027
         """Actions were chosen on the observations in `rows`, `LOST` where an episode starts."""

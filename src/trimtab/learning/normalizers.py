@@ -175,7 +175,9 @@ class Normalizers:
         observations: bool | str,
         rewards: bool,
         cost_limit: float | None = None,
+        hindsight: bool = False,
     ) -> None:
+        self._counted_by, self._goals = problem.counted_by, problem.goals if hindsight else None
         self.costs = None if cost_limit is None else CostPrice(cost_limit)
         self._spec, self._encoded_once = problem.observation, sorted(problem.encoded_once)
         self.leaves: dict[int, Running] = {}
@@ -185,7 +187,9 @@ class Normalizers:
         for position in problem.normalized(True):
             leaf = self._spec.leaves[position]
             if position in normalized:
-                self.leaves[position] = Running(_as_real(leaf, np.zeros(leaf.shape)).shape)
+                # All the items of a sequence share their statistics, or their order would count.
+                shape = leaf.shape[position in self._counted_by :]
+                self.leaves[position] = Running(_as_real(leaf, np.zeros(shape)).shape)
             elif observations == "auto" and position not in problem.images and leaf.size:
                 self._watches[position] = _ScaleWatch(self._spec.where(leaf))
             elif not np.can_cast(leaf.dtype, np.complex64) and leaf.size:
@@ -238,7 +242,14 @@ class Normalizers:
     def see(self, obs: Leaves) -> None:
         """Take in observations that were acted on. A final one may be a blow-up, and never is."""
         for position, running in self.leaves.items():
-            running.add(*self._samples(position, obs[position]))
+            if (counter := self._counted_by.get(position)) is None:
+                running.add(*self._samples(position, obs[position]))
+            elif (real := np.arange(obs[position].shape[1]) < obs[counter][:, None]).any():
+                running.add(obs[position][real])
+            if (
+                self._goals and position == self._goals[1]
+            ):  # What is achieved is replayed as desired.
+                running.add(*self._samples(position, obs[self._goals[0]]))
         for position in list(self._watches):
             if self._watches[position].see(self._samples(position, obs[position])[0]):
                 del self._watches[position]

@@ -268,7 +268,7 @@ class Programs:
 
     def _observation(self, obs: Any, memory: Memory | None = None) -> Observation:
         legal = legal_actions(self.problem, obs)
-        return Observation(obs, legal, memory if self.remembers else None)
+        return Observation(obs, legal, memory if self.remembers else None, self.problem.code.counts)
 
     def _batch(self, batch: Any) -> Any:
         """A batch as the host made it, in the form that the interface promises."""

@@ -10,6 +10,7 @@ from trimtab.algorithms.batches import Future, Later, Past, Sequences, Transitio
 from trimtab.data.priorities import Priorities
 from trimtab.data.starts import Starts
 from trimtab.data.windows import later_values, n_step, steps_before
+from trimtab.learning.hindsight import Hindsight, Relabelled
 from trimtab.learning.model import Completer, TrainingContext
 from trimtab.learning.normalizers import Normalizers
 from trimtab.learning.transition_cache import TransitionCache
@@ -25,7 +26,10 @@ _RUN, _ONE_RUN_IN = 50, 4
 
 
 class ReplaySource:
-    def __init__(self, normalizers: Normalizers, context: TrainingContext) -> None:
+    def __init__(
+        self, normalizers: Normalizers, context: TrainingContext, hindsight: Hindsight | None = None
+    ) -> None:
+        self._hindsight = hindsight
         self._normalizers, self._context, self._ring = normalizers, context, context.ring
         settings = self._settings
         self.prioritized: bool = settings.prioritized
@@ -54,7 +58,7 @@ class ReplaySource:
         grows = grows or settings.steps_before or settings.errors_after
         # A team fills in its critics' leaves later.
         changes = self._normalizers.named() or self._normalizers.costs or problem.critic_only
-        return not (weighted or grows or changes or problem.shared)
+        return not (weighted or grows or changes or problem.shared or self._hindsight)
 
     def refresh(self) -> bool:
         """Catch up with the store. Returns whether any rank has steps to draw. Collective."""
@@ -131,8 +135,12 @@ class ReplaySource:
         width = min(max(-(-needed // step), 1) * step, draws)
         return (np.arange(width) < ours[:, None]).astype(np.float32)
 
-    def _inputs(self, rows: Array, complete: Completer | None = None) -> Any:
+    def _inputs(
+        self, rows: Array, complete: Completer | None = None, new: Relabelled | None = None
+    ) -> Any:
         stacks = self._ring.stacks(rows, self._context.problem.frame_stack)
+        if self._hindsight and new:
+            stacks = self._hindsight.with_goals(stacks, new)
         if complete is not None:
             complete([stack.reshape(rows.size, *stack.shape[rows.ndim :]) for stack in stacks])
         return self._normalizers.inputs(stacks)
@@ -147,15 +155,22 @@ class ReplaySource:
 
     def _transitions(self, rows: Array, weight: Any, complete: Completer | None) -> Transitions:
         action, reward, discount, bootstrap, _ = self._steps(rows)
-        next_obs = self._inputs(bootstrap, complete)
-        settings, around = self._settings, dict[str, Any]()
+        settings, around, new = self._settings, dict[str, Any](), None
+        if self._hindsight and self._ring.head:
+            new = self._hindsight.relabel(self._ring, rows, self._context.rng)
+            reward[new.chosen] = self._normalizers.rewards(new.reward)
+            discount[new.chosen] = settings.gamma * ~new.terminated
+            bootstrap[new.chosen] = np.where(new.terminated, rows[new.chosen], new.successors)
+        next_obs = self._inputs(bootstrap, complete, new)
         if settings.lookahead:
             around["future"] = self._future(rows)
         if settings.steps_before:
             around["past"], around["next_past"] = self._pasts(np.stack([rows, bootstrap]))
         if settings.errors_after:
             around["later"] = self._later(rows)
-        return Transitions(self._inputs(rows), action, reward, discount, next_obs, weight, **around)
+        return Transitions(
+            self._inputs(rows, None, new), action, reward, discount, next_obs, weight, **around
+        )
 
     def _pasts(self, rows: Array) -> list[Past]:
         ring = self._ring

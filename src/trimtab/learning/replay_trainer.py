@@ -14,6 +14,7 @@ from trimtab.learning.cost_price import averaging_share
 from trimtab.learning.descent import AVERAGING
 from trimtab.learning.engine import Now
 from trimtab.learning.guidance import FITTING, IMITATING, fading
+from trimtab.learning.hindsight import hindsight_for
 from trimtab.learning.model import Listener, TrainingContext
 from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.neural_trainer import NeuralTrainer
@@ -27,7 +28,8 @@ _UPDATES_FOR_A_PRICE = 100
 class ReplayTrainer(NeuralTrainer):
     def __init__(self, model: NeuralModel, context: TrainingContext) -> None:
         self.cadence = ReplayCadence(context.progress)
-        self.source = ReplaySource(model.normalizers, context)
+        self.hindsight = hindsight_for(context.progress.algorithm, context.problem)
+        self.source = ReplaySource(model.normalizers, context, self.hindsight)
         super().__init__(model, context, errors=self.source.takes_errors)
         self._log: tuple[ReplaySource, float] | None = None
         self.changing = [self, model.engine, self.optimization]
@@ -36,9 +38,11 @@ class ReplayTrainer(NeuralTrainer):
         self._log = self.source_of(log), share
 
     def source_of(self, log: Ring) -> ReplaySource:
-        return ReplaySource(self._normalizers, replace(self._context, ring=log))
+        return ReplaySource(self._normalizers, replace(self._context, ring=log), self.hindsight)
 
     def update(self, fresh: int, force: bool) -> dict[str, float]:
+        if self.hindsight:  # Now, and not only once the warm-up's steps have been paid for.
+            self.hindsight.ready_rule()
         if not (rounds := self.cadence.rounds(fresh, force)):
             return {}
         settings: Any = self._context.progress.algorithm

@@ -23,6 +23,11 @@ def only_legal(scores: Array, legal: Array | None) -> Array:
     return jnp.where(legal, scores, _ILLEGAL)
 
 
+def is_legal(scores: Array) -> Array:
+    """Of what `only_legal` gave."""
+    return scores != _ILLEGAL
+
+
 def pick(values: Array, choice: Array) -> Array:
     """values[..., choice]. A masked sum, whose gradient needs no scatter."""
     same_shape(values=values[..., 0], choice=choice)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from trimtab.maths.choices import as_code, greedy, only_legal, pick
+from trimtab.maths.choices import as_code, epsilon_greedy, greedy, is_legal, only_legal, pick
 from trimtab.maths.losses import imitation_error
 from trimtab.maths.random import Random
 from trimtab.maths.shapes import bucket
@@ -187,5 +187,20 @@ class Entries:
 
     def best(self, arrays: list[Array]) -> Array:
         """The code of each entry's best value, in the entries' own order."""
-        codes = jnp.concatenate([as_code(greedy(x, None), x) for x in arrays], axis=-1)
-        return codes[..., np.argsort(np.concatenate(self._groups))] if self._groups[1:] else codes
+        return self.joined([as_code(greedy(x, None), x) for x in arrays])
+
+    def joined(self, groups: list[Array]) -> Array:
+        """The reverse of `of_groups`."""
+        joined = jnp.concatenate(groups, axis=-1)
+        return joined[..., np.argsort(np.concatenate(self._groups))] if self._groups[1:] else joined
+
+    def epsilon_greedy(
+        self, scores: Array, legal: Array | None, epsilon: Array, random: Random
+    ) -> Array:
+        """As `best`, but each entry on its own takes any legal value with probability ε."""
+        is_plain, codes = legal is None and len(set(self._counts)) < 2, []
+        for x in self.split(scores, legal):
+            codes.append(
+                as_code(epsilon_greedy(x, None if is_plain else is_legal(x), epsilon, random), x)
+            )
+        return self.joined(codes)

@@ -1,7 +1,8 @@
 """From the `encoder` setting to the branches that each network's encoder is made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from trimtab.nets.custom import ModuleBuilder
 from trimtab.nets.imported import ImportedModule, Slot
 from trimtab.nets.inverted_residual import Residual
 from trimtab.nets.packing import Packing
+from trimtab.nets.sets import GraphEncoder, SetEncoder
 from trimtab.spaces.problem import SHARED_FEATURES, Problem
-from trimtab.spaces.spec import KeyPath
+from trimtab.spaces.spec import Array, KeyPath
 
 _LARGE_GRID = 64 * 64
 _NATURE_LEAST = 36
+_FOR_ITEMS = settings.MLP(hidden=(32, 32))
 
 _Declared = dict[str | None, tuple[settings.LeafEncoder, list[int]]]
 """Encoders by path, each with the positions of its leaves."""
@@ -44,12 +47,20 @@ class EncoderBuilder:
                 positions = pretrained_positions(problem, name)
             self._declared[name] = (branch, positions)
         self._encoded: set[int] = set()
+        self.heads: Mapping[str, Array] = {}
+        """The weights that came with a pretrained encoder, by path."""
+        self._with_heads: list[int] | None = None
+        for branch, positions in self._declared.values():
+            if isinstance(branch, settings.Opened) and branch.heads:
+                self._with_heads = positions
+                self.heads = branch.contents.heads if branch.contents else {}
 
     def build(self, visible: Sequence[int]) -> encoders.Encoder:
         """An encoder of the leaves at these positions."""
         self._encoded.update(visible)
         branches = self._branches(self._declared, visible, ("encoder",))
-        return encoders.Encoder(tuple(branches), self._problem.observation.leaves[0])
+        has_heads = list(visible) == self._with_heads
+        return encoders.Encoder(tuple(branches), self._problem.observation.leaves[0], has_heads)
 
     def review(self) -> None:
         """Once all networks are built: refuse an encoder that none took, and hint at grids."""
@@ -60,7 +71,9 @@ class EncoderBuilder:
                     "the observation itself.",
                     ("encoder", name) if name else ("encoder",),
                 )
-        for position in sorted(self._encoded - _claimed(self._declared)):
+        for position in sorted(
+            self._encoded - _claimed(self._declared) - self._problem.counted_by.keys()
+        ):
             self._hint_if_grid(position)
 
     def _claim(self, name: str) -> list[int]:
@@ -91,6 +104,8 @@ class EncoderBuilder:
         leaves, branches = self._problem.observation.leaves, []
         claimed = _claimed(declared)
         flat = [position for position in visible if position not in claimed]
+        sets, flat = self._sets(_FOR_ITEMS, flat)
+        branches += sets
         # Apart from the rest, large shared leaves are encoded once for all who saw them. A
         # pretrained encoder's layers stay as they were.
         apart = [i for i in flat if i in self._problem.encoded_once and setting != ("layers",)]
@@ -103,7 +118,11 @@ class EncoderBuilder:
                 try:
                     if isinstance(branch, settings.Pretrained):
                         branches += self._pretrained(branch, name, shown)
-                    else:
+                        continue
+                    if not isinstance(branch, settings.Custom):
+                        sets, shown = self._sets(branch, shown)
+                        branches += sets
+                    if shown:
                         root = named_part(leaves[shown[0]].path, name or "")
                         branches.append(built := self._branch(branch, shown, root))
                         # One that was pretrained is scaled as it was then.
@@ -112,6 +131,25 @@ class EncoderBuilder:
                 except ConfigError as error:
                     raise error.under(*setting, *([name] if name else [])) from error.__cause__
         return branches
+
+    def _sets(
+        self, mlp: settings.LeafEncoder, positions: list[int]
+    ) -> tuple[list[encoders.Branch], list[int]]:
+        """A branch for each Sequence and Graph among these leaves, and the leaves that are left."""
+        spec, branches = self._problem.observation, list[encoders.Branch]()
+        for items in (sequences := iter(spec.sequences)):
+            group = (items, next(sequences)) if items.are_edges else (items,)
+            own = {i for each in group for i in (each.count, *each.positions)}
+            if own.isdisjoint(positions):
+                continue
+            if not (own.issubset(positions) and isinstance(mlp, settings.MLP)):
+                raise ConfigError(
+                    "a Sequence or a Graph takes an MLP or a module of your own, as a whole."
+                )
+            kind: Any = GraphEncoder if items.are_edges else SetEncoder
+            branches.append(kind(*group, spec.leaves, self._problem.frame_stack, mlp, self._rng))
+            positions = [i for i in positions if i not in own]
+        return branches, positions
 
     def _pretrained(
         self, pretrained: settings.Pretrained, name: str | None, positions: list[int]

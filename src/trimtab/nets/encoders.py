@@ -44,6 +44,8 @@ class Encoder(eqx.Module):
 
     branches: tuple[Branch, ...]
     first: Leaf = eqx.field(static=True)
+    has_heads: bool = eqx.field(static=True, default=False)
+    """Whether it was pretrained, and what was learned on top of it came with it."""
 
     @property
     def size(self) -> int:
@@ -54,6 +56,18 @@ class Encoder(eqx.Module):
         """Its only branch, if that makes a feature map."""
         alone = self.branches[0] if len(self.branches) == 1 else None
         return alone if isinstance(alone, Convolutional) else None
+
+    @property
+    def latent_shape(self) -> Shape:
+        return (self.size,) if self.convolution is None else self.convolution.latent_shape
+
+    def latent(self, obs: Observation, random: Random | None = None) -> Array:
+        """The feature map of its `convolution`, or else its features."""
+        return self(obs, random) if self.convolution is None else self.convolution.latent(obs)
+
+    def finish(self, latent: Array) -> Array:
+        """The features, from the `latent`."""
+        return latent if self.convolution is None else self.convolution.finish(latent)
 
     def __call__(self, obs: Observation, random: Random | None = None) -> Array:
         if not self.branches:

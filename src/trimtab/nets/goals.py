@@ -33,7 +33,6 @@ def goal_distance(latent: Array, goal: Array) -> Array:
 class GoalValues(eqx.Module):
     """The goal scales and shifts the state's hidden units (FiLM: Perez et al., 2018)."""
 
-    state: Dense
     norm: LayerNorm
     goal: Dense
     film: Dense
@@ -43,15 +42,15 @@ class GoalValues(eqx.Module):
     def __init__(
         self, latent: int, action: int, width: int, atoms: int, rng: np.random.Generator
     ) -> None:
-        self.state, self.norm = Dense(latent, width, 1.0, rng), LayerNorm(width)
+        self.norm = LayerNorm(width)
         self.goal = Dense(latent, width, math.sqrt(2), rng)
         self.film = Dense(width, 2 * width, 0.5, rng)
         self.action = Dense(action, width, math.sqrt(width) / 2, rng)
         self.output = Dense(width, atoms, 0.1, rng)
 
-    def __call__(self, latent: Array, goal: Array, actions: Array) -> Array:
-        """Logits `[batch, n, atoms]`, for the features of `[batch, n]` actions."""
+    def __call__(self, state: Array, goal: Array, actions: Array) -> Array:
+        """Logits `[batch, n, atoms]`, of a projected latent and `[batch, n]` actions' features."""
         wanted = relu(self.goal(goal * math.sqrt(goal.shape[-1])))
         scale, shift = jnp.split(self.film(wanted), 2, axis=-1)
-        hidden = self.norm(self.state(latent)) * (1 + scale) + shift
+        hidden = self.norm(state) * (1 + scale) + shift
         return self.output(relu(hidden[:, None] + self.action(actions)))

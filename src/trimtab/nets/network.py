@@ -1,7 +1,7 @@
 """The one shape of network that every algorithm uses, and its builder."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -19,7 +19,10 @@ from trimtab.nets.imported import ImportedModule, Slot
 from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense, Hidden
 from trimtab.nets.memory import Core
+from trimtab.nets.packing import Packing
 from trimtab.spaces.problem import Problem
+
+Module = TypeVar("Module", bound=eqx.Module)
 
 
 class Memory(NamedTuple):
@@ -71,15 +74,16 @@ class Network(eqx.Module):
         return self.head(jnp.concatenate(features, axis=-1), random)
 
     def encode(self, obs: Observation, random: Random | None) -> tuple[Array, Array]:
-        """The encoder's features, and the latent: its feature map, or the last hidden layer."""
+        """The encoder's features, and the latent: the encoder's own, or the last hidden layer."""
         if self.own is not None or self.core is not None or self.extra_size:
             reason = "it has `memory` or `extra`, or is a module of your own"
             raise ContractError(f"this network cannot be run in two halves, since {reason}.")
-        if (branch := self.encoder.convolution) is not None:
-            latent = branch.latent(obs)
-            return branch.finish(latent), latent
-        features = self.encoder(obs, random)
-        return features, self.hidden(features)
+        features = self.encoder.finish(latent := self.encoder.latent(obs, random))
+        return features, latent if self.has_encoder_latent else self.hidden(features)
+
+    @property
+    def has_encoder_latent(self) -> bool:
+        return self.encoder.convolution is not None or self.encoder.has_heads
 
     def head(self, features: Array, random: Random | None) -> Array:
         hidden = self.hidden(features, random)
@@ -110,6 +114,19 @@ class Builder:
     def review(self) -> None:
         """Call this once all networks are built."""
         self._encoders.review()
+
+    def pretrained(self, encoder: Encoder, name: str, module: Module) -> Module:
+        """`module` with that head of a pretrained encoder, as far as its units go."""
+        if not encoder.has_heads:
+            return module
+        packing = Packing(module)
+        weights = packing.to_names(packing.pack(module))
+        for path, ours in weights.items():
+            if (theirs := self._encoders.heads.get(f"{name}.{path}")) is not None:
+                both = tuple(map(slice, np.minimum(ours.shape, theirs.shape)))
+                ours[both] = theirs[both]
+        filled: Module = packing.unpack(packing.from_names(weights))
+        return filled
 
     def network(
         self,
@@ -156,6 +173,9 @@ class Builder:
             width, self.memory_size = width + recurrent.size, recurrent.stop
         layer_norm |= normalized
         layers = Hidden(width, hidden, activation, rng, layer_norm=layer_norm, dropout=dropout)
+        if layers.layers and width == encoder.size and not normalized:
+            first = self.pretrained(encoder, "projection", layers.layers[0])
+            layers = eqx.tree_at(lambda x: x.layers[0], layers, first)
         layers = layers.normalized(rng) if normalized else layers
         if problem.corrects and sees in ("actor", "nothing"):
             gain = 0.0  # So the first policy is the controller itself.

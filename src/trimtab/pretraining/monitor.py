@@ -7,21 +7,25 @@ import numpy as np
 
 from trimtab.algorithms.sgi import Windows
 from trimtab.data.segments import Segments
+from trimtab.maths.latents import effective_rank
 from trimtab.pretraining.batches import Batches
 from trimtab.spaces.spec import Array
 
 _MOST_WINDOWS = 2048
 _MOST_LATENTS = 512
-# An encoder has collapsed if its spread is this small, or has shrunk to this share of the first.
-_LEAST_SPREAD, _LEAST_SHARE = 1e-3, 0.1
+_LEAST_SPREAD, _LEAST_SHARE, _LEAST_RANK = 1e-3, 0.1, 2
+_CLEAR_GAIN = 0.1
 
 Measure = Callable[[Windows, np.random.Generator], tuple[Mapping[str, Any], Mapping[str, Any]]]
 
 
 def evaluate(
     batches: Batches, measure: Measure, size: int, rng: np.random.Generator
-) -> dict[str, float]:
-    """Equal generators give equal windows and goals, so that reports can be compared."""
+) -> tuple[dict[str, float], dict[str, Array]]:
+    """The figures of a report, and what standardises the projection.
+
+    Equal generators give equal windows and goals, so that reports can be compared.
+    """
     metrics = {}
     if len(batches.held_out):
         seen = _sample(batches, batches.held_out, _MOST_WINDOWS, measure, size, rng)
@@ -29,7 +33,9 @@ def evaluate(
         metrics = {f"held_out_{name}": x for name, x in (losses | _inverse_scores(seen)).items()}
     # A few held-out steps may be alike whatever the encoder does.
     seen = _sample(batches, batches.training, _MOST_LATENTS, measure, size, rng)
-    return metrics | latent_health(seen["latent"])
+    mean, variance = seen["projected"].mean(axis=0), seen["projected"].var(axis=0)
+    scale = np.float32(variance.mean() + 1e-10) ** -0.5
+    return metrics | latent_health(seen["latent"]), {"mean": mean, "scale": np.array(scale)}
 
 
 def _sample(
@@ -79,31 +85,43 @@ def _inverse_scores(seen: Mapping[str, Array]) -> dict[str, float]:
 def latent_health(latents: Array) -> dict[str, float]:
     """How far apart the latents' directions are, and along how many axes they differ.
 
-    The spread is the root of 1 less their mean cosine. The rank is the exponential of the entropy
-    of their variance over its principal axes. Both are 0 if all the latents are alike.
+    The spread is the root of 1 less their mean cosine. Both are 0 if all the latents are alike.
     """
     if not np.isfinite(latents).all():
         return {"latent_spread": np.nan, "latent_rank": np.nan}
     lengths = np.linalg.norm(latents.astype(np.float64), axis=1, keepdims=True)
     directions = latents / np.maximum(lengths, 1e-12)
-    variances = np.linalg.svdvals(directions - directions.mean(axis=0)) ** 2 / len(latents)
-    shares = variances[variances > 1e-14] / max(variances.sum(), 1e-14)
-    rank = np.exp(-(shares * np.log(shares)).sum()) if len(shares) else 0.0
-    return {"latent_spread": float(np.sqrt(variances.sum())), "latent_rank": float(rank)}
+    spread = np.sqrt(directions.var(axis=0).sum())
+    return {
+        "latent_spread": float(spread),
+        "latent_rank": float(effective_rank(directions)),
+    }
 
 
 def collapse(first: Mapping[str, float], latest: Mapping[str, float]) -> str | None:
-    """A warning, if the latest report shows that the encoder hardly tells observations apart."""
-    before, now = first["latent_spread"], latest["latent_spread"]
-    if not now < max(_LEAST_SPREAD, _LEAST_SHARE * before):
+    """Why the latest report shows that the encoder hardly tells observations apart, if it does.
+
+    Few axes may be all that a task has, and a common background hides a wide spread. So an encoder
+    whose latents still give the actions away has not collapsed.
+    """
+    spread, rank = latest["latent_spread"], latest["latent_rank"]
+    is_narrow = spread < max(_LEAST_SPREAD, _LEAST_SHARE * first["latent_spread"])
+    is_flat = rank < min(_LEAST_RANK, _LEAST_SHARE * first["latent_rank"])
+    gain = latest.get("held_out_accuracy", 0) - latest.get("held_out_chance", 0)
+    if (
+        not (is_narrow or is_flat)
+        or max(gain, 1 - latest.get("held_out_action_error", 1)) > _CLEAR_GAIN
+    ):
         return None
     cure = (
         "It never told them apart: if they vary little about a large mean, set "
         "normalize_observations=True."
-        if before < _LEAST_SPREAD
+        if first["latent_spread"] < _LEAST_SPREAD
         else "Raise `inverse_weight`, or lower `learning_rate` or `spr_tau`."
     )
     return (
-        f"the encoder has collapsed: it gives all observations nearly the same latent. Their "
-        f"spread is {now:.2g} after {latest['updates']:,.0f} updates, and was {before:.2g}. {cure}"
+        f"the encoder has collapsed: it hardly tells observations apart. In "
+        f"{latest['updates']:,.0f} updates, its latents' spread went from "
+        f"{first['latent_spread']:.2g} to {spread:.2g}, and their rank from "
+        f"{first['latent_rank']:.3g} to {rank:.3g}. {cure}"
     )

@@ -16,7 +16,7 @@ from trimtab.data.audit import audit
 from trimtab.data.formats.options import LogOptions
 from trimtab.data.loading import load
 from trimtab.data.store import Store, ring_of
-from trimtab.errors import ConfigError, warn
+from trimtab.errors import ConfigError, DivergedError, warn
 from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
 from trimtab.pretraining import monitor
 from trimtab.pretraining.batches import Batches
@@ -66,6 +66,7 @@ class Run:
         self.batches = Batches(ring_of(store), config, self._rng(_DATA))
         self.trainer = Trainer(config, self.batches.problem, self._rng(_WEIGHTS))
         self.history: list[Report] = []
+        self._projected: dict[str, Any] | None = None
         if saved is not None:
             self._restore()
         elif (found := audit(store)).action_shift:
@@ -77,7 +78,7 @@ class Run:
 
     def reports(self, stop: Callable[[], bool] = lambda: False) -> Iterator[Report]:
         """Train. Each report but the one before the first update is saved before it is given."""
-        config, trainer, warned = self.config, self.trainer, False
+        config, trainer = self.config, self.trainer
         if not self.history:
             yield self._report()
         while trainer.updates < config.updates:
@@ -86,17 +87,16 @@ class Run:
             last = stop() or trainer.updates == config.updates
             if last or trainer.updates % config.every == 0:
                 report = self._report()
+                if message := monitor.collapse(self.history[0], report):
+                    raise DivergedError(message)  # The last checkpoint stands.
                 self.save()
-                if not warned and (message := monitor.collapse(self.history[0], report)):
-                    warned = True
-                    warn(message)
                 yield report
             if last:
                 return
 
     def _report(self) -> Report:
         size, rng = self.config.sgi.batch_size, self._rng(_EVALUATION)
-        held_out = monitor.evaluate(self.batches, self.trainer.measure, size, rng)
+        held_out, self._projected = monitor.evaluate(self.batches, self.trainer.measure, size, rng)
         self.history.append(self.trainer.take_metrics() | held_out)
         return dict(self.history[-1])
 
@@ -105,6 +105,7 @@ class Run:
         inputs = {
             "observation": describe_space(problem.observation.space),
             "positions": problem.actor_inputs,
+            "projected": self._projected,
             "moments": [
                 running[i].settled._asdict() if i in running else None for i in problem.actor_inputs
             ],
@@ -122,7 +123,10 @@ class Run:
             manifest = archive.manifest
             if manifest["data"] != self.batches.digest:
                 raise ConfigError(f"{self._out} was pretrained on other data, so it cannot resume.")
-            self.trainer.restore(archive.get(manifest["state"]))
+            state = archive.get(manifest["state"])
+            is_first_release = "projected" not in (inputs := archive.get(manifest["inputs"]))
+            self._projected = inputs.get("projected")
+            self.trainer.restore(self.trainer.upgraded(state) if is_first_release else state)
             self.history = manifest["history"]
 
 

@@ -53,6 +53,13 @@ class Trainer:
         counts = {"updates": self.updates, "skipped": skipped, "streak": streak}
         return self.engine.state() | {"weights": self.engine.weights(), "counts": counts}
 
+    def upgraded(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """The first release's heads had another form. Those of their weights that fit are kept."""
+        old, heads = saved["weights"]["heads"], self.engine.weights()["heads"]
+        heads |= {k: old[k] for k, x in heads.items() if k in old and old[k].shape == x.shape}
+        kept = {group: {"encoder": saved[group]["encoder"]} for group in ("targets", "optimizers")}
+        return {**saved, **kept, "weights": saved["weights"] | {"heads": heads}}
+
     def restore(self, saved: Mapping[str, Any]) -> None:
         counts = saved["counts"]
         self.engine.restore(saved["weights"])

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from trimtab.agent.agent import Agent, SolverAgent
+from trimtab.agent.agent import Agent, SolverAgent, core_of
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.envs.adapters import Adapter, AnyEnv, adapt, open_env
 from trimtab.envs.adapters.batches import rows_of
 from trimtab.envs.adapters.copies import Copies
 from trimtab.envs.adapters.parallel import Environment, open_parallel
 from trimtab.envs.adapters.pure import PureAdapter
+from trimtab.envs.contract import layers
 from trimtab.envs.jax_env import JaxEnv, in_python
 from trimtab.errors import ConfigError, ContractError, warn
 from trimtab.ranks import Ranks
@@ -62,6 +63,7 @@ def _connect(
         copies = Copies(envs, *each, agent.state_space, agent.mask)
         return copies, partial(_step_team, agent, copies)
     opened = stack.enter_context(open_env(env))
+    _take_goal_reward(agent, opened)
     spaces = agent.observation_space, agent.action_space
     pure = _compiles(agent) and _is_quicker_in_jax(agent, opened, ranks)
     device = agent.config.get("device")
@@ -73,6 +75,20 @@ def _connect(
             ("shared",),
         )
     return adapter, partial(_step_agent, agent, adapter, agent.config.get("cost_limit") is not None)
+
+
+def _take_goal_reward(agent: Agent, env: Any) -> None:
+    """From the outermost layer that has one, of the first copy. The caller's own stays."""
+    if not isinstance(agent, SolverAgent) and getattr(agent.algorithm, "hindsight", None):
+        hindsight, first = (
+            core_of(agent).trainer.hindsight,
+            getattr(env.unwrapped, "envs", [env])[0],
+        )
+        found = [x for x in layers(first, 0) if hasattr(x, "compute_reward")]
+        if found and hindsight and hindsight.rule is None:
+            agent.set_goal_reward(
+                found[0].compute_reward, getattr(found[0], "compute_terminated", None)
+            )
 
 
 def _compiles(agent: Agent) -> bool:

@@ -12,14 +12,16 @@ from trimtab.spaces.spec import Array, Shape
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
+_DLPACK_CPU = 1
+
 
 def as_array(value: Any, where: str) -> Array:
     """`value` as a numeric array, which may share its memory."""
     if np.ma.is_masked(value):
         raise ContractError(f"{where}: got a masked array with hidden values. Fill them first.")
     try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
+        array = np.asarray(_on_the_host(value))
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise ContractError(
             f"{where}: this {type(value).__name__} does not make a regular array. "
             f"{reset_cure(value) or error}"
@@ -28,6 +30,16 @@ def as_array(value: Any, where: str) -> Array:
         message = f"{where}: expected numbers, got {value!r:.80}. {reset_cure(value)}"
         raise ContractError(message.rstrip())
     return array
+
+
+def _on_the_host(value: Any) -> Any:
+    """An array on a GPU is copied through DLPack, since the checks and the store are the host's."""
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "__dlpack_device__"):
+        return value if type(value[0]) is np.ndarray else list(map(_on_the_host, value))
+    if not hasattr(value, "__dlpack_device__") or isinstance(value, np.ndarray):
+        return value
+    is_at_hand = hasattr(value, "__array__") and value.__dlpack_device__()[0] == _DLPACK_CPU
+    return value if is_at_hand else np.from_dlpack(value, device="cpu")
 
 
 def reset_cure(value: Any) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import as_number
 from trimtab.spaces.kinds import Array, Complex, Parameterized, Shape, is_from_old_gym, old_gym_cure
+from trimtab.spaces.padded import Ignored, PaddedGraph, PaddedSequence, padded
 
 # A Box keeps several arrays of its own shape, so a slip could take all memory.
 _MOST_ENTRIES = 2**28
@@ -24,6 +25,9 @@ _KINDS = {
     "dict": (),
     "tuple": ("ownership",),
     "parameterized": (),
+    "sequence": ("max_size", "stack"),
+    "graph": ("edges", "max_size"),
+    "ignored": (),
 }
 _FORTRAN_DTYPES = {"real32": "float32", "real64": "float64", "logical": "bool"}
 
@@ -41,6 +45,14 @@ def describe_space(space: Space[Any]) -> dict[str, Any]:
             if isinstance(space, Parameterized):
                 data["ownership"] = space.ownership.astype(int).tolist()
             return data
+        case Ignored():
+            return {"ignored": True}
+        case PaddedSequence():
+            item = describe_space(space.item)
+            return {"sequence": item, "max_size": space.most, "stack": space.stack}
+        case PaddedGraph():
+            edges = None if space.edge is None else describe_space(space.edge)
+            return {"graph": describe_space(space.node), "edges": edges, "max_size": [*space.most]}
         case Dict():
             members = {key: describe_space(member) for key, member in space.spaces.items()}
             # JSON would turn an integer key into text.
@@ -107,6 +119,16 @@ class _Parser:
         self._data = data
         self._fortran = fortran
 
+    def _padded(self, kind: str) -> Space[Any]:
+        item, edges = self._member(self._data[kind], kind), self._data.get("edges")
+        if "max_size" not in self._data:
+            raise ConfigError(f"a {kind} needs its `max_size`.")
+        sizes = self._whole("max_size").ravel().tolist()
+        space: Space[Any] = Sequence(item, stack=bool(self._data.get("stack")))
+        if kind == "graph":
+            space = Graph(item, edges and self._member(edges, "edges"))  # type: ignore[arg-type,unused-ignore]
+        return padded(space, sizes[0] if len(sizes) == 1 else (sizes[0], sizes[1]))
+
     def build(self, kind: str) -> Space[Any]:
         value = self._data[kind]
         match kind:
@@ -128,6 +150,10 @@ class _Parser:
             case "multi_binary":
                 shape = self._shape(kind)
                 return MultiBinary(shape if isinstance(value, list | tuple) else shape[0])
+            case "ignored":
+                return Ignored()
+            case "sequence" | "graph":
+                return self._padded(kind)
             case "dict":
                 pairs = list(value.items()) if isinstance(value, Mapping) else value
                 if not isinstance(pairs, list) or not all(map(_is_pair, pairs)):

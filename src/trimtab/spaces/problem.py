@@ -14,6 +14,7 @@ from trimtab.spaces.spec import KeyPath, Leaf, Leaves, Spec
 SHARED_FEATURES = 64
 """Shared leaves with more values than this are encoded once, by default into this many features."""
 _LEAST_IMAGE_SIDE = 8
+_GOALS = "achieved_goal", "desired_goal"
 _NEAR_A_COPY, _NEAR_A_BASELINE = 0.06, 0.04  # Of half the range of an action.
 
 
@@ -62,6 +63,12 @@ class Problem:
             position for name in shared for position in self.select(name, "shared")
         )
         """The leaves that have no leading axes in a call, and are stored once for it."""
+        for items in self.observation.sequences:
+            own = {items.count, *items.positions}
+            if own & self.shared or self.mask in own or 0 < len(own & self.critic_only) < len(own):
+                raise ConfigError(
+                    "a Sequence or Graph cannot be shared or a mask, or partly critic-only."
+                )
         self.encoded_once = self._large_shared()
         """The shared leaves that reach the networks as distinct values and an index."""
         self.observation_limits = self._find_limits(observation_limit)
@@ -98,6 +105,21 @@ class Problem:
         """The leaves of pixels, whose range is known and the same for each."""
         return frozenset(i for i in self.critic_inputs if _is_image(self.observation.leaves[i]))
 
+    @property
+    def counted_by(self) -> dict[int, int]:
+        """For each leaf of padded items, the leaf that counts them."""
+        return {i: items.count for items in self.observation.sequences for i in items.positions}
+
+    @property
+    def goals(self) -> tuple[int, int] | None:
+        """The leaves of a goal dictionary's achieved and desired goal, if there is one."""
+        leaves = self.observation.leaves
+        found = [[i for i, x in enumerate(leaves) if x.path[-1:] == (key,)] for key in _GOALS]
+        if any(len(each) != 1 for each in found):
+            return None
+        (achieved,), (desired,) = found
+        return (achieved, desired) if leaves[achieved].shape == leaves[desired].shape else None
+
     def normalized(self, setting: bool | str) -> tuple[int, ...]:
         """The leaves that `normalize_observations` standardises.
 
@@ -105,6 +127,8 @@ class Problem:
         """
         leaves = self.observation.leaves
         fixed = self.images | self.unscaled if setting == "auto" else frozenset()
+        for items in self.observation.sequences:  # Counts and links are no measurements.
+            fixed |= {items.count, *items.positions[: items.are_edges]}
         real = (i for i in self.critic_inputs if not leaves[i].discrete and leaves[i].dtype != bool)
         return tuple(i for i in real if setting and i not in fixed)
 

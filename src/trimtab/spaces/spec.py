@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Sequence as SequenceSpace
 
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import MOST_DEPTH, too_deep
@@ -17,6 +18,7 @@ from trimtab.spaces.kinds import Array as Array
 from trimtab.spaces.kinds import Complex, old_gym_cure
 from trimtab.spaces.kinds import Shape as Shape
 from trimtab.spaces.notation import path_text
+from trimtab.spaces.padded import PaddedGraph, PaddedSequence
 
 Leaves = list[Array]
 """One array for each leaf of a spec, in its order, with the same leading axes."""
@@ -57,6 +59,14 @@ class Leaf:
         return np.ravel(self.high).astype(np.int64) - np.ravel(self.low).astype(np.int64) + 1
 
 
+class Items(NamedTuple):
+    """The positions of a padded sequence's leaves. A graph is its edges', and then its nodes'."""
+
+    count: int  # type: ignore[assignment]
+    positions: tuple[int, ...]
+    are_edges: bool
+
+
 class Composed(Dict):
     """A space that is put together from checked ones, and is never written to a checkpoint."""
 
@@ -74,7 +84,9 @@ class Spec:
     def __init__(self, space: Space[Any], label: str) -> None:
         self.space = space
         self.label = label
+        self._padded: list[tuple[KeyPath, bool]] = [((), False)] * isinstance(space, PaddedSequence)
         self.leaves = tuple(self._compile(space, ()))
+        self.sequences = tuple(self._items(*each) for each in self._padded)
         depth = max((len(leaf.path) for leaf in self.leaves), default=0)
         if depth > _SHALLOW and not isinstance(space, Composed):
             check_depth({"config": {label: describe_space(space)}}, f"the {label} space")
@@ -94,7 +106,15 @@ class Spec:
             if not isinstance(key, str | int):
                 where = path_text(self.label, path)
                 raise ConfigError(f"{where}: keys must be text or integers, got {key!r}.")
+            if isinstance(member, PaddedSequence):
+                self._padded.append(
+                    ((*path, key), isinstance(space, PaddedGraph) and key == "edges")
+                )
             yield from self._compile(member, (*path, key))
+
+    def _items(self, path: KeyPath, are_edges: bool) -> Items:
+        count, *items = (i for i, leaf in enumerate(self.leaves) if leaf.path[: len(path)] == path)
+        return Items(count, tuple(items), are_edges)
 
     def _leaf(self, space: Any, path: KeyPath) -> Leaf:
         kind: Literal["box", "complex", "categorical", "binary"]
@@ -111,11 +131,17 @@ class Spec:
                 kind, low, high = "categorical", space.start, space.start + (space.nvec - 1)
             case MultiBinary():
                 kind, low, high = "binary", np.int8(0), np.int8(1)
+            case SequenceSpace() | Graph() if self.label == "observation":
+                raise ConfigError(
+                    f"{path_text(self.label, path)}: {space!r} has no fixed size. Give its largest "
+                    "as `max_size`, or drop it with `ignore`."
+                )
             case _:
+                cure = " Or drop it with `ignore`." * (self.label == "observation" and bool(path))
                 raise ConfigError(
                     f"{path_text(self.label, path)}: {space!r} is not a space that Trimtab takes. "
                     "Use Box, Discrete, MultiDiscrete, MultiBinary, Complex or Parameterized, "
-                    f"nested in Dict and Tuple.{old_gym_cure(space)}"
+                    f"nested in Dict and Tuple.{old_gym_cure(space) or cure}"
                 )
         shape = tuple(int(size) for size in space.shape or ())
         bounds = np.broadcast_to(low, shape), np.broadcast_to(high, shape)

@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict, Tuple
 from trimtab.errors import ContractError, suggest
 from trimtab.spaces.arguments import reset_cure
 from trimtab.spaces.notation import path_text
+from trimtab.spaces.padded import StandIn
 from trimtab.spaces.spec import KeyPath, children
 
 
@@ -52,6 +53,11 @@ class Structure:
             return [value]
         if value is None:
             return [None] * self._leaves
+        if isinstance(self._space, StandIn):
+            try:
+                value = self._space.convert(value)
+            except ContractError as error:
+                self._refuse(record, str(error))
         if self._holds_records(value):
             records = [self.split(item, f"{record}[{i}]") for i, item in enumerate(value)]
             return [Records(leaves[i] for leaves in records) for i in range(self._leaves)]

@@ -149,8 +149,16 @@ class TeamConfig(Config):
             raise ConfigError("a team's spaces are in C order.", ("order",))
         if self.shared:
             raise ConfigError("what a team's agents have in common is `team.state`.", ("shared",))
-        for key in ("baseline", "residual_scale", "max_change", "cost_limit", "log"):
-            if getattr(self, key) is not None:
+        for key in (
+            "baseline",
+            "residual_scale",
+            "max_change",
+            "cost_limit",
+            "log",
+            "ignore",
+            "max_size",
+        ):
+            if getattr(self, key) not in (None, ()):
                 raise ConfigError("it is for one agent, which may have many streams.", (key,))
         spaces = {"observation": member.observation, "action": member.action}
         common = {key: value for key, value in self if key not in ("team", "run")}

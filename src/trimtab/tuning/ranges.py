@@ -32,7 +32,6 @@ _TABLES: dict[str, Range] = {
     "c": Between(0.1, 10.0),
     "prior_sigma": Between(0.1, 10.0),
     "noise_sigma": Between(0.1, 10.0),
-    "exploration": Between(0.1, 10.0),
 }
 _NETWORKS: dict[str, Range] = {"learning_rate": Between(1e-4, 1e-2), "gamma": _DISCOUNTS}
 _OFF_POLICY: dict[str, Range] = {

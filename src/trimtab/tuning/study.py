@@ -67,7 +67,7 @@ class Study:
     def _config(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """For `trimtab train`. What was left unset in the algorithm stays so."""
         plan = plan_run(self._source, merge(self._overrides, settings), preset=self._preset)
-        whole = plan.config.resolve().to_data() | plan.config.to_data()
+        whole = plan.config.replace(observation=plan.config.resolve().observation).to_data()
         config = {key: whole[key] for key in whole if key in plan.data}
         given = plan.data.get("algorithm") or {}
         config["algorithm"] = {

@@ -17,19 +17,22 @@ from trimtab.engines.xla.engine import XlaEngine
 from trimtab.engines.xla.program_cache import MOST_AGENTS, ProgramCache
 from trimtab.errors import warn
 from trimtab.learning.programs import Programs, Weights
-from trimtab.nets.encoders import SiteMLP
+from trimtab.nets.encoders import Branch, SiteMLP
 from trimtab.nets.imported import imported_in
-from trimtab.nets.network import networks_in
 
 _LARGEST_LAYER, _WIDE_CALL = 2**16, 4096
 """Beyond so many weights, or from so many samples, XLA's threads gain more than its calls cost."""
 
 
+def _branches(modules: Any) -> list[Branch]:
+    nodes = jax.tree.leaves(modules, is_leaf=lambda node: isinstance(node, Branch))
+    return [node for node in nodes if isinstance(node, Branch)]
+
+
 def objection(programs: Programs, weights: Weights, device: Any) -> str | None:
     """Why the kernels cannot run an agent."""
     modules = programs.unpack(weights)
-    networks, imported = networks_in(modules), imported_in(modules)
-    branches = [branch for network in networks for branch in network.encoder.branches]
+    branches, imported = _branches(modules), imported_in(modules)
     if library() is None:
         return "this install has no kernels for this processor. They need AVX2 or NEON."
     if device.platform != "cpu":
@@ -49,11 +52,11 @@ def objection(programs: Programs, weights: Weights, device: Any) -> str | None:
 def is_quicker(programs: Programs, weights: Weights) -> bool:
     """For small networks of flat inputs. A user's own code may use anything that JAX has."""
     modules = programs.unpack(weights)
-    branches = [branch for network in networks_in(modules) for branch in network.encoder.branches]
+    branches = _branches(modules)
     products = [x.captured.acting.largest_product for x in imported_in(modules)]
     largest = max([*products, *(getattr(x, "size", 0) for x in jax.tree.leaves(modules))])
-    is_flat = (
-        not any(isinstance(x, SiteMLP) for x in branches) and not programs.problem.encoded_once
+    is_flat = not any(isinstance(x, SiteMLP) for x in branches) and not (
+        programs.problem.encoded_once or programs.problem.observation.sequences
     )
     return programs.built_in and is_flat and largest <= _LARGEST_LAYER
 

@@ -19,18 +19,37 @@ from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array, Leaves
 
 
-class Numbering:
-    """Numbers frame stacks and actions from 0.
+class Choices:
+    """Numbers the actions from 0, and reads the mask."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.actions, self._mask = problem.code.counts[0], problem.mask
+        self._choice = next(i for i, leaf in enumerate(problem.action.leaves) if leaf.size)
+        self._first_action = int(problem.action.leaves[self._choice].low.item())
+
+    def legal(self, stacks: Leaves) -> Array | None:
+        """The newest frame's mask, if there is one."""
+        if self._mask is None:
+            return None
+        return np.asarray(stacks[self._mask])[:, -1].reshape(-1, self.actions).astype(bool)
+
+    def action(self, action: Leaves) -> Array:
+        return action[self._choice].reshape(-1).astype(np.int64) - self._first_action
+
+
+class Numbering(Choices):
+    """Numbers frame stacks from 0 too.
 
     A stack's digits are its frames, oldest first; within a frame its leaves; and within a leaf
     its elements, in C order. The mask is no part of the number.
     """
 
     def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
         leaves = {i: problem.observation.leaves[i] for i in problem.critic_inputs}
         frame = [int(count) for leaf in leaves.values() for count in leaf.counts]
         self.sizes = tuple(frame * problem.frame_stack)
-        self.states, self.actions = math.prod(self.sizes), problem.code.counts[0]
+        self.states = math.prod(self.sizes)
         strides = self.states // np.cumprod(self.sizes, dtype=np.int64)
         strides = strides.reshape(problem.frame_stack, len(frame))
         self.digits: list[tuple[int, Array, Array]] = []
@@ -39,9 +58,6 @@ class Numbering:
             own, strides = strides[:, : leaf.size], strides[:, leaf.size :]
             low = np.tile(leaf.low.ravel(), problem.frame_stack)
             self.digits.append((position, low.astype(np.int64), own.ravel()))
-        self._mask = problem.mask
-        self._choice = next(i for i, leaf in enumerate(problem.action.leaves) if leaf.size)
-        self._first_action = int(problem.action.leaves[self._choice].low.item())
         self._first_state: int = sum(
             sum(map(mul, low.tolist(), strides.tolist())) for _, low, strides in self.digits
         )
@@ -53,15 +69,6 @@ class Numbering:
             digits = np.asarray(stacks[position], np.int64).reshape(len(state), len(low))
             state += (digits - low) @ strides
         return state
-
-    def legal(self, stacks: Leaves) -> Array | None:
-        """The newest frame's mask, if there is one."""
-        if self._mask is None:
-            return None
-        return np.asarray(stacks[self._mask])[:, -1].reshape(-1, self.actions).astype(bool)
-
-    def action(self, action: Leaves) -> Array:
-        return action[self._choice].reshape(-1).astype(np.int64) - self._first_action
 
     # The same for one row of each array, as Python values.
 
@@ -86,15 +93,18 @@ class Numbering:
 
 
 class TableModel(Model):
-    engine_name = "tables"
+    engine_name, numbers_states = "tables", True
 
     def __init__(self, algorithm: TableAlgorithm, problem: Problem, config: Config) -> None:
         _refuse_network_options(config)
         self.algorithm, self.problem = algorithm, problem
-        self.numbering = Numbering(problem)
+        self.numbering = self._numbering()
         self.tables = algorithm.new_tables(self.numbering.states, self.numbering.actions)
         self.normalizers = Normalizers(problem, observations=False, rewards=False)
         self._decoded: dict[int, Leaves] = {}
+
+    def _numbering(self) -> Any:
+        return Numbering(self.problem)
 
     def act(
         self,
@@ -106,7 +116,10 @@ class TableModel(Model):
         *,
         steady: bool = False,
     ) -> Decision:
-        numbering, one = self.numbering, len(carry) == 1 and not self.problem.shared
+        numbering, one = (
+            self.numbering,
+            len(carry) == 1 and self.numbers_states and not self.problem.shared,
+        )
         states = numbering.state_at(stacks, 0) if one else numbering.state(stacks)
         if mode == "greedy":
             scores = self.algorithm.action_values(self.tables, states)
@@ -161,7 +174,7 @@ def _refuse_network_options(config: Config) -> None:
     on_cpu = config.device in (None, "cpu", "cpu:0")
     objections = {
         "encoder": (config.encoder is not None, "has no network to encode for"),
-        "normalize_observations": (config.normalize_observations, "has no real values to scale"),
+        "normalize_observations": (config.normalize_observations, "has no networks to scale for"),
         "normalize_rewards": (config.normalize_rewards, "keeps its table in units of reward"),
         "engine": (config.engine != "auto", "has no networks to run"),
         "device": (not on_cpu, f"runs in NumPy on the CPU, and not on {config.device!r}"),

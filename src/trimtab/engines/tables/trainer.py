@@ -26,7 +26,10 @@ class TableTrainer(Trainer):
         self._depth = context.problem.frame_stack
         self.waits_for_action = model.algorithm.waits_for_action
         self._by_single_rows = (
-            self._depth == 1 and context.ranks.size == 1 and not context.problem.shared
+            model.numbers_states
+            and self._depth == 1
+            and context.ranks.size == 1
+            and not context.problem.shared
         )
         self.backlog = Backlog(context.ring, self._depth)
         """Its `waiting` are the steps whose next action is still to be chosen."""
@@ -46,8 +49,8 @@ class TableTrainer(Trainer):
         if not (shares := [share for share in shares if share is not None]):
             return {}
         now, steps = progress.scheduled(), _joined(shares)
-        for table in model.tables.values():
-            undo.keep_items(table, np.unique(steps.state))
+        for name, index in model.algorithm.changes(model.tables, steps).items():
+            undo.keep_items(model.tables[name], index)
         errors = model.algorithm.learn_in_order(model.tables, now, steps)
         progress.updates += len(errors)
         return {"td_error": float(errors.sum()) / len(errors), **now}

@@ -15,11 +15,13 @@ from trimtab.envs.adapters.masks import needs_mask, with_action_mask
 from trimtab.envs.adapters.parallel import is_parallel_id
 from trimtab.envs.adapters.pure import PureAdapter
 from trimtab.envs.adapters.single import SingleAdapter
+from trimtab.envs.adapters.stand_ins import with_stand_ins_of
 from trimtab.envs.adapters.vector import VectorAdapter
 from trimtab.envs.contract import check_env
 from trimtab.envs.jax_env import JaxEnv, as_jax_env, in_python, is_gymnax_id, on_device
 from trimtab.envs.making import make_own, make_registered, own_maker
 from trimtab.errors import ConfigError, warn
+from trimtab.spaces.padded import StandIn
 from trimtab.spaces.spec import Spec
 
 _EXPECTED = "a Gymnasium environment, a vector environment or an id"
@@ -38,13 +40,23 @@ def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env[Any, 
 
 
 def make_vector_env(
-    env_id: str, options: Mapping[str, Any], width: int, *, masked: bool = False
+    env_id: str,
+    options: Mapping[str, Any],
+    width: int,
+    *,
+    masked: bool = False,
+    like: Space[Any] | None = None,
 ) -> AnyEnv:
-    """`width` copies, in a form where every call is a transition for all of them."""
+    """`width` copies, in a form where every call is a transition for all of them.
+
+    `like` is the agent's observation space.
+    """
 
     def member() -> Env[Any, Any]:
         env = make_env(env_id, options)
-        return with_action_mask(env) if masked else env
+        env = with_action_mask(env) if masked else env
+        shaped: Env[Any, Any] = env if like is None else with_stand_ins_of(env, like)
+        return shaped
 
     first = member()
     if isinstance(batched := as_vector(first), VectorEnv):  # Its own options set its width.
@@ -99,6 +111,7 @@ def adapt(
     env = as_vector(env)
     if needs_mask(spaces_of(env)[0], observation_space, mask):
         env = with_action_mask(env)
+    env = with_stand_ins_of(env, observation_space)
     observed, acted = spaces_of(env)
     for name in optional:
         observation_space, observed = _without(observation_space, name), _without(observed, name)
@@ -144,7 +157,7 @@ def check_spaces(
 
 
 def _without(space: Space[Any], name: str) -> Space[Any]:
-    if not isinstance(space, Dict):
+    if not isinstance(space, Dict) or isinstance(space, StandIn):
         return space
     first, _, rest = name.partition("/")
     return Dict(
