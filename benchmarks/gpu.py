@@ -54,7 +54,7 @@ def main() -> None:
         start = time.perf_counter()
         steps, score = run(options.device, options.share)
         rate = steps / (time.perf_counter() - start)
-        print(f"| {name} | {steps:,} | {rate:,.0f} | {score:.3g} |", flush=True)
+        print(f"| {name} | {steps:,} | {rate:,.0f} | {score:,.2f} |", flush=True)
 
 
 if __name__ == "__main__":

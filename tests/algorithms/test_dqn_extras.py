@@ -249,5 +249,5 @@ def test_each_entry_of_an_action_learns_its_best_legal_value(settings):
     assert_allclose(agent.value(obs), [3, 2.67], atol=0.1)
     assert agent.action_values(obs).shape == (2, 9)
     assert_allclose(agent.value(obs, agent.predict(obs)), agent.value(obs), atol=1e-5)
-    with pytest.raises(tt.ConfigError, match="one Discrete action"):
+    with pytest.raises(tt.ConfigError, match="single Discrete action"):
         tt.Agent(tt.DQN(atoms=5), space, action)

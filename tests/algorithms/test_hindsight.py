@@ -50,6 +50,11 @@ def test_reaching_a_goal_ends_an_episode_if_the_rule_says_so_and_a_crash_still_d
     np.testing.assert_array_equal(discount == 0, (goal == place + 1) | np.isin(place, (2, 11)))
 
 
+def test_a_batch_may_keep_all_its_goals():
+    agent = walked(algorithm={"goal_tolerance": 0, "hindsight": 1e-9})
+    assert set(drawn(agent)[1]) == {50}
+
+
 def test_a_goal_that_never_varies_is_scaled_as_the_places_are():
     (agent := walked(normalize_observations=True)).update(force=True)
     assert len(set(drawn(agent)[1])) == 6

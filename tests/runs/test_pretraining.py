@@ -552,3 +552,17 @@ def test_an_agent_gets_the_heads_too_with_its_first_layer_standardised(log, trai
     )
     assert np.abs(first[:, :both].mean(axis=0)).max() < 0.3
     assert first[:, :both].std() == pytest.approx(1, abs=0.3)
+
+
+def test_auto_slows_down_only_for_an_encoder_that_learns_at_its_rate(trained):
+    def picked(**options):
+        encoder = Pretrained(path=trained[0], **options)
+        algorithm = tt.Agent(
+            tt.Auto(budget=99), OBSERVATION, ACTION, encoder=encoder, **ROLES
+        ).algorithm
+        return algorithm.learning_rate.start, algorithm.gradient_steps
+
+    assert [picked(), picked(frozen=True), picked(learning_rate=1e-4)] == [
+        (1e-3, 1),
+        *[(3e-3, 2)] * 2,
+    ]

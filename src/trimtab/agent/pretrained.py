@@ -122,16 +122,11 @@ def _heads(weights: dict[str, Array], projected: Mapping[str, Array] | None) -> 
     """
     if projected is None:
         return {}
-    weight, bias, scale = (
-        weights["projection.weight"],
-        weights["projection.bias"],
-        projected["scale"],
-    )
-    standardized = {
-        "projection.weight": weight * scale,
-        "projection.bias": (bias - projected["mean"]) * scale,
+    scale = projected["scale"]
+    return weights | {
+        "projection.weight": weights["projection.weight"] * scale,
+        "projection.bias": (weights["projection.bias"] - projected["mean"]) * scale,
     }
-    return weights | standardized
 
 
 def _layers(encoder: Pretrained, saved: Any) -> Any:

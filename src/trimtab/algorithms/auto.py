@@ -56,7 +56,7 @@ class Auto(Algorithm):
         return self.replace(budget=self.budget or steps)
 
     def choose(self, problems: Sequence[Problem], *, encoded: bool) -> Algorithm:
-        """One algorithm for all the `problems`. `encoded`: the caller gave an `encoder`."""
+        """One algorithm for all the `problems`. `encoded`: an encoder learns at its rate."""
         from trimtab.algorithms.nsac import NSAC
         from trimtab.algorithms.ppo import PPO
 

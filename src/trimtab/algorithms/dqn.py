@@ -132,8 +132,8 @@ class DQN(OffPolicy):
 
     def adapted(self, problem: Problem) -> Self:
         if self.atoms and problem.code.discrete > 1:
-            reason = "an action's entries have values that add up, and distributions that do not."
-            raise ConfigError(f"{reason} Use it with one Discrete action.", ("algorithm", "atoms"))
+            reason = "it needs a single Discrete action, and this one has several entries."
+            raise ConfigError(reason, ("algorithm", "atoms"))
         return self.replace(epsilon=0.0) if self.noisy and self.unset("epsilon") else self
 
     @property

@@ -29,7 +29,7 @@ from trimtab.config.fields import (
 from trimtab.config.log_settings import as_file_name
 from trimtab.config.overrides import is_set, merge
 from trimtab.config.run_settings import RunSettings
-from trimtab.encoders import Custom, Encoders, with_files_beside
+from trimtab.encoders import Custom, Encoders, Pretrained, by_path, with_files_beside
 from trimtab.errors import ConfigError
 from trimtab.files.archive import PathLike
 from trimtab.settings import (
@@ -164,7 +164,11 @@ class Config(Settings):
         """With `Auto` replaced by its choice."""
         if not isinstance(auto := self.algorithm, Auto):
             return self
-        algorithm = auto.within(self.run.steps).choose(problems, encoded=self.encoder is not None)
+        encoded = any(
+            not (isinstance(x, Pretrained) and (x.frozen or x.learning_rate is not None))
+            for x in by_path(self.encoder).values()
+        )
+        algorithm = auto.within(self.run.steps).choose(problems, encoded=encoded)
         for problem in problems:
             check_fit(algorithm, problem)
         return self.replace(algorithm=algorithm)

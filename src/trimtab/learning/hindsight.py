@@ -28,8 +28,9 @@ def within(tolerance: float) -> GoalRule:
     """0 within this distance of the goal, and -1 elsewhere."""
 
     def reward(achieved: Array, desired: Array, _: Any) -> Array:
-        gaps = np.subtract(achieved, desired, dtype=float).reshape(len(achieved), -1)
-        return np.where(np.linalg.norm(gaps, axis=1) <= tolerance, 0.0, -1.0)
+        gaps = np.subtract(achieved, desired, dtype=float)
+        distances = np.sqrt(np.square(gaps).sum(axis=tuple(range(1, gaps.ndim))))
+        return np.where(distances <= tolerance, 0.0, -1.0)
 
     return GoalRule(reward)
 
@@ -55,8 +56,10 @@ def hindsight_for(settings: Any, problem: Problem) -> "Hindsight | None":
     if problem.goals is None:
         reason = "it needs the leaves achieved_goal and desired_goal, of one shape."
     elif settings.n_step > 1 or settings.sequence or around:
-        reason = "it replays single steps, so not with `n_step`, `memory`, `spr_weight` or NSAC's "
-        reason += "`recall` and `longest_delay`."
+        reason = (
+            "it replays single steps, so not with `n_step`, `memory`, `spr_weight` or NSAC's "
+            "`recall` and `longest_delay`."
+        )
     elif problem.corrects or problem.limits_cost or problem.shared & {*problem.goals}:
         reason = "a `baseline`, a cost or a `shared` goal would not follow the new goal."
     else:

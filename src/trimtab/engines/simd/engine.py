@@ -29,9 +29,8 @@ def _branches(modules: Any) -> list[Branch]:
     return [node for node in nodes if isinstance(node, Branch)]
 
 
-def objection(programs: Programs, weights: Weights, device: Any) -> str | None:
+def objection(programs: Programs, modules: Any, device: Any) -> str | None:
     """Why the kernels cannot run an agent."""
-    modules = programs.unpack(weights)
     branches, imported = _branches(modules), imported_in(modules)
     if library() is None:
         return "this install has no kernels for this processor. They need AVX2 or NEON."
@@ -49,9 +48,8 @@ def objection(programs: Programs, weights: Weights, device: Any) -> str | None:
     return None
 
 
-def is_quicker(programs: Programs, weights: Weights) -> bool:
+def is_quicker(programs: Programs, modules: Any) -> bool:
     """For small networks of flat inputs. A user's own code may use anything that JAX has."""
-    modules = programs.unpack(weights)
     branches = _branches(modules)
     products = [x.captured.acting.largest_product for x in imported_in(modules)]
     largest = max([*products, *(getattr(x, "size", 0) for x in jax.tree.leaves(modules))])
