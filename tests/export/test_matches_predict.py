@@ -188,7 +188,7 @@ def test_a_linear_bandit_is_refused_by_name(name, tmp_path):
         {"algorithm": name, "observation": {"shape": [2]}, "action": {"discrete": 2}}
     )
     with pytest.raises(tt.TrimtabError, match="a linear bandit cannot be exported"):
-        tt.export.export_policy(agent, tmp_path / "policy.c")
+        tt.export.export_policy(agent.policy(), tmp_path / "policy.c")
 
 
 def test_the_cases_tell_multi_pass_from_single_and_use_every_component():
