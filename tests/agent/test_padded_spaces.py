@@ -67,6 +67,8 @@ def test_many_streams_and_a_saved_policy_take_them_too(agent, tmp_path):
     agent.save(tmp_path / "a.tt")
     assert tt.Agent.load(tmp_path / "a.tt").value(each[1]) == agent.value(each[1])
     assert tt.Policy.load(tmp_path / "a.tt").act(each[2]) == agent.predict(each[2])
+    with pytest.raises(tt.TrimtabError, match="a Sequence or a Graph cannot be exported"):
+        tt.export.export_policy(agent.policy(), tmp_path / "policy.c")
 
 
 @pytest.mark.parametrize(

@@ -28,13 +28,10 @@ def describe(policy: Policy) -> Graph:
             f"a policy with memory (algorithm.memory: {settings['memory']}) cannot be exported. "
             "One that is trained with `frame_stack` instead can."
         )
-    if problem.observation.sequences or isinstance(model, LinearModel):
-        what = (
-            "a linear bandit"
-            if isinstance(model, LinearModel)
-            else "a policy that sees a Sequence or a Graph"
-        )
-        raise ExportError(f"{what} cannot be exported. {_STILL}")
+    if problem.observation.sequences:
+        raise ExportError(f"a policy that sees a Sequence or a Graph cannot be exported. {_STILL}")
+    if isinstance(model, LinearModel):
+        raise ExportError(f"a linear bandit cannot be exported. {_STILL}")
     ports = _inputs(problem, trained_of(policy).ranges.limits())
     task = Task(settings, problem.code, _legal(problem, ports))
     if isinstance(model, TableModel):
@@ -45,7 +42,7 @@ def describe(policy: Policy) -> Graph:
         code = GREEDY[settings["name"]](Wiring(model, ports), task)
     else:
         raise ExportError(
-            f"{settings['name']} is an algorithm of your own, which cannot be exported. " + _STILL
+            f"{settings['name']} is an algorithm of your own, which cannot be exported. {_STILL}"
         )
     outputs = list(_outputs(problem.code, code))
     if problem.actuator is not None:

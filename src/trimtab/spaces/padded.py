@@ -44,12 +44,9 @@ class PaddedSequence(StandIn):
 
     def convert(self, value: Any) -> Any:
         if isinstance(value, Mapping) and value.keys() == self.keys():
-            if not (
-                (np.asarray(value["count"]) >= 0) & (np.asarray(value["count"]) <= self.most)
-            ).all():
-                raise ContractError(
-                    f"the count must be from 0 to {self.most}, got {value['count']}."
-                )
+            count = np.asarray(value["count"])
+            if not ((count >= 0) & (count <= self.most)).all():
+                raise ContractError(f"the count must be from 0 to {self.most}, got {count}.")
             return value
         try:
             counts: set[int] = set()
@@ -210,12 +207,8 @@ def with_stand_ins(
                     else "It is not a Dict or Tuple."
                 )
                 raise ConfigError(f"the observation has no leaf {name!r}. {cure}", (option,))
-    if (
-        not any(
-            isinstance(x, Sequence | Graph | PaddedSequence | PaddedGraph) for x in parts.values()
-        )
-        and max_size is not None
-    ):
+    sizable = Sequence | Graph | PaddedSequence | PaddedGraph
+    if max_size is not None and not any(isinstance(x, sizable) for x in parts.values()):
         raise ConfigError("the observation has no Sequence or Graph.", ("max_size",))
 
     def change(path: str, part: Space[Any]) -> Space[Any] | None:

@@ -91,9 +91,8 @@ class Study:
                 cure = "Go on with --resume, or choose" if STUDY in held else "Choose"
                 raise ConfigError(f"{folder} already holds {held[0]}. {cure} another --out.")
             optuna.logging.set_verbosity(optuna.logging.ERROR)
-            connect = partial(
-                sqlite3.connect, folder / STUDY
-            )  # A URL would read ? and % in a path.
+            # A URL would read ? and % in a path.
+            connect = partial(sqlite3.connect, folder / STUDY)
             storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": connect})
             stack.callback(storage.engine.dispose)
             pruner = optuna.pruners.MedianPruner(_FIRST_TRIALS, n_warmup_steps=2)
@@ -153,11 +152,8 @@ class Study:
             if outcome.failure:
                 value, state, text = None, TrialState.FAIL, f"failed: {outcome.failure}"
             elif is_pruned:
-                value, state, text = (
-                    None,
-                    TrialState.PRUNED,
-                    f"pruned at {return_text(returns[-1])}",
-                )
+                value, state = None, TrialState.PRUNED
+                text = f"pruned at {return_text(returns[-1])}"
             else:  # Two evaluations favour what is steady, and break the ties of a solved task.
                 value, state = float(np.mean(returns[-2:])), TrialState.COMPLETE
                 text = f"return {return_text(value)}"
@@ -170,8 +166,7 @@ class Study:
 
     def _check_some_succeed(self, least: int) -> None:
         if len(ended := self.ended) >= least and all(x.state == TrialState.FAIL for x in ended):
-            for trial in ended[:1]:
-                raise TrimtabError(f"every trial so far has {trial.user_attrs['outcome']}")
+            raise TrimtabError(f"every trial so far has {ended[0].user_attrs['outcome']}")
 
     @property
     def winner(self) -> dict[str, Any]:
