@@ -57,8 +57,10 @@ def build_engine(
 
     refuse_if_forked()  # Before a user's module is built, which may run JAX.
     programs, weights = programs_for(settings, problem, encoder, rng)
+    if engine == "xla":
+        return XlaEngine(programs, weights, device)
     modules = programs.unpack(weights)
-    if engine == "simd" or (engine == "auto" and is_quicker(programs, modules)):
+    if engine == "simd" or is_quicker(programs, modules):
         if (reason := objection(programs, modules, find_device(device))) is None:
             return SimdEngine(programs, weights, device, asked_for=engine == "simd")
         if engine == "simd":

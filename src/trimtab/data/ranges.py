@@ -25,10 +25,9 @@ class Ranges(NamedTuple):
     def empty(cls, problem: Problem) -> Self:
         """For what a policy sees. A pixel that was always dark says nothing when it lights up."""
         outer = problem.outer
+        left_out = {*outer.images, *outer.counted_by}
         leaves = {
-            i: outer.observation.leaves[i]
-            for i in outer.normalized(True)
-            if i not in {*outer.images, *outer.counted_by}
+            i: outer.observation.leaves[i] for i in outer.normalized(True) if i not in left_out
         }
         return cls(
             {
