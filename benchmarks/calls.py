@@ -12,15 +12,15 @@ absolute, so the environment's own step is shown beside it, as a gauge of the ma
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import pairwise
 from statistics import median
 from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
-import jax
 import numpy as np
+from reporting import verdict
 from speed_workloads import UNSCALED
+from timing import bare_pass
 
 import trimtab as tt
 
@@ -39,20 +39,6 @@ TABLES = [
     (tt.ExpectedSarsa(), "CliffWalking-v1"),
 ]
 BANDITS = [tt.EpsilonGreedy(), tt.UCB(), tt.Thompson(), tt.GradientBandit()]
-
-
-def bare_pass(inputs: int, outputs: int, activation: str) -> Callable[[Any], Any]:
-    rng, widths = np.random.default_rng(0), (inputs, 64, 64, outputs)
-    shapes = pairwise(widths)
-    layers = jax.device_put([(rng.normal(size=s) / 8, np.zeros(s[1])) for s in shapes])
-
-    @jax.jit
-    def forward(layers: Any, x: Any) -> Any:
-        for weight, bias in layers[:-1]:
-            x = getattr(jax.nn, activation)(x @ weight + bias)
-        return x @ layers[-1][0] + layers[-1][1]
-
-    return lambda obs: np.asarray(forward(layers, obs))
 
 
 def play(agent: tt.Agent, env: Any, others: dict[str, Callable[[Any], Any]]) -> dict[str, float]:
@@ -76,10 +62,6 @@ def play(agent: tt.Agent, env: Any, others: dict[str, Callable[[Any], Any]]) -> 
         if np.any(terminated | truncated):
             obs, _ = env.reset()
     return {name: 1e6 * median(spans[WARM_UP:]) for name, spans in times.items()}
-
-
-def verdict(met: bool) -> str:
-    return "ok" if met else "MISS"
 
 
 def networks() -> bool:

@@ -12,6 +12,7 @@ from time import perf_counter
 
 import gymnasium as gym
 from speed_workloads import UNSCALED
+from timing import stepper
 
 import trimtab as tt
 
@@ -31,14 +32,10 @@ def stretches(algorithm: tt.Algorithm, options: dict[str, bool]) -> Iterator[flo
     """The milliseconds of a step in each stretch, once learning has started and is compiled."""
     env = gym.make("Pendulum-v1")
     agent = tt.Agent(algorithm, env.observation_space, env.action_space, seed=0, **options)
-    obs, _ = env.reset(seed=0)
+    step = stepper(agent, env)
     while True:
         start, is_learning = perf_counter(), agent.updates > 0
-        for _ in range(STRETCH):
-            obs, reward, terminated, truncated, _ = env.step(agent.act(obs))
-            agent.observe(obs, reward, terminated, truncated)
-            if truncated:
-                obs, _ = env.reset()
+        step(STRETCH)
         if is_learning:
             yield 1e3 * (perf_counter() - start) / STRETCH
 

@@ -19,6 +19,7 @@ import gymnasium as gym
 import numpy as np
 from speed_runners import trimtab_settings
 from speed_workloads import UNSCALED, WORKLOADS
+from timing import stepper
 
 import trimtab as tt
 
@@ -49,22 +50,16 @@ def measure(name: str, engine: Any) -> list[float]:
         agent = tt.Agent(tt.Auto(budget=20_000, learning_starts=100), *spaces, engine=engine)
     else:
         agent = tt.Agent(trimtab_settings(WORKLOADS[name], 1), *spaces, engine=engine, **UNSCALED)
-    obs = env.reset(seed=0)[0]
-
-    def step() -> None:
-        nonlocal obs
-        obs, reward, _, truncated, _ = env.step(agent.act(obs))
-        agent.observe(obs, reward, False, truncated)
-        obs = env.reset()[0] if truncated else obs
+    step = stepper(agent, env)
 
     def milliseconds() -> float:
         steps, used, until = agent.steps, time.process_time(), time.perf_counter() + SECONDS
         while time.perf_counter() < until:
-            step()
+            step(1)
         return 1e3 * (time.process_time() - used) / (agent.steps - steps)
 
     while not agent.updates:
-        step()
+        step(1)
     first, quiet = time.perf_counter() - start, milliseconds()
     with busy_cores():
         return [first, quiet, milliseconds()]

@@ -6,7 +6,6 @@ Usage: python benchmarks/exported_policy.py [time | large]
 """
 
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from gymnasium.spaces import Box
+from timing import in_turns
 
 import trimtab as tt
 from trimtab.export import export_policy
@@ -85,9 +85,7 @@ def report_time(folder: Path, activation: str) -> None:
         "onnxruntime": lambda: 1e3 * timeit.timeit(lambda: session.run(None, feed), number=1_000),
         "Policy.act": lambda: 1e3 * timeit.timeit(lambda: policy.act(obs[-1]), number=1_000),
     }
-    # They take turns, so that all meet the same load on the machine.
-    rounds = [[measure() for measure in peers.values()] for _ in range(ROUNDS)]
-    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    medians = np.median(in_turns(peers.values(), ROUNDS, warm_up=0), axis=0)
     for name, median in zip(peers, medians, strict=True):
         print(f"8-64-64-2 {activation}  {name:12} {median:7.2f} µs {median / medians[0]:6.1f}×")
 

@@ -10,7 +10,6 @@ Each run is stored as it ends. The exit status is 1 if a chosen task misses its 
 LunarLander, Hopper and Walker2d need `pip install ".[benchmarks]"`.
 """
 
-import argparse
 import subprocess
 import sys
 import time
@@ -37,7 +36,7 @@ from few_steps_tasks import (
     play,
     stored_runs,
 )
-from learning_tasks import chosen_names
+from run_files import chosen_names, parser_for, store_run
 
 import trimtab as tt
 
@@ -79,9 +78,9 @@ def run(job: Job, results: Path, peers: str) -> None:
     elif learner in (RULE, NOTHING):
         start = RULES[task.name] if learner == RULE else lambda: nothing(task)
         score = round(play(start, task.make(), task.episodes), 4)
-        Run(task.name, learner, seed, score).store(results)
+        store_run(results, vars(Run(task.name, learner, seed, score)))
     else:
-        learn(task, learner, seed).store(results)
+        store_run(results, vars(learn(task, learner, seed)))
 
 
 def jobs_of(task: Task, *, peers: bool) -> Iterator[Job]:
@@ -100,16 +99,8 @@ def jobs_of_units() -> Iterator[Job]:
 
 def main() -> int:
     names = [*(task.name.lower() for task in TASKS), "units"]
-    parser = argparse.ArgumentParser(
-        description=__doc__,
-        epilog="tasks: " + ", ".join(names),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("tasks", nargs="*", help="names or parts of names; all by default")
+    parser = parser_for(__doc__, RESULTS, names)
     parser.add_argument("--peers", default="", metavar="PYTHON", help="with Stable-Baselines3")
-    parser.add_argument("--missing", action="store_true", help="skip the runs that are stored")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the file of stored runs")
-    parser.add_argument("--publish", action="store_true", help="train nothing; rewrite the docs")
     options = parser.parse_args()
     if options.publish:
         publish(stored_runs(options.results))

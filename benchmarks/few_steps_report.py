@@ -17,12 +17,11 @@ from few_steps_tasks import (
     Runs,
     Task,
 )
-from learning_report import COLOURS, PAGE, count_text, fill, markdown
+from reporting import COLOURS, MARK_STYLE, PAGE, count_text, draw_seeds, fill, markdown, panels
 
 from trimtab.runs.progress import return_text
 
 PLOT = PAGE.with_name("few-steps.png")
-_PANELS_IN_A_ROW = 4
 
 
 def _scores(task: Task, learner: str, runs: Runs) -> list[float]:
@@ -92,32 +91,16 @@ def units_table(runs: Runs) -> str:
 
 
 def draw(runs: Runs, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    rows = -(-len(TASKS) // _PANELS_IN_A_ROW)
-    figure, legend = Figure(figsize=(13, 2.7 * rows), layout="constrained"), {}
-    for number, task in enumerate(TASKS, 1):
-        axes = figure.add_subplot(rows, _PANELS_IN_A_ROW, number)
-        labels = (AUTO, f"{PEER}SAC or DQN", f"{PEER}PPO")
+    (figure, every), legend = panels([task.name for task in TASKS], 4, (13, 2.7)), {}
+    labels = (AUTO, f"{PEER}SAC or DQN", f"{PEER}PPO")
+    for axes, task in zip(every, TASKS, strict=True):
+        steps = np.linspace(task.budget / 20, task.budget, 20)
         for learner, label, colour in zip((AUTO, *task.peers), labels, COLOURS, strict=False):
-            if not (seeds := runs.get((task.name, learner), {}).values()):
-                continue
-            steps = np.linspace(task.budget / 20, task.budget, 20)
-            curves = [np.interp(steps, *np.array(run.curve).T) for run in seeds]
-            low, middle, high = np.quantile(curves, [0, 0.5, 1], axis=0)
-            (legend[label],) = axes.plot(steps, middle, color=colour, lw=1.6)
-            axes.fill_between(steps, low, high, color=colour, alpha=0.15, lw=0)
-            score = median(run.score for run in seeds)
-            axes.plot(task.budget, score, "D", color=colour, ms=6, mec="white", zorder=3)
+            if seeds := list(runs.get((task.name, learner), {}).values()):
+                legend[label] = draw_seeds(axes, steps, seeds, colour, label)
         if (mark := _mark(task, runs)) is not None:
-            legend["Mark"] = axes.axhline(mark, color="#555555", lw=0.8, ls="--")
-        axes.xaxis.set_major_formatter(lambda value, _: count_text(value))
-        axes.set_title(task.name, loc="left", fontsize=11)
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+            legend["Mark"] = axes.axhline(mark, **MARK_STYLE)
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=4, frameon=False)
-    figure.supxlabel("steps")
-    figure.supylabel("episode return")
     figure.savefig(path, dpi=100)
 
 

@@ -11,6 +11,7 @@ import stable_baselines3
 import torch
 from few_steps_tasks import PEER, TASKS, Run, curve_of, play
 from gymnasium.spaces import Dict
+from run_files import store_run
 from stable_baselines3.common.monitor import Monitor
 
 
@@ -30,7 +31,8 @@ def main(name: str, algorithm: str, seed: str, results: str) -> None:
 
     score = round(play(lambda: greedy, task.make(), task.episodes), 4)
     curve = curve_of(env.get_episode_rewards(), env.get_episode_lengths(), task.budget)
-    Run(name, PEER + algorithm, int(seed), score, milliseconds, curve).store(Path(results))
+    run = Run(name, PEER + algorithm, int(seed), score, milliseconds, curve)
+    store_run(Path(results), vars(run))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """The few-steps suite: its tasks and marks, how a policy is scored, and the file of runs."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import few_steps_envs  # noqa: F401  # It registers its environments.
 import gymnasium
 import numpy as np
+from run_files import read_runs
 
 import trimtab  # noqa: F401  # So does this.
 
@@ -116,11 +116,6 @@ class Run:
     milliseconds: float = 0.0
     curve: list[tuple[int, float]] = field(default_factory=list, repr=False)
 
-    def store(self, path: Path) -> None:
-        # One appended line, so that several processes can share the file.
-        with path.open("a") as file:
-            file.write(json.dumps(asdict(self), separators=(",", ":")) + "\n")
-
 
 Runs = dict[tuple[str, str], dict[int, Run]]
 
@@ -128,7 +123,6 @@ Runs = dict[tuple[str, str], dict[int, Run]]
 def stored_runs(path: Path) -> Runs:
     """By task and learner, the latest run of each seed."""
     runs: Runs = {}
-    for line in path.read_text("utf-8").splitlines() if path.exists() else []:
-        run = Run(**json.loads(line))
+    for run in (Run(**fields) for fields in read_runs(path)):
         runs.setdefault((run.task, run.learner), {})[run.seed] = run
     return runs

@@ -8,8 +8,6 @@
 Each run is stored as it ends. The exit status is 1 if a chosen trial misses its mark.
 """
 
-import argparse
-import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,7 +27,7 @@ from head_start_tasks import (
     mixed_log,
     record,
 )
-from learning_tasks import chosen_names
+from run_files import chosen_names, parser_for, store_run
 
 import trimtab as tt
 
@@ -143,28 +141,20 @@ def trials() -> Iterator[tuple[str, Callable[[int], Figures]]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("trials", nargs="*", help="names or parts of names; all by default")
-    parser.add_argument("--missing", action="store_true", help="skip the runs that are stored")
+    every = dict(trials())
+    parser = parser_for(__doc__, RESULTS, list(every))
     parser.add_argument("--seeds", type=int, nargs="+", default=SIDE_SEEDS, help="tune from 100 up")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the file of stored runs")
-    parser.add_argument("--publish", action="store_true", help="train nothing; rewrite the docs")
     options = parser.parse_args()
     if options.publish:
         publish(stored_runs(options.results))
         return 0
 
-    every = dict(trials())
-    wanted = chosen_names(parser, options.trials, [name.lower() for name in every])
-    chosen = [name for name in every if name.lower() in wanted]
+    chosen = chosen_names(parser, options.tasks, list(every))
     for name in chosen:
         for seed in options.seeds:
             if not (options.missing and seed in stored_runs(options.results).get(name, {})):
                 figures = {key: round(float(x), 4) for key, x in every[name](seed).items()}
-                with options.results.open("a") as file:
-                    file.write(json.dumps({"trial": name, "seed": seed} | figures) + "\n")
+                store_run(options.results, {"trial": name, "seed": seed} | figures)
                 print(f"{name}, seed {seed}: {figures}", file=sys.stderr, flush=True)
     runs = {name: x for name, x in stored_runs(options.results).items() if name in chosen}
     print(*tables(runs).values(), sep="\n\n")

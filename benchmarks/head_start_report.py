@@ -1,12 +1,12 @@
 """Turn head_start.py's stored runs into the tables of docs/results.md, and hold them to marks."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from learning_report import fill, markdown
+from reporting import fill, markdown
+from run_files import read_runs
 
 from trimtab.runs.progress import return_text
 
@@ -16,8 +16,7 @@ Seeds = Mapping[int, Figures]
 
 def stored_runs(path: Path) -> dict[str, dict[int, Figures]]:
     runs: dict[str, dict[int, Figures]] = {}
-    for line in path.read_text("utf-8").splitlines() if path.exists() else []:
-        figures = json.loads(line)
+    for figures in read_runs(path):
         runs.setdefault(figures.pop("trial"), {})[figures.pop("seed")] = figures
     return runs
 

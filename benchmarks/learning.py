@@ -15,13 +15,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from gymnasium.envs.toy_text.taxi import TaxiEnv
 from learning_report import complete_results, misses, publish, table
-from learning_tasks import RESULTS, SEEDS, TASKS, Run, Task, chosen_names, stored_runs
+from learning_tasks import RESULTS, SEEDS, TASKS, Run, Task, stored_runs
+from run_files import chosen_names, parser_for, store_run
 
 from trimtab.jobs.experiment import Experiment
 from trimtab.runs.progress import Report
@@ -91,16 +91,8 @@ def teams_miss(options: argparse.Namespace) -> bool:
 
 def main() -> int:
     names = [*(task.name for task in TASKS), TABULAR, TEAMS]
-    parser = argparse.ArgumentParser(
-        description=__doc__,
-        epilog="tasks:\n  " + "\n  ".join(names),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("tasks", nargs="*", help="names or parts of names; all by default")
+    parser = parser_for(__doc__, RESULTS, names)
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, metavar="SEED")
-    parser.add_argument("--missing", action="store_true", help="skip the runs that are stored")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the file of stored runs")
-    parser.add_argument("--publish", action="store_true", help="train nothing; rewrite the docs")
     options = parser.parse_args()
     if options.publish:
         publish(complete_results(options.results))
@@ -112,7 +104,7 @@ def main() -> int:
         for seed in options.seeds:
             if not (options.missing and seed in stored_runs(task, options.results)):
                 run = measure(task, seed)
-                run.store(options.results)
+                store_run(options.results, vars(run))
                 print(f"{task.name}, seed {seed}: {run.score:g}", file=sys.stderr, flush=True)
     results = complete_results(options.results)
     if tasks:

@@ -1,6 +1,5 @@
 """Turn learning.py's stored runs into the tables and the plot of docs/results.md."""
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -8,17 +7,14 @@ from statistics import median
 
 import numpy as np
 from learning_tasks import SEEDS, TABLES, TASKS, Run, Task, stored_runs
+from reporting import COLOURS, MARK_STYLE, PAGE, count_text, draw_seeds, fill, markdown, panels
 
 from trimtab.runs.progress import return_text
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 PLOT = PAGE.with_suffix(".png")
 
 Results = Mapping[Task, Sequence[Run]]
 """The tasks that have all of their reported seeds."""
-
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
-_PANELS_IN_A_ROW = 3
 
 
 def complete_results(path: Path) -> Results:
@@ -37,10 +33,6 @@ def misses(task: Task, runs: Sequence[Run]) -> bool:
         or (task.most_episodes and any(run.episodes > task.most_episodes for run in runs))
         or any(run.illegal for run in runs)
     )
-
-
-def count_text(number: float) -> str:
-    return f"{number / 1e6:g}M" if number >= 1e6 else f"{number / 1e3:g}k" if number else "0"
 
 
 def _mark(task: Task) -> str:
@@ -76,52 +68,21 @@ def table(tasks: Sequence[Task], results: Results) -> str:
     return markdown([_row(task, results.get(task)) for task in tasks])
 
 
-def markdown(rows: Sequence[Mapping[str, str]]) -> str:
-    """A table, without the columns that would be empty."""
-    columns = [name for name in max(rows, key=len) if any(row.get(name) for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([row.get(c, "") for c in columns] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def fill(name: str, text: str, page: Path = PAGE) -> None:
-    """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
-    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    filled, found = block.subn(
-        lambda match: f"{match[1]}{text}\n{match[2]}", page.read_text("utf-8")
-    )
-    if found != 1:
-        raise SystemExit(f"{page} needs one <!-- {name} --> block, and has {found}.")
-    page.write_text(filled, "utf-8")
-
-
 def draw(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    panels = [(env, list(tasks)) for env, tasks in groupby(results, lambda task: task.env)]
-    rows = -(-len(panels) // _PANELS_IN_A_ROW)
-    figure = Figure(figsize=(12, 2.9 * rows), layout="constrained")
-    for number, (env, tasks) in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, _PANELS_IN_A_ROW, number)
+    by_env = {env: list(tasks) for env, tasks in groupby(results, lambda task: task.env)}
+    figure, every = panels(list(by_env), 3, (12, 2.9))
+    for axes, tasks in zip(every, by_env.values(), strict=True):
         for task, colour in zip(tasks, COLOURS, strict=False):
             steps = np.array(results[task][0].curve)[:, 0]
-            curves = [np.interp(steps, *np.array(run.curve).T) for run in results[task]]
-            low, middle, high = np.quantile(curves, [0, 0.5, 1], axis=0)
-            axes.plot(steps, middle, color=colour, lw=1.5, label=task.label)
-            axes.fill_between(steps, low, high, color=colour, alpha=0.15, lw=0)
-            score = median(run.score for run in results[task])
-            axes.plot(steps[-1], score, "D", color=colour, ms=6, mec="white", zorder=3)
+            draw_seeds(axes, steps, results[task], colour, task.label)
         for mark in {task.mark for task in tasks} - {None}:
-            axes.axhline(mark, color="#555555", lw=0.8, ls="--")
+            axes.axhline(mark, **MARK_STYLE)
         lengths = [results[task][0].steps for task in tasks]
         if max(lengths) > 10 * min(lengths):
+            formatter = axes.xaxis.get_major_formatter()
             axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(lambda value, _: count_text(value))
-        axes.set_title(env, loc="left", fontsize=11)
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+            axes.xaxis.set_major_formatter(formatter)
         axes.legend(frameon=False, fontsize=9, loc="best")
-    figure.supxlabel("steps")
-    figure.supylabel("episode return")
     figure.savefig(path, dpi=100)
 
 

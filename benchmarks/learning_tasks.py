@@ -1,12 +1,12 @@
 """What learning.py trains, the marks to reach, and the file of finished runs."""
 
-import argparse
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from run_files import read_runs
 
 from trimtab.jobs.presets import load_preset
 
@@ -112,28 +112,9 @@ class Run:
     actions: int = 0
     illegal: int = 0
 
-    def store(self, path: Path) -> None:
-        # One appended line, so that several processes can share the file.
-        with path.open("a") as file:
-            file.write(json.dumps(asdict(self), separators=(",", ":")) + "\n")
-
 
 def stored_runs(task: Task, path: Path) -> dict[int, Run]:
     """By seed, the latest run of the task with its preset as it is now."""
-    lines = path.read_text("utf-8").splitlines() if path.exists() else []
     wanted = (task.name, task.fingerprint)
-    runs = (Run(**json.loads(line)) for line in lines if line.strip())
+    runs = (Run(**run) for run in read_runs(path))
     return {run.seed: run for run in runs if (run.task, run.fingerprint) == wanted}
-
-
-def chosen_names(
-    parser: argparse.ArgumentParser, parts: Sequence[str], names: Sequence[str]
-) -> set[str]:
-    """The tasks that a command line asks for, by names or parts of names. With none, all."""
-    chosen: set[str] = set()
-    for part in parts or names:
-        found = [part] if part in names else [n for n in names if part.lower() in n.lower()]
-        if not found:
-            parser.error(f"no task has {part!r} in its name. --help lists them.")
-        chosen.update(found)
-    return chosen

@@ -8,12 +8,13 @@ is NumPy's best rate over the hidden layers' own shape and two large squares, on
 """
 
 import time
+from functools import partial
 from itertools import pairwise
-from statistics import median
 
 import numpy as np
 from gymnasium.spaces import Box
 from speed_workloads import UNSCALED
+from timing import in_turns, seconds_each
 
 import trimtab as tt
 
@@ -57,13 +58,9 @@ def numpy_product(m, k, n):
     return lambda: np.matmul(left, right, out=out), 2 * m * k * n
 
 
-def seconds_each(call):
+def after_a_rest(call):
     time.sleep(SECONDS)  # The last library's threads spin for a while before they rest.
-    calls, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < SECONDS:
-        call()
-        calls += 1
-    return elapsed / calls
+    return seconds_each(call, SECONDS)
 
 
 def main():
@@ -71,12 +68,8 @@ def main():
     for hidden, batch in CASES:
         work["SAC", hidden] = sac_update(hidden, batch)
         work["NumPy", hidden] = numpy_product(batch, *hidden)
-    times = {name: [] for name in work}
-    # In turn, so that a slow spell of the machine falls on all alike. The first round compiles.
-    for _ in range(ROUNDS + 1):
-        for name, (call, _) in work.items():
-            times[name].append(seconds_each(call))
-    seconds = {name: median(taken[1:]) for name, taken in times.items()}
+    times = in_turns((partial(after_a_rest, call) for call, _ in work.values()), ROUNDS)
+    seconds = dict(zip(work, np.median(times, axis=0), strict=True))
     rate = {name: flops / seconds[name] / 1e9 for name, (_, flops) in work.items()}
     for size in SQUARES:
         print(f"NumPy, {size}×{size} squares: {rate[size]:.0f} GFLOP/s")

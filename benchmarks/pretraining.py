@@ -1,14 +1,13 @@
 """What SPR and SGI gain over learning from scratch, on two pixel tasks and a field.
 
-    python benchmarks/pretraining.py              # Runs what the results file lacks, then reports.
+    python benchmarks/pretraining.py              # Every task.
+    python benchmarks/pretraining.py --missing    # Only the runs that have no stored result.
     python benchmarks/pretraining.py maze --seeds 0 1
     python benchmarks/pretraining.py --publish    # Rewrites docs/pretraining.md's tables and plot.
 
 Each run is stored as it ends. The pixel tasks' settings are each method's best on seeds from 100.
 """
 
-import argparse
-import json
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from pretraining_report import publish, stored_runs, tables
 from pretraining_tasks import TASKS, Walk, WholeField, true_cell
+from run_files import chosen_names, parser_for, store_run
 
 import trimtab as tt
 from trimtab.jobs.collecting import collect
@@ -155,40 +155,27 @@ def curve(
         yield report.steps, round(score, 3)
 
 
-def run_missing(results: Path, task: str, seed: int) -> None:
+def run_seed(results: Path, task: str, seed: int, *, missing: bool) -> None:
+    """The methods of one seed share its pretrained encoders."""
     with tempfile.TemporaryDirectory() as folder:
         file = cache(partial(pretrained, task, seed, Path(folder)))
         for name, method in METHODS[task].items():
-            if seed not in stored_runs(results).get(task, {}).get(name, {}):
+            if not (missing and seed in stored_runs(results).get(task, {}).get(name, {})):
                 steps, returns = zip(*curve(task, method, seed, file), strict=True)
-                run = {
-                    "task": task,
-                    "method": name,
-                    "seed": seed,
-                    "every": steps[0],
-                    "returns": returns,
-                }
-                with results.open("a") as lines:
-                    lines.write(json.dumps(run) + "\n")
+                run = {"task": task, "method": name, "seed": seed}
+                store_run(results, run | {"every": steps[0], "returns": returns})
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("tasks", nargs="*", default=list(METHODS), help=", ".join(METHODS))
+    parser = parser_for(__doc__, RESULTS, list(METHODS))
     parser.add_argument("--seeds", type=int, nargs="+", help="tune from 100 up")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the file of stored runs")
-    parser.add_argument("--publish", action="store_true", help="train nothing; rewrite the docs")
     options = parser.parse_args()
-    if unknown := set(options.tasks) - set(METHODS):
-        parser.error(f"there is no task {unknown.pop()}.")
     if options.publish:
         publish(stored_runs(options.results))
         return
-    for task in options.tasks:
+    for task in chosen_names(parser, options.tasks, list(METHODS)):
         for seed in options.seeds or range(SEEDS[task]):
-            run_missing(options.results, task, seed)
+            run_seed(options.results, task, seed, missing=options.missing)
     print(*tables(stored_runs(options.results)).values(), sep="\n\n")
 
 

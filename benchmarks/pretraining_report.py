@@ -1,13 +1,13 @@
 """Turn pretraining.py's stored runs into the tables and the plot of docs/pretraining.md."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from learning_report import fill, markdown
 from pretraining_tasks import TASKS
+from reporting import fill, markdown
+from run_files import read_runs
 
 from trimtab.maths.intervals import bootstrap, interquartile_mean
 
@@ -21,7 +21,7 @@ Methods = Mapping[str, Mapping[int, Any]]
 
 def stored_runs(path: Path) -> dict[str, dict[str, dict[int, Any]]]:
     runs: dict[str, dict[str, dict[int, Any]]] = {}
-    for run in map(json.loads, path.read_text().splitlines() if path.exists() else []):
+    for run in read_runs(path):
         runs.setdefault(run["task"], {}).setdefault(run["method"], {})[run["seed"]] = run
     return runs
 

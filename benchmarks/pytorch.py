@@ -4,14 +4,15 @@ python benchmarks/pytorch.py
 """
 
 import copy
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 from speed_workloads import UNSCALED
+from timing import in_turns, seconds_each
 from torch import nn
 
 import trimtab as tt
@@ -64,17 +65,8 @@ def eager_update(network: nn.Module, shape: tuple[int, ...], batch: int) -> Upda
 
 
 def milliseconds(*updates: Update) -> list[float]:
-    """Medians over rounds in which they take turns, since a machine's speed drifts."""
-
-    def timed(update: Update) -> float:
-        count, start = 0, time.perf_counter()
-        while (seconds := time.perf_counter() - start) < SECONDS:
-            update()
-            count += 1
-        return 1e3 * seconds / count
-
-    rounds = [list(map(timed, updates)) for _ in range(1 + ROUNDS)]
-    return list(np.median(rounds[1:], axis=0))
+    measures = [partial(seconds_each, update, SECONDS) for update in updates]
+    return list(1e3 * np.median(in_turns(measures, ROUNDS), axis=0))
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ from speed_workloads import (
     UNSCALED,
     VALUE_COEF,
 )
+from timing import stepper
 
 
 def trimtab_settings(work, block, huber_delta=1.0):
@@ -56,15 +57,6 @@ def trimtab_settings(work, block, huber_delta=1.0):
     # Plain DQN, since two of the peers have no other.
     plain = {"double": False, "huber_delta": huber_delta, "max_grad_norm": DQN_GRAD_NORM}
     return tt.DQN(**common, **plain, epsilon=epsilon)
-
-
-def _step_one(agent, env, steps, seed):
-    obs, _ = env.reset(seed=seed)
-    for _ in range(steps):
-        obs, reward, terminated, truncated, _ = env.step(agent.act(obs))
-        agent.observe(obs, reward, terminated, truncated)
-        if terminated or truncated:
-            obs, _ = env.reset()
 
 
 def _step_many(agent, envs, steps, seed):
@@ -98,7 +90,7 @@ def trimtab_calls(work):
             settings, envs[0].observation_space, envs[0].action_space, seed=seed, **UNSCALED
         )
         if work.copies == 1:
-            _step_one(agent, envs[0], work.steps, seed)
+            stepper(agent, envs[0], seed)(work.steps)
         else:
             _step_many(agent, envs, work.steps, seed)
         return agent.updates, agent.predict

@@ -9,7 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+
+from timing import in_turns
 
 IMPORTS = {
     "Python alone": ["-c", "pass"],
@@ -35,9 +38,9 @@ def report(names: list[str], rounds: list[list[float]]) -> None:
 
 
 def report_imports() -> None:
-    # They take turns, so that all meet the same load. The first round fills the file cache.
-    rounds = [[seconds(line) for line in IMPORTS.values()] for _ in range(1 + IMPORT_ROUNDS)]
-    report(list(IMPORTS), rounds[1:])
+    # The first round fills the file cache.
+    rounds = in_turns((partial(seconds, line) for line in IMPORTS.values()), IMPORT_ROUNDS)
+    report(list(IMPORTS), rounds.tolist())
 
 
 def cold_and_cached() -> list[float]:

@@ -7,13 +7,14 @@ The default takes 7 GB of memory and of the temporary folder. Take times on a qu
 
 import argparse
 import resource
-import statistics
 import sys
 import tempfile
-import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import in_turns
 
 import trimtab as tt
 
@@ -37,19 +38,13 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def seconds(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def report_sampling(name, store):
     def sample():
         return store.sample(WINDOWS, length=LENGTH, stack=STACK)
 
     same_bytes = sample().obs
-    pairs = [(seconds(sample), seconds(same_bytes.copy)) for _ in range(REPEATS)]
-    ours, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
+    once = [partial(timeit.timeit, call, number=1) for call in (sample, same_bytes.copy)]
+    ours, plain = np.median(in_turns(once, REPEATS, warm_up=0), axis=0)
     print(
         f"sampling, {name}: {ours / plain:.2f}× a plain copy "
         f"({1e3 * ours:.0f} and {1e3 * plain:.0f} ms for {same_bytes.nbytes / 1e6:.0f} MB)"

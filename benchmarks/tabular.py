@@ -14,6 +14,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
+from reporting import verdict
 
 import trimtab as tt
 from trimtab.jobs.experiment import Experiment
@@ -50,10 +51,6 @@ CLIFF_WALK = {
     tt.Sarsa: (-26.5, -70, -32),
     tt.ExpectedSarsa: (-20.7, -58, -25),
 }
-
-
-def verdict(met: bool) -> str:
-    return "ok" if met else "MISS"
 
 
 def beside(measured: float, published: float | None, digits: int) -> str:

@@ -8,17 +8,16 @@ Returns are always measured in mpe2: the sum over agents, in greedy episodes. Ex
 the mean over policies and over the last tenth of training. Each run is stored as it ends.
 """
 
-import argparse
 import hashlib
-import json
 import sys
 from importlib import import_module
 from pathlib import Path
 from statistics import mean
 
-from learning_report import PAGE, fill
 from learning_tasks import SEEDS
 from particles import EPISODE_STEPS, SpeakerListener, Spread, check_against
+from reporting import PAGE, fill
+from run_files import parser_for, read_runs, store_run
 
 import trimtab as tt
 
@@ -92,10 +91,9 @@ def measure(task, method, seed, steps, in_mpe2):
 
 def stored_runs(path, steps, in_mpe2):
     """By task, method and seed, the latest run with the settings as they are now."""
-    lines = path.read_text("utf-8").splitlines() if path.exists() else []
     return {
         (run["task"], run["method"], run["seed"]): run
-        for run in map(json.loads, lines)
+        for run in read_runs(path)
         if (run["fingerprint"], run["steps"], run["in_mpe2"]) == (FINGERPRINT, steps, in_mpe2)
     }
 
@@ -125,13 +123,10 @@ def table(runs, seeds=SEEDS):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = parser_for(__doc__, RESULTS)
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, metavar="SEED")
     parser.add_argument("--in-mpe2", action="store_true", help="train in mpe2 itself")
-    parser.add_argument("--missing", action="store_true", help="skip the runs that are stored")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="the file of stored runs")
-    parser.add_argument("--publish", action="store_true", help="train nothing; rewrite the docs")
     options = parser.parse_args(arguments)
     setting = {"steps": options.steps, "in_mpe2": options.in_mpe2}
     wanted = [("random", 0), *((method, seed) for seed in options.seeds for method in METHODS)]
@@ -141,8 +136,7 @@ def main(arguments=None):
             if (task, method, seed) not in done:
                 run = {"task": task, "method": method, "seed": seed, "fingerprint": FINGERPRINT}
                 run |= setting | measure(task, method, seed, **setting)
-                with options.results.open("a") as file:
-                    file.write(json.dumps(run) + "\n")
+                store_run(options.results, run)
                 print(f"{task}, {method}, seed {seed}: {run['score']:.1f}", file=sys.stderr)
     text, missed = table(stored_runs(options.results, **setting), options.seeds)
     print(text)

@@ -9,12 +9,13 @@ changes, so that both meet the same machine.
 import operator
 import sys
 from statistics import median, quantiles
-from time import perf_counter
+from timeit import timeit
 from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 from speed_workloads import HIDDEN, UNSCALED, WORKLOADS
+from timing import stepper
 
 import trimtab as tt
 from trimtab.agent.agent import core_of
@@ -29,26 +30,15 @@ def main() -> int:
     agent = tt.Agent(
         tt.SAC(hidden=HIDDEN, **settings), env.observation_space, env.action_space, **UNSCALED
     )
-    obs, _ = env.reset(seed=0)
-
-    def seconds(steps: int) -> float:
-        nonlocal obs
-        start = perf_counter()
-        for _ in range(steps):
-            obs, reward, terminated, truncated, _ = env.step(agent.act(obs))
-            agent.observe(obs, reward, terminated, truncated)
-            if truncated:
-                obs, _ = env.reset()
-        return perf_counter() - start
-
-    seconds(1_000)
+    step = stepper(agent, env)
+    step(1_000)
     calls, ratios = core_of(agent).calls, []
     runners = [calls.run, operator.call]  # Outside `run`, nothing is noted.
     for _ in range(PAIRS):
         times = {}
         for which in rng.permutation(2):
             with patch.object(calls, "run", runners[which]):
-                times[which] = seconds(STRETCH)
+                times[which] = timeit(lambda: step(STRETCH), number=1)
         ratios.append(times[0] / times[1])
     low, _, high = quantiles(ratios)
     print(f"with undoing, over without: {median(ratios):.3f} (quartiles {low:.3f} to {high:.3f})")

@@ -7,15 +7,15 @@ network under `jax.jit`, on the same batch, with NumPy in and out. The two take 
 calls, and each figure is from the median turn. Take times on a quiet machine.
 """
 
-import statistics
 import timeit
 import tracemalloc
-from itertools import count, pairwise
+from functools import partial
+from itertools import count
 
-import jax
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from speed_workloads import UNSCALED
+from timing import bare_pass, in_turns
 
 import trimtab as tt
 from trimtab.agent.agent import core_of
@@ -65,31 +65,10 @@ class Loop:
         return self
 
 
-def bare_pass(activation, outputs, batch):
-    rng, sizes = np.random.default_rng(0), (batch.shape[1], 64, 64, outputs)
-    layers = jax.device_put(
-        [
-            (rng.standard_normal(shape, np.float32) / 8, np.zeros(shape[1], np.float32))
-            for shape in pairwise(sizes)
-        ]
-    )
-
-    @jax.jit
-    def forward(layers, x):
-        for weight, bias in layers[:-1]:
-            x = activation(x @ weight + bias)
-        return x @ layers[-1][0] + layers[-1][1]
-
-    return lambda: np.asarray(forward(layers, batch))
-
-
 def medians(*functions, repeats=REPEATS):
-    """Seconds for a call of each function. They take turns, and the first turn is to warm up."""
-    times = [[] for _ in functions]
-    for _ in range(1 + repeats // TURN):
-        for function, taken in zip(functions, times, strict=True):
-            taken.append(timeit.timeit(function, number=TURN) / TURN)
-    return [statistics.median(taken[1:]) for taken in times]
+    """Seconds for a call of each function."""
+    turns = [partial(timeit.timeit, function, number=TURN) for function in functions]
+    return np.median(in_turns(turns, repeats // TURN), axis=0) / TURN
 
 
 def ppo(streams, **options):
@@ -113,8 +92,9 @@ def report_steps():
     }
     for name, (build, options) in cases.items():
         loop = build(WIDE, **options)
-        activation, outputs = (jax.nn.relu, 4) if build is dqn else (jax.nn.tanh, 2)
-        ours, bare = medians(loop.step, bare_pass(activation, outputs, loop.sensors[0]))
+        activation, outputs = ("relu", 4) if build is dqn else ("tanh", 2)
+        forward = bare_pass(SENSORS.shape[0], outputs, activation)
+        ours, bare = medians(loop.step, partial(forward, loop.sensors[0]))
         print(f"  {name:<28} {ours / bare:.2f}×  ({1e3 * ours:.2f} and {1e3 * bare:.2f} ms)")
 
 

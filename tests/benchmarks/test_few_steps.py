@@ -1,21 +1,19 @@
 """The few-steps suite's bookkeeping. The training itself is too long for tests."""
 
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 
 @pytest.fixture
-def bench(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+def bench():
     return import_module("few_steps")
 
 
 def test_the_results_page_shows_the_stored_runs(bench):
     runs = bench.stored_runs(bench.RESULTS)
-    page = import_module("learning_report").PAGE.read_text("utf-8")
+    page = import_module("reporting").PAGE.read_text("utf-8")
     assert bench.main_table(bench.TASKS, runs) in page
     assert bench.units_table(runs) in page
 
@@ -55,7 +53,7 @@ def test_the_results_page_shows_the_stored_head_starts_and_a_miss_is_told(bench)
     trials, report = import_module("head_start"), import_module("head_start_report")
     runs = report.stored_runs(trials.RESULTS)
     assert runs.keys() == dict(trials.trials()).keys()
-    page = import_module("learning_report").PAGE.read_text("utf-8")
+    page = import_module("reporting").PAGE.read_text("utf-8")
     assert all(table in page for table in report.tables(runs).values())
     seeds = {0: {"cost": 0.5, "free": 3, "final": 1}, 1: {"cost": 1.2, "free": 3, "final": 1}}
     assert "(a miss)" in report.tables({"cost square PPO": seeds})["cost"]

@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 
 import gymnasium
 import pytest
 
 
 @pytest.fixture
-def bench(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+def bench():
     return import_module("learning")
 
 
@@ -40,11 +38,11 @@ def test_a_miss_is_a_low_median_an_overspent_budget_or_an_illegal_action(bench):
 def test_only_the_latest_run_of_the_present_settings_counts(bench, tmp_path):
     task, path = bench.TASKS[0], tmp_path / "runs.jsonl"
     for run in runs_of(bench, task, 1, 2) + runs_of(bench, task, 9, 9, 9, fingerprint="other"):
-        run.store(path)
+        bench.store_run(path, vars(run))
     assert bench.complete_results(path) == {}
     assert "not measured" in bench.table([task], {})
     for run in runs_of(bench, task, 3, 4, 5):
-        run.store(path)
+        bench.store_run(path, vars(run))
     assert [run.score for run in bench.complete_results(path)[task]] == [3, 4, 5]
 
 

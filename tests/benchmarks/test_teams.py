@@ -1,14 +1,12 @@
 """The team benchmark's stand-in for mpe2, and its bookkeeping."""
 
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
 
 @pytest.fixture
-def teams(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+def teams():
     return import_module("teams")
 
 
