@@ -119,7 +119,7 @@ def test_a_folder_runs_no_code_that_the_caller_has_not_allowed(run, monkeypatch,
         ("valve=0 quiet=false", ["the same seed", "the actions did not move the reward"]),
         ("end=terminated", ["episodes are terminated at step 10,"]),
         ("end=terminated clock=true", []),
-        ("end=never", ["no episode ended within 100 steps"]),
+        ("end=never", ["no episode ended within 150 steps"]),
     ],
 )
 def test_check_names_each_hindrance_and_no_other(run, options, found):
@@ -132,6 +132,46 @@ def test_check_names_each_hindrance_and_no_other(run, options, found):
 @pytest.mark.parametrize("env", ["CartPole-v1", "Taxi-v4", "Blackjack-v1", "trimtab/Platform-v0"])
 def test_check_finds_nothing_in_sound_environments(run, env):
     assert "hindrances none found" in run(f"check {env} --steps 1500")
+
+
+ROD = """
+import gymnasium, numpy as np, pathlib
+
+class Rod(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, length=None, wears=False, stalls=False):
+        self.length, self.wears, self.stalls, self.resets = length, wears, stalls, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.resets = 0, self.resets + 1
+        return np.zeros(1, "f4"), {}
+
+    def step(self, action):
+        with pathlib.Path("steps").open("a") as tally:
+            tally.write(".")
+        self.time += 1
+        reward = np.nan if self.stalls and not action else action[0] + self.wears * self.resets
+        falls = self.length is None and action[0] > 0.6
+        return action, reward, falls, self.time == self.length, {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("option", "said"),
+    [
+        ("length=null", "doing nothing 0.0, over 1 episode of up to 50 steps hindrances none"),
+        ("length=50", "hindrances none found"),
+        ("length=50 --env-option wears=true", "the same seed and actions give another episode"),
+        ("stalls=true", "doing nothing failed (at step 0 of the environment: reward: got nan"),
+    ],
+)
+def test_check_adds_at_most_half_to_its_random_steps(run, option, said):
+    Path("rod.py").write_text(ROD)
+    text = run(f"check rod.py:Rod --steps 200 --env-option {option}")
+    assert "steps 200 " in text
+    assert said in text
+    assert Path("steps").stat().st_size <= 300
 
 
 def test_check_prints_the_returns_of_both_baselines(run):

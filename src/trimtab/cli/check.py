@@ -2,9 +2,8 @@
 
 import os
 import re
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 
 _STEPS = 5000
 _SHIFTED = 3
-_MOST_EPISODES = 20
 
 
 def check(
@@ -37,7 +35,8 @@ def check(
     steps: Annotated[
         str | None,
         typer.Option(
-            metavar="N", help=f"Transitions to play in an environment; {_STEPS} if unset."
+            metavar="N",
+            help=f"Random steps in an environment; {_STEPS} if unset. Other checks add up to half.",
         ),
     ] = None,
     env_options: EnvOptions = None,
@@ -56,15 +55,16 @@ def check(
             _refuse({"--steps": steps, "--env-option": env_options}, "an environment")
             store, kind = _load(path, config, convention)
         else:
-            from trimtab.jobs.collecting import collect
+            from trimtab.jobs.diagnosis import Diagnosis
 
             _refuse(
                 {"--config": config, "--convention": convention}, f"data, and {source} is no file"
             )
-            options = read_env_options(env_options)
-            store = collect(source, steps or _STEPS, env_options=options, fixed_leaves=True)
-            kind = "played at random"
-            notes = _diagnosed(source, options, len(store))
+            found = Diagnosis(source, read_env_options(env_options), steps or _STEPS)
+            store, kind = found.store, "played at random"
+            hindrances = [("hindrance", finding, "yellow") for finding in found.findings()]
+            notes = [("baselines", found.baselines, "")]
+            notes += hindrances or [("hindrances", "none found", "bold green")]
         summary = Summary(ring_of(store))
         result = None if summary.non_finite else audit(store)
     screen.show("source", f"{source} ({kind})", "bold")
@@ -82,19 +82,6 @@ def check(
         screen.show(*note)
     if shifted:
         raise typer.Exit(_SHIFTED)
-
-
-def _diagnosed(env_id: str, options: dict[str, Any], steps: int) -> list[tuple[str, str, str]]:
-    from trimtab.envs.adapters import make_env
-    from trimtab.jobs.baselines import baselines, baselines_text
-    from trimtab.jobs.diagnosis import Diagnosis
-
-    found = Diagnosis(make := partial(make_env, env_id, options), steps)
-    episodes = min(max(steps // (2 * found.usual_length), 1), _MOST_EPISODES)
-    returns = baselines_text(baselines(make, episodes, 0, found.limit))
-    text = f"{returns}, over {episodes} episodes of up to {found.limit:,} steps"
-    hindrances = [("hindrance", finding, "yellow") for finding in found.findings()]
-    return [("baselines", text, ""), *(hindrances or [("hindrances", "none found", "bold green")])]
 
 
 def _refuse(flags: dict[str, object], subject: str) -> None:

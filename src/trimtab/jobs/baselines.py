@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.spaces import Dict
 
-from trimtab.envs.adapters import MASK_KEY, offers_mask, spaces_of, with_action_mask
+from trimtab.envs.adapters import spaces_of
 from trimtab.envs.adapters.batched import as_vector
+from trimtab.envs.adapters.masks import observed_mask, showing_mask
 from trimtab.envs.adapters.stand_ins import with_fixed_leaves
 from trimtab.errors import ContractError, summary_of
 from trimtab.runs.evaluation import Evaluation, evaluate
@@ -21,15 +21,6 @@ from trimtab.spaces.structure import Structure
 
 RANDOM, NOTHING = "random actions", "doing nothing"
 _MOST_EPISODES, _LEAST_LIMIT = 10, 200
-
-
-def mask_in(env: Any) -> str | None:
-    space = spaces_of(as_vector(env))[0]
-    return MASK_KEY if isinstance(space, Dict) and MASK_KEY in space.spaces else None
-
-
-def showing_mask(env: Any) -> Any:
-    return with_action_mask(env) if not mask_in(env) and offers_mask(env) else env
 
 
 def plain_policy(
@@ -63,7 +54,7 @@ def plain_policy(
     return unmasked if mask is None else draw
 
 
-def baselines(
+def _baselines(
     make: Callable[[], Env[Any, Any]], episodes: int, seed: int, limit: int
 ) -> dict[str, float | str]:
     """The mean return of each, or why it has none: a simulation may not survive such actions."""
@@ -71,11 +62,15 @@ def baselines(
     for name, rng in ((RANDOM, np.random.default_rng([seed, 1])), (NOTHING, None)):
         try:
             with closing(with_fixed_leaves(showing_mask(make()))) as env:
-                policy = plain_policy(env, mask_in(env), rng)
+                policy = plain_policy(env, observed_mask(env), rng)
                 found[name] = evaluate(policy, env, episodes, seed=seed, max_steps=limit).mean
         except Exception as error:
-            found[name] = f"failed ({summary_of(error)})"
+            found[name] = failure_text(error)
     return found
+
+
+def failure_text(error: Exception) -> str:
+    return f"failed ({summary_of(error)})"
 
 
 def baselines_text(found: dict[str, float | str]) -> str:
@@ -93,7 +88,7 @@ def judged(
     """
     returns, longest = result.returns[:_MOST_EPISODES], int(result.lengths.max())
     limit = longest if result.cut_off.any() else max(2 * longest, _LEAST_LIMIT)
-    found, ours = baselines(make, len(returns), seed, limit), float(returns.mean())
+    found, ours = _baselines(make, len(returns), seed, limit), float(returns.mean())
     text = f"{baselines_text(found)}, the agent {return_text(ours)}, over {len(returns)} episodes"
     unbeaten = [name for name, x in found.items() if not isinstance(x, str) and not ours > x]
     if len(unbeaten) == len(found):

@@ -1,7 +1,7 @@
 """Record a random or a trained policy into a store."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +14,10 @@ from trimtab.data.recording import Recording
 from trimtab.data.store import Store
 from trimtab.envs.adapters import adapt, make_env
 from trimtab.envs.adapters.batched import as_vector
-from trimtab.envs.adapters.stand_ins import with_fixed_leaves
+from trimtab.envs.adapters.masks import observed_mask, showing_mask
 from trimtab.envs.jax_env import JaxEnv
 from trimtab.errors import ConfigError, ContractError
-from trimtab.jobs.baselines import mask_in, plain_policy, showing_mask
+from trimtab.jobs.baselines import plain_policy
 from trimtab.runs.arguments import whole_number
 
 if TYPE_CHECKING:
@@ -34,14 +34,12 @@ def collect(
     sample: bool = False,
     epsilon: float = 0.0,
     allow_code: bool = False,
-    fixed_leaves: bool = False,
     stop: Callable[[], bool] = lambda: False,
     salvage: Callable[[Store], object] = lambda _: None,
 ) -> Store:
     """`steps` transitions. Without a checkpoint, or with probability `epsilon`, at random.
 
     Args:
-        fixed_leaves: Leave out text, sequences and graphs.
         stop: Ends it early, between two steps.
         salvage: Is given the steps so far, if there are any, before a failure is raised.
     """
@@ -60,12 +58,10 @@ def collect(
         env_options = {**(run.env_options if is_same_env(run.env, env_id) else {}), **env_options}
     elif sample or epsilon:
         raise ConfigError("--sample and --epsilon apply to a trained policy. Add --policy.")
-    with closing(make_env(env_id, env_options)) as env:
-        if as_vector(env) is not env:
-            raise ConfigError(f"{env_id} steps many copies at once. Give it options for one copy.")
-        recording, played = None, with_fixed_leaves(env) if fixed_leaves else env
+    with one_copy(env_id, env_options) as env:
+        recording = None
         try:
-            for recording in _play(played, steps, seed, policy, sample, epsilon):  # noqa: B007
+            for recording in _play(env, steps, seed, policy, sample, epsilon):  # noqa: B007
                 if stop():
                     break
         except Exception:
@@ -76,12 +72,31 @@ def collect(
     return Store(recording.ring)
 
 
+@contextmanager
+def one_copy(env_id: str, options: Mapping[str, Any]) -> Iterator[Env[Any, Any]]:
+    """Episodes are recorded one after another."""
+    with closing(make_env(env_id, options)) as env:
+        if as_vector(env) is not env:
+            raise ConfigError(f"{env_id} steps many copies at once. Give it options for one copy.")
+        if isinstance(env.unwrapped, JaxEnv):
+            env.unwrapped.num_envs = 1
+        yield env
+
+
+@contextmanager
+def at_step(step: int) -> Iterator[None]:
+    """Says where a refusal came, without the advice that is for a caller's own loop."""
+    try:
+        yield
+    except ContractError as error:
+        reason = str(error).partition(" If the simulation blew up")[0]
+        raise ContractError(f"at step {step:,} of the environment: {reason}") from None
+
+
 def _play(
     env: Env[Any, Any], steps: int, seed: int, policy: "Policy | None", sample: bool, epsilon: float
 ) -> Iterator[Recording]:
     """The same recording, after each step."""
-    if isinstance(env.unwrapped, JaxEnv):
-        env.unwrapped.num_envs = 1  # Episodes are recorded one after another.
     if policy is None:
         env = showing_mask(env)
         fitted = adapt(env, env.observation_space, env.action_space)
@@ -92,7 +107,7 @@ def _play(
     # The environment has `seed` itself, and its noise must not be the actions' too.
     rng = np.random.default_rng([seed, 1])
     with fitted as adapter:
-        mask = mask_in(adapter.env) if policy is None else policy.mask
+        mask = observed_mask(adapter.env) if policy is None else policy.mask
         draw = plain_policy(env, mask, rng)
         # Every step may end an episode. Rows that are never written take no memory.
         recording = Recording(adapter.env.observation_space, env.action_space, 2 * steps)
@@ -100,7 +115,7 @@ def _play(
         fresh = True
         for step in range(steps):
             obs = adapter.observation
-            try:
+            with at_step(step):
                 if fresh:
                     recording.start(obs)
                 if policy is not None:
@@ -112,9 +127,6 @@ def _play(
                 # An environment may change the action that it is given.
                 next_obs, reward, terminated, truncated, _ = adapter.step(deepcopy(action), 1)
                 recording.add(action, reward, terminated, truncated, next_obs)
-            except ContractError as error:
-                reason = str(error).partition(" If the simulation blew up")[0]
-                raise ContractError(f"at step {step:,} of the environment: {reason}") from None
             yield recording
             adapter.advance()
             if (fresh := bool(terminated or truncated)) and policy is not None:

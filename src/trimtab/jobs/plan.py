@@ -16,9 +16,10 @@ from trimtab.config.config import Config, located, with_code_beside
 from trimtab.config.config_file import ConfigFile
 from trimtab.config.overrides import merge
 from trimtab.config.run_settings import RunSettings
-from trimtab.envs.adapters import MASK_KEY, make_env, offers_mask, with_action_mask
+from trimtab.envs.adapters import MASK_KEY, make_env
 from trimtab.envs.adapters.base import spaces_of
 from trimtab.envs.adapters.batched import as_vector
+from trimtab.envs.adapters.masks import observed_mask, showing_mask
 from trimtab.envs.adapters.parallel import is_for_a_team, is_parallel_id, make_parallel
 from trimtab.envs.making import own_maker
 from trimtab.errors import ConfigError, nearest, suggest
@@ -175,11 +176,8 @@ class _Survey:
             exact = module + colon + (env.spec.id if env.spec else given)
             exact = absolute(run.env) if own_maker(run.env) else exact
             observed, acted = spaces_of(as_vector(env))
-            masked: Space[Any] | None = None
-            if isinstance(observed, Dict) and MASK_KEY in observed.spaces:
-                masked = observed
-            elif offers_mask(env):
-                masked, _ = spaces_of(with_action_mask(env))
+            shown = as_vector(showing_mask(env))
+            masked = spaces_of(shown)[0] if observed_mask(shown) else None
             return cls(exact, observed, acted, masked)
 
 

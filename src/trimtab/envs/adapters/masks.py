@@ -11,12 +11,13 @@ from gymnasium.spaces import Dict, MultiBinary
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from trimtab.envs.adapters.base import AnyEnv
+from trimtab.envs.adapters.base import AnyEnv, spaces_of
 from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.adapters.batches import batched_info, final_of, on_host, rows_of
 from trimtab.envs.contract import check_env, checked_reset, checked_step, layers
 from trimtab.errors import ConfigError, ContractError
 from trimtab.spaces.actions import ActionCode
+from trimtab.spaces.actuator import nearest_zero
 from trimtab.spaces.spec import Array, Spec
 from trimtab.spaces.structure import Structure
 
@@ -57,6 +58,17 @@ def offers_mask(env: Env[Any, Any]) -> bool:
     return env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in checked_reset(env, seed=0)[1]
 
 
+def observed_mask(env: AnyEnv) -> str | None:
+    """The key of the mask in its observation, if there is one."""
+    space = spaces_of(as_vector(env))[0]
+    return MASK_KEY if isinstance(space, Dict) and MASK_KEY in space.spaces else None
+
+
+def showing_mask(env: Env[Any, Any]) -> Env[Any, Any]:
+    """With its mask in its observation, if it has one. This may reset the environment."""
+    return with_action_mask(env) if not observed_mask(env) and offers_mask(env) else env
+
+
 def some_action(space: Space[Any], mask: Any = None) -> Any:
     """An action to probe with: each choice's first legal value, and the reals nearest to zero."""
     spec, reader = Spec(space, "action"), MaskReader(space)
@@ -64,7 +76,7 @@ def some_action(space: Space[Any], mask: Any = None) -> Any:
     arrays = [
         leaf.low + np.fromiter(firsts, int, leaf.size).reshape(leaf.shape)
         if leaf.discrete
-        else np.clip(0, leaf.low, leaf.high)
+        else nearest_zero(leaf)
         for leaf in spec.leaves
     ]
     typed = zip(arrays, spec.leaves, strict=True)

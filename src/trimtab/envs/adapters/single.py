@@ -52,9 +52,13 @@ class SingleAdapter(Adapter):
             self.finished.append((0, total, self._length))
             self._start_episode(None)
 
+    @property
+    def info(self) -> Any:
+        """Of the last step."""
+        return self._last[4]
+
     def costs(self) -> Array | None:
-        info = self._last[4]
-        if not isinstance(info, Mapping) or "cost" not in info:
+        if not isinstance(info := self.info, Mapping) or "cost" not in info:
             return None
         return read_cost(np.squeeze(info["cost"]), (), 'info["cost"]')
 
