@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from support.native import need, run
-from support.simd_cases import CASES, reals
+from support.simd_cases import CASES, EDGES, WHOLE, reals
 
 from trimtab.engines.simd import builds
 from trimtab.engines.simd.functions import Program, lowered
 from trimtab.engines.simd.library import Library, library, usable_builds
-from trimtab.engines.simd.views import UnsupportedError
 
 
 @cache
@@ -109,12 +109,36 @@ def test_threads_share_a_program():
         )
 
 
-def test_what_the_kernels_lack_is_named():
-    lacking = []
+def test_narrow_integers_saturate_and_wrap_as_in_xla():
+    def narrowed(*given):
+        return [x.astype(kind).astype("f4") for x in given for kind in ("i1", "u1", "i2", "u2")]
 
+    given = [EDGES * 3, WHOLE * 77, WHOLE.astype("i1"), WHOLE.astype("u1"), WHOLE.astype("i2")]
+    ours = Program(narrowed, given, library())(given)
+    assert [ours[i][10:12].tolist() for i in (0, 1)] == [[127, -128], [255, 0]]
+    np.testing.assert_equal(ours, jax.device_get(jax.jit(narrowed)(*given)))
+
+
+def scaled_by(constant):
+    return lambda x: x * lax.convert_element_type(constant, "float32")
+
+
+@pytest.mark.parametrize(
+    ("function", "lacking"),
+    [
+        (jnp.sort, "JAX's sort"),
+        (lambda x: x.at[x.argmax()].apply(jnp.sin), "a scatter that applies a function"),
+        (scaled_by(np.full(4, 0.5, np.float16)), "arrays of float16"),
+        (scaled_by(np.full(4, 0.5, jnp.bfloat16)), "arrays of bfloat16"),
+        (lambda x: x * lax.abs(np.complex64(3 + 4j)), "arrays of complex64"),
+        (lambda x: lax.dot(x, x, preferred_element_type=jnp.int32), "products of integers"),
+        (lambda x: lax.bitcast_convert_type(x.astype("u1"), "int32"), "a bitcast to a wider type"),
+    ],
+    ids=range(7),
+)
+def test_what_the_kernels_lack_is_named_and_left_to_another_function(function, lacking):
     def otherwise(error):
-        lacking.append(error)
-        return jnp.sort
+        return lambda x: (str(error), x.tolist())
 
-    assert lowered(jnp.sort, library(), otherwise)(np.float32([2, 1])).tolist() == [1, 2]
-    assert [(type(error), str(error)) for error in lacking] == [(UnsupportedError, "JAX's sort")]
+    x = np.float32([2, 1, 4, 3])
+    assert lowered(function, library(), otherwise)(x) == (lacking, [2, 1, 4, 3])

@@ -12,7 +12,7 @@ from trimtab.engines.simd.chains import chained
 from trimtab.engines.simd.encoding import FIRST_ARGUMENT, encode
 from trimtab.engines.simd.fusion import fused, needed
 from trimtab.engines.simd.library import Library
-from trimtab.engines.simd.lowering import lower
+from trimtab.engines.simd.lowering import lane_type, lower
 from trimtab.engines.simd.views import Buffer, UnsupportedError, View, whole
 from trimtab.spaces.spec import Array
 
@@ -33,12 +33,6 @@ class _Arena(threading.local):
 
 
 _arena = _Arena()
-
-
-def _lane_type(dtype: Any) -> Any:
-    if dtype.kind not in "fiub" or (dtype.kind == "f" and dtype != np.float32):
-        raise UnsupportedError(f"arrays of {dtype}")
-    return dtype if dtype.itemsize == 4 else np.dtype(np.int32)
 
 
 def _lower(a: Assembler, jaxpr: Any, given: Sequence[View]) -> list[View]:
@@ -74,10 +68,10 @@ class Program:
             instructions, live, sizes, len(made), library.steps
         )
         self._run = library.run
-        self._types = [_lane_type(x.dtype) for x in given]
+        self._types = [lane_type(x.dtype) for x in given]
         leaves = jax.tree.leaves(arguments)
         self._widened = [i for i, x in enumerate(leaves) if x.dtype != self._types[i]]
-        self._results = [x.shape for x in made], [_lane_type(x.dtype) for x in made]
+        self._results = [x.shape for x in made], [lane_type(x.dtype) for x in made]
         self._narrowed = [(i, x.dtype) for i, x in enumerate(made) if x.dtype.itemsize != 4]
 
     def __call__(self, leaves: Sequence[Array]) -> Any:

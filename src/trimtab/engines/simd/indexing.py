@@ -84,6 +84,8 @@ def _scatter(a: Assembler, equation: Any, x: View, index: View, values: View) ->
     adds = equation.primitive.name == "scatter-add"
     if adds and kind_of(equation) != "f":
         raise UnsupportedError("scatter-add of integers")
+    if not adds and equation.params["update_jaxpr"] is not None:
+        raise UnsupportedError("a scatter that applies a function")
     if not values.size or not x.size:
         return x
     places, valid = _places(a, x.shape, index, values.shape, equation.params["dimension_numbers"])

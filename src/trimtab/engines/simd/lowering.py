@@ -19,34 +19,36 @@ _CALLS = {
     **dict.fromkeys(("custom_jvp_call", "custom_vjp_call", "closed_call"), "call_jaxpr"),
 }
 _TYPES = frozenset(map(np.dtype, ("float32", "int32", "uint32", "bool")))
+_NARROW = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 # Narrow integers are held in whole lanes, so only what cannot overflow may give one.
-_NARROW = frozenset(map(np.dtype, ("int8", "uint8")))
-_MOVES = {"slice", "dynamic_slice", "gather", "reshape", "squeeze", "transpose", "concatenate"}
-# Bytes cross as floats, and are converted back from whole numbers that are in range.
-_MOVES |= {
-    "convert_element_type",
-    "broadcast_in_dim",
-    "select_n",
-    "copy",
-    "split",
-    "pad",
-    "rev",
-    "while",
-    "scan",
-    "cond",
-    *_CALLS,
+_MOVES = {
+    *("slice", "dynamic_slice", "gather", "reshape", "squeeze", "transpose", "concatenate"),
+    *("convert_element_type", "broadcast_in_dim", "select_n", "copy", "split", "pad", "rev"),
+    *("while", "scan", "cond", *_CALLS),
 }
+
+
+def lane_type(dtype: Any) -> Any:
+    """What values of this type are held as."""
+    if dtype not in _TYPES | _NARROW:
+        raise UnsupportedError(f"arrays of {dtype}")
+    return dtype if dtype.itemsize == 4 else np.dtype(np.int32)
+
+
+def _constant(a: Assembler, values: Any, dtype: Any) -> View:
+    held = lane_type(dtype)
+    return a.constant(np.asarray(values, held))
 
 
 def lower(a: Assembler, program: Any, given: Sequence[View]) -> list[View]:
     """The results of a jaxpr, which may be closed."""
     jaxpr = getattr(program, "jaxpr", program)
     views = dict(zip(jaxpr.invars, given, strict=True))
-    views |= zip(jaxpr.constvars, map(a.constant, getattr(program, "consts", ())), strict=True)
+    for x, values in zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True):
+        views[x] = _constant(a, values, x.aval.dtype)
 
     def read(x: Any) -> View:
-        dtype = x.aval.dtype
-        return a.constant(np.asarray(x.val, dtype)) if isinstance(x, Literal) else views[x]
+        return _constant(a, x.val, x.aval.dtype) if isinstance(x, Literal) else views[x]
 
     for equation, following in zip_longest(jaxpr.eqns, jaxpr.eqns[1:]):
         name, operands = equation.primitive.name, list(map(read, equation.invars))

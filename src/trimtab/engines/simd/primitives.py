@@ -156,6 +156,11 @@ def _convert(a: Assembler, equation: Any, x: View) -> View:
         return a.each("xor", a.each("eq" if before.kind == "f" else "int_eq", x, 0), 1)
     if after.kind == "f":
         return a.each("from_unsigned" if before.kind == "u" else "from_int", x)
+    if after.itemsize < 4:  # A real saturates, and an integer wraps round.
+        low, high = np.iinfo(after).min, np.iinfo(after).max
+        if before.kind == "f":
+            return a.each("to_int", a.each("min", a.each("max", x, float(low)), float(high)))
+        return a.each("int_add", a.each("and", a.each("int_sub", x, low), high - low), low)
     if before.kind != "f":
         return x
     if after.kind == "i":
@@ -197,9 +202,7 @@ def _polynomial(a: Assembler, equation: Any, x: View, *lowest_first: View) -> Vi
 
 # Shapes
 
-rule("copy copy_p stop_gradient optimization_barrier bitcast_convert_type")(
-    lambda _, __, *given: given
-)
+rule("copy copy_p stop_gradient optimization_barrier")(lambda _, __, *given: given)
 RULES |= {
     "transpose": lambda _, equation, x: x.permuted(equation.params["permutation"]),
     "squeeze": lambda _, equation, x: x.without(equation.params["dimensions"]),
@@ -208,6 +211,13 @@ RULES |= {
         shape_of(equation), equation.params["broadcast_dimensions"]
     ),
 }
+
+
+@rule("bitcast_convert_type")
+def _bitcast(_: Assembler, equation: Any, x: View) -> View:
+    if x.shape != shape_of(equation):
+        raise UnsupportedError("a bitcast to a wider type")
+    return x
 
 
 @rule("reshape")
@@ -284,7 +294,7 @@ def _pad(a: Assembler, equation: Any, x: View, fill: View) -> View:
 
 
 def product(a: Assembler, equation: Any, x: View, y: View, *, is_turned_next: bool) -> View:
-    if kind_of(equation) != "f" or kind_of(equation, 1) != "f":
+    if any(each.aval.dtype.kind != "f" for each in (*equation.invars, *equation.outvars)):
         raise UnsupportedError("products of integers")
     grouped = []
     for view, terms, batch in zip((x, y), *equation.params["dimension_numbers"], strict=True):
