@@ -1,5 +1,6 @@
 """The base of every settings object, and the field types that they share."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -66,6 +67,13 @@ def _as_sequence(value: Any) -> Any:
     return (value,) if isinstance(value, int | float | str | np.number) else value
 
 
+def as_file_name(value: Any) -> Any:
+    """YAML reads a folder named 42 as a number."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value) if type(value) is int else value
+
+
 ANY_CASE = BeforeValidator(_as_word)
 ONE_OR_MORE = BeforeValidator(_as_sequence)
 
@@ -77,6 +85,7 @@ Integer = Annotated[int, BeforeValidator(as_number)]
 Count = Annotated[Integer, Field(ge=1, lt=2**63)]
 Natural = Annotated[Integer, Field(ge=0)]
 Widths = Annotated[tuple[Count, ...], ONE_OR_MORE]
+FileName = Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)]
 
 
 class Mark(IntEnum):

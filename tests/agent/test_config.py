@@ -70,6 +70,8 @@ def test_a_wrong_override_is_not_blamed_on_the_file(load):
             "framestack: unknown setting. Did you mean 'frame_",
         ),
         (TABLE + "order: f", 4, "order: expected 'c' or 'fortran'; got 'f'."),
+        (TABLE + "run: 0", 4, "run: expected a valid dictionary"),
+        (TABLE + "max_change:\n  a: 1\n  b: 0", 6, "max_change.b: expected greater than 0"),
         (TABLE + "seed: -1", 4, "seed: expected greater than or equal to 0; got -1."),
         (TABLE + "mask: legal", 4, "mask: the observation has no leaf 'legal'."),
         (TABLE + "run:\n  steps: 1e4\n  step: 1", 6, "run.step: unknown setting. Did you mean 'st"),
@@ -154,6 +156,11 @@ def test_a_mask_that_comes_beside_the_observation_joins_its_space(space):
     for given in (space, joined):
         agent = tt.Agent(tt.QLearning(), given, Discrete(3), mask="action_mask")
         assert agent.observation_space == joined
+
+
+def test_a_runs_folder_may_be_named_by_a_number():
+    config = Config.parse({"weights": 41, "log": {"path": 42}, "run": {"out": 43}})
+    assert (config.weights, config.log.path, config.run.out) == ("41", "42", "43")
 
 
 def test_spaces_given_as_objects_are_never_reversed():

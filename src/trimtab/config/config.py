@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from gymnasium.spaces import Dict, MultiBinary
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+from pydantic import Field, PlainValidator, ValidationInfo, field_validator
 
 from trimtab.algorithms.auto import Auto
 from trimtab.algorithms.base import Algorithm
@@ -26,9 +26,8 @@ from trimtab.config.fields import (
     OptionalSpace,
     Scaling,
 )
-from trimtab.config.log_settings import as_file_name
 from trimtab.config.overrides import is_set, merge
-from trimtab.config.run_settings import RunSettings
+from trimtab.config.run_settings import MAY_BE_BLANK, RunSettings
 from trimtab.encoders import Custom, Encoders, Pretrained, by_path, with_files_beside
 from trimtab.errors import ConfigError
 from trimtab.files.archive import PathLike
@@ -36,6 +35,7 @@ from trimtab.settings import (
     ANY_CASE,
     Count,
     Deliberate,
+    FileName,
     FixedByWeights,
     Free,
     Kind,
@@ -80,13 +80,11 @@ class Config(Settings):
     max_change: Annotated[MaxChange, FixedByWeights] = None
     cost_limit: Annotated[Positive | None, Deliberate] = None
     log: OptionalLog = None
-    weights: Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)] | None = None
+    weights: FileName | None = None
     auto_update: Annotated[bool | None, Free] = None
     device: Device = None
     engine: Annotated[Literal["auto", "xla", "simd"], ANY_CASE, Free] = "auto"
-    run: Annotated[RunSettings, BeforeValidator(lambda value: value or {}), Free] = Field(
-        default_factory=RunSettings
-    )
+    run: Annotated[RunSettings, MAY_BE_BLANK, Free] = Field(default_factory=RunSettings)
 
     @field_validator("encoder", mode="before")
     @classmethod

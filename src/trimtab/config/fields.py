@@ -1,7 +1,7 @@
 """The types of a config's top-level fields, each with the forms in which users may write it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -30,20 +30,48 @@ def _as_space(value: Any, info: ValidationInfo) -> Space[Any] | None:
 
 
 class _Limit(Settings):
-    size: Positive
+    value: Positive
 
 
-def _as_limit(value: Any, *keys: str) -> float:
+class _Size(Settings):
+    value: Count
+
+
+class _Flag(Settings):
+    value: bool
+
+
+def _read(kind: type[_Limit | _Size | _Flag], value: Any) -> Any:
     try:
-        return _Limit(size=value).size
+        return kind(value=value).value
     except ConfigError as error:
-        raise ConfigError(error.reason, keys) from None
+        raise ConfigError(error.reason) from None
 
 
-def _as_limits(value: Any) -> float | dict[str, float] | None:
-    if isinstance(value, Mapping):
-        return {str(path): _as_limit(limit, str(path)) for path, limit in value.items()}
-    return None if value is None else _as_limit(value)
+def _by_path(read: Callable[[Any], Any], value: Any) -> Any:
+    """For a setting that is None, one value, or a value for each of some leaves."""
+    if not isinstance(value, Mapping):
+        return None if value is None else read(value)
+    found = {}
+    for path, item in value.items():
+        try:
+            found[str(path)] = read(item)
+        except ConfigError as error:
+            raise error.under(str(path)) from None
+    return found
+
+
+def _as_limit(value: Any) -> Any:
+    return _read(_Limit, value)
+
+
+def _as_max_size(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, list | tuple):
+        return _read(_Size, value)
+    if len(value) != 2:
+        raise ConfigError(f"expected a number, or a Graph's nodes and edges; got {value!r:.80}.")
+    return tuple(_read(_Size, size) for size in value)
 
 
 def _as_change(value: Any) -> Any:
@@ -71,24 +99,18 @@ def _as_changes(value: Any, info: ValidationInfo) -> Any:
             else numbers.item()
         )
 
-    if isinstance(value, Mapping):
-        return {str(path): one(change) for path, change in value.items()}
-    return None if value is None else one(value)
+    return _by_path(one, value)
 
 
 def _as_log(value: Any) -> Any:
     return {"path": value} if isinstance(value, str | os.PathLike) else value
 
 
-class _Flag(Settings):
-    on: bool
-
-
 def _as_scaling(value: Any) -> Any:
     if isinstance(value, str) and value.lower() == "auto":
         return "auto"
     try:
-        return _Flag(on=value).on
+        return _read(_Flag, value)
     except ConfigError:
         raise ConfigError(f"expected true, false or auto; got {value!r:.80}.") from None
 
@@ -96,12 +118,11 @@ def _as_scaling(value: Any) -> Any:
 Scaling = Annotated[bool | Literal["auto"], PlainValidator(_as_scaling)]
 LeafPath = Annotated[str, BeforeValidator(_as_path)]
 LeafPaths = Annotated[tuple[LeafPath, ...], BeforeValidator(_as_paths)]
-Limits = Annotated[float | dict[str, float] | None, PlainValidator(_as_limits)]
+Limits = Annotated[
+    float | dict[str, float] | None, PlainValidator(lambda x: _by_path(_as_limit, x))
+]
+MaxSizes = Annotated[Any, PlainValidator(lambda x: _by_path(_as_max_size, x))]
 MaxChange = Annotated[Any, PlainValidator(_as_changes)]
 OptionalLog = Annotated[LogSettings | None, BeforeValidator(_as_log)]
 Device = Annotated[str | None, ANY_CASE, Free]
 OptionalSpace = Annotated[Space[Any] | None, PlainValidator(_as_space)]
-
-
-_MaxSize = Count | tuple[Count, Count]
-MaxSizes = _MaxSize | dict[LeafPath, _MaxSize] | None

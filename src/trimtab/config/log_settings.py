@@ -1,16 +1,9 @@
 """The `log` section of a config file."""
 
-import os
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator, Field
+from typing import Any
 
 from trimtab.data.formats.options import LogOptions
-from trimtab.settings import Count, Fraction, Settings
-
-
-def as_file_name(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+from trimtab.settings import Count, FileName, Fraction, Settings
 
 
 class LogSettings(Settings):
@@ -25,7 +18,7 @@ class LogSettings(Settings):
             default that is 0.5, or 0 for an algorithm that is on-policy.
     """
 
-    path: Annotated[str, Field(min_length=1), BeforeValidator(as_file_name)] | None = None
+    path: FileName | None = None
     convention: str | None = None
     columns: dict[str, Any] | None = None
     decimal: str | None = None

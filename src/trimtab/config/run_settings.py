@@ -2,24 +2,23 @@
 
 import math
 from contextlib import suppress
-from os import PathLike, fspath
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from trimtab.errors import ConfigError
-from trimtab.settings import Count, Deliberate, FixedByRun, Natural, Positive, Settings, as_number
+from trimtab.settings import (
+    Count,
+    Deliberate,
+    FileName,
+    FixedByRun,
+    Natural,
+    Positive,
+    Settings,
+    as_number,
+)
 
-
-def _as_path(value: Any) -> Any:
-    # YAML reads a folder named 42 as a number.
-    if isinstance(value, int) and not isinstance(value, bool):
-        return str(value)
-    return fspath(value) if isinstance(value, PathLike) else value
-
-
-def _none_as_empty(value: Any) -> Any:
-    return {} if value is None else value
+MAY_BE_BLANK = BeforeValidator(lambda section: {} if section is None else section)
 
 
 def _as_line(value: Any) -> float | str | None:
@@ -31,7 +30,7 @@ def _as_line(value: Any) -> float | str | None:
     raise ConfigError(f"expected a return, or a controller as FILE.py:NAME; got {value!r:.80}.")
 
 
-_Options = Annotated[dict[str, Any], BeforeValidator(_none_as_empty)]
+_Options = Annotated[dict[str, Any], MAY_BE_BLANK]
 
 
 class RunSettings(Settings):
@@ -69,7 +68,7 @@ class RunSettings(Settings):
     env_options: Annotated[_Options, Deliberate] = Field(default_factory=dict)
     num_envs: Annotated[Count, Deliberate] = 1
     steps: Count | None = None
-    out: Annotated[str, Field(min_length=1), BeforeValidator(_as_path)] | None = None
+    out: FileName | None = None
     resume: bool = False
     seeds: Count = 1
     report_every: Count | None = None
