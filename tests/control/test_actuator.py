@@ -154,6 +154,7 @@ def test_each_named_stream_has_its_own_previous_action():
     second = agent.act(later, ids=[3, 7])
     np.testing.assert_array_equal(agent.ramp(0, ids=[3, 7]), [first[1], [280, 280]])
     np.testing.assert_array_equal(agent.ramp(1, ids=7), second[1], strict=True)
+    np.testing.assert_array_equal(agent.ramp(1, ids={3, 7}), agent.ramp(1, ids=[*{3, 7}]))
 
 
 def test_a_nested_action_takes_a_limit_for_each_leaf_and_keeps_its_choices():
@@ -202,6 +203,13 @@ def test_a_ramp_runs_from_the_previous_action_to_the_present_one(options):
         agent.observe(sensed(time + 1), 0.0, truncated=time == 1)
         if time == 1:
             policy.reset(), previous.clear()
+
+
+def test_a_policy_ramps_on_from_one_sample_to_a_batch_of_one():
+    policy = agent_with().policy()
+    first = policy.act(sensed(0), sample=True)
+    policy.act(sensed(1, 1))
+    np.testing.assert_array_equal(policy.ramp(0), [first])
 
 
 def test_a_policy_ramps_from_rest_in_the_streams_that_were_reset():

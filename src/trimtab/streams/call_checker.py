@@ -20,6 +20,7 @@ from trimtab.spaces.notation import at_text, first_index, shape_text
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.reader import Reader, Reading
 from trimtab.spaces.spec import Array, Leaves, Shape
+from trimtab.streams.index import same_streams
 
 Outcome = tuple[Any, Any, Any, Any]
 """The next observation, the reward and both flags, as the caller gave them."""
@@ -134,7 +135,7 @@ class CallChecker:
 
 
 def check_leading(name: str, got: Shape, expected: Shape) -> None:
-    if got != expected and {got, expected} != {(), (1,)}:
+    if not same_streams(got, expected):
         raise ContractError(
             f"{name}: expected the leading axes {shape_text(expected)}, as the observation has, "
             f"got {shape_text(got)}."

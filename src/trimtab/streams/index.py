@@ -1,7 +1,7 @@
 """Which streams a call is about: by their positions, or by the ids that the caller gives."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,11 @@ class Call(NamedTuple):
         if self.size == 1:
             return "the stream"
         return f"stream {index_text(first_index(flags.reshape(self.leading)))}{more}"
+
+
+def same_streams(one: Shape | None, other: Shape | None) -> bool:
+    """Of leading axes. One sample and a batch of one are the same stream."""
+    return one == other or {one, other} == {(), (1,)}
 
 
 def check_ids(ids: Any, leading: Shape) -> Array | None:
@@ -71,8 +76,7 @@ class StreamIndex:
     def accepts(self, leading: Shape, named: bool) -> bool:
         if named:
             return self.leading is None
-        same = self.leading in (None, leading) or {self.leading, leading} == {(), (1,)}
-        return same and not self._named
+        return not self._named and (self.leading is None or same_streams(self.leading, leading))
 
     def call(self, leading: Shape, ids: Any, is_open: Array) -> Call:
         """A new id takes over the slot of an ended stream, which is no change that anyone sees."""
@@ -135,7 +139,8 @@ class StreamIndex:
             raise ContractError(self._refusal((), False))
         if ids is None or len(slots := self.find(ids)) < len(wanted := read_ids(ids)):
             return None
-        return Call(slots, len(slots), np.shape(wanted if np.ndim(ids) else ids), wanted)
+        has_axis = isinstance(ids, Set) or np.ndim(ids)
+        return Call(slots, len(slots), wanted.shape if has_axis else (), wanted)
 
     def find(self, ids: Any) -> Array:
         """The slots of the streams with these ids, or with these numbers in C order."""

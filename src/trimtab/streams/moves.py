@@ -7,6 +7,7 @@ import numpy as np
 from trimtab.spaces.actuator import at_rest
 from trimtab.spaces.arguments import read_ids
 from trimtab.spaces.spec import Leaves, Shape, Spec
+from trimtab.streams.index import same_streams
 
 
 class Moves(NamedTuple):
@@ -18,7 +19,7 @@ class Moves(NamedTuple):
 
     def then(self, leading: Shape, action: Leaves) -> "Moves":
         """Other leading axes are other streams, which start afresh."""
-        return Moves(leading, self.present if leading == self.leading else None, action)
+        return Moves(leading, self.present if same_streams(leading, self.leading) else None, action)
 
     def without(self, ids: Any, spec: Spec) -> "Moves":
         """With these streams at rest, or with None, all."""
