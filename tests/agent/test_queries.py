@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from support.nests import assert_same, episodes, refusal
+from support.plants import one_step_log
 from support.spy import NUMBER, POISON, play, spy_agent
 
 import trimtab as tt
+from trimtab.agent.agent import SolverAgent
 
 TABLE = [[0, 5, 5], [7, -1, 2]]
 
@@ -96,6 +98,24 @@ def test_a_policy_is_frozen():
     agent.add(0, 0, 99, None, terminated=True)
     assert (agent.predict(0), policy.act(0)) == (0, 1)
     assert (policy.observation_space, policy.action_space) == (Discrete(2), Discrete(3))
+
+
+def test_the_policy_of_an_agent_that_imitated_stays_as_near_the_log(tmp_path):
+    settings, obs = (tt.DQN(hidden=()), NUMBER, Discrete(2)), np.zeros(200, np.float32)
+    agent, spaces = tt.Agent(*settings, seed=0), {"action_space": Discrete(2)}
+    agent.imitate(one_step_log(obs, obs.astype(int), **spaces), 1)
+    draws, policy = agent.predict(obs, sample=True, seed=0), agent.policy()
+    assert 0 < np.mean(draws != agent.predict(obs)) < 0.1
+    agent.save(tmp_path / "agent.tt"), policy.save(tmp_path / "policy.tt")
+    loaded = [tt.Policy.load(tmp_path / name) for name in ("agent.tt", "policy.tt")]
+    for each in (policy, copy.copy(policy), copy.deepcopy(policy), *loaded):
+        assert_same(each.act(obs, sample=True, seed=0), draws)
+    assert tt.Agent(*settings, weights=tmp_path / "policy.tt")._core.progress.guided_from == 0
+
+
+def test_with_a_solver_comm_every_call_has_a_form_that_needs_no_core():
+    calls = {name for name, x in vars(tt.Agent).items() if not isinstance(x, classmethod)}
+    assert {name for name in calls if not name.startswith("_")} <= vars(SolverAgent).keys()
 
 
 def test_a_policy_without_history_takes_any_streams_on_every_call():

@@ -370,7 +370,7 @@ class Agent:
             role: "actor", "critic" or "encoder"; or "encoder/PATH" for one of several encoders.
             index: Which critic. Each network has its own encoder, and 0 is the one that acts.
         """
-        return torch_state_dict(self._core.model, role, index, is_policy=False)
+        return torch_state_dict(self._core.model, role, index)
 
     @property
     def steps(self) -> int:
@@ -458,7 +458,7 @@ class SolverAgent(Agent):
     act, observe, ramp, abandon = map(collective, ("act", "observe", "ramp", "abandon"))
     add, add_store, imitate, update = map(collective, ("add", "add_store", "imitate", "update"))
     predict, value, action_values = map(collective, ("predict", "value", "action_values"))
-    torch_state_dict = collective("torch_state_dict")
+    set_goal_reward, torch_state_dict = map(collective, ("set_goal_reward", "torch_state_dict"))
     steps, updates, metrics, config = map(mirrored, ("steps", "updates", "metrics", "config"))
     observation_space, action_space = map(mirrored, ("observation_space", "action_space"))
     mask, seed, engine = map(mirrored, ("mask", "seed", "engine"))

@@ -13,6 +13,7 @@ from trimtab.errors import ConfigError, ContractError
 from trimtab.files.archive import Archive, ArchiveWriter
 from trimtab.graphs.graph import Captured
 from trimtab.learning.model import Model
+from trimtab.spaces.arguments import read_count
 
 
 def ready_for_graphs(config: AnyConfig) -> AnyConfig:
@@ -81,20 +82,19 @@ def torch_files(data: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
             yield from torch_files(item, (*keys, str(key)))
 
 
-def torch_state_dict(model: Model, role: str, index: int, *, is_policy: bool) -> dict[str, Any]:
+def torch_state_dict(model: Model, role: str, index: int = 0) -> dict[str, Any]:
     from trimtab.nets.imported import imported_in
 
-    nets = model.nets() if hasattr(model, "nets") else {}
     found: dict[str, list[Any]] = {}
-    # The copy that acts comes first.
-    for name in sorted(nets, key=lambda name: name not in model.engine.programs.acting):  # type: ignore[attr-defined]
-        for module in imported_in(nets[name]):
-            found.setdefault(module.setting, []).append(module)
+    for module in imported_in(list(model.nets().values())):
+        found.setdefault(module.setting, []).append(module)
     if role not in found:
-        has = f"It has {', '.join(map(repr, found))}." if found else "It has none."
-        who = "policy, which holds only what acts," if is_policy else "agent"
-        raise ContractError(f"this {who} has no PyTorch network as {role!r}. {has}")
-    if type(index) is not int or not 0 <= index < len(found[role]):
+        has = ", ".join(map(repr, found)) or "none"
+        raise ContractError(
+            f"this has no PyTorch network as {role!r}. It has {has}. "
+            "An agent holds all its networks, and a policy only those that act."
+        )
+    if (index := read_count(index, "index", least=0)) >= len(found[role]):
         raise ContractError(
             f"index: expected 0 to {len(found[role]) - 1} for {role!r}, got {index!r}."
         )

@@ -56,10 +56,12 @@ class Policy:
     episode ends. Without them it takes any leading axes on every call.
     """
 
-    def __init__(self, trained: Trained, metadata: Any, seed: int) -> None:
-        self._trained, self.metadata = trained, metadata
+    def __init__(self, trained: Trained, metadata: Any, seed: int, *, guided: bool = False) -> None:
+        """A `guided` one is of an agent that explores near a log's actions or a baseline."""
+        self._trained, self.metadata, self._guided = trained, metadata, guided
         self._config, self._problem, self._model = config, problem, model = trained[:3]
-        self._now = config.algorithm.at(trained.steps) | {"warm_up": 0.0}
+        now = config.algorithm.at(trained.steps) | {"warm_up": 0.0}
+        self._now = config.algorithm._narrowed(now, problem.near_sigma) if guided else now
         self._checker = CallChecker(problem, normalized=config.normalize_observations)
         self._familiar = trained.ranges.limits()
         self._warns = not 0 < trained.steps < _FEW_STEPS
@@ -177,7 +179,7 @@ class Policy:
 
     def torch_state_dict(self, role: str = "actor") -> dict[str, Any]:
         """As `Agent.torch_state_dict`, for the networks that act."""
-        return torch_state_dict(self._model, role, 0, is_policy=True)
+        return torch_state_dict(self._model, role)
 
     @property
     def scaling(self) -> dict[str, tuple[Array, Array]]:
@@ -191,7 +193,7 @@ class Policy:
     def __copy__(self) -> Self:
         """The same policy with no history, which shares the weights."""
         seed = int(copy.deepcopy(self._rng).integers(2**63))
-        return type(self)(self._trained, self.metadata, seed)
+        return type(self)(self._trained, self.metadata, seed, guided=self._guided)
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -205,6 +207,7 @@ class Policy:
         return self._state() | {
             "config": self._config,
             "steps": self._trained.steps,
+            "guided": self._guided,
             "metadata": self.metadata,
             "streams": self._streams.state(),
             "moves": self._moves,
@@ -219,14 +222,16 @@ class Policy:
         model.normalizers.restore(state["normalizers"])
         ranges = no_ranges(config, problem).restored(state["ranges"])
         trained = Trained(config, problem, model, state["steps"], ranges)
-        Policy.__init__(self, trained, state["metadata"], 0)
+        Policy.__init__(self, trained, state["metadata"], 0, guided=state["guided"])
         self._streams.restore(state["streams"])
         self._rng, self._moves = state["rng"], state["moves"]
 
     def save(self, path: PathLike) -> None:
         """Write the policy without its streams' history."""
         manifest = header(self.config, self.metadata)
-        state = {"progress": {"steps": self._trained.steps, "sizes": {}}} | self._state()
+        since = 0 if self._guided else None
+        progress = {"steps": self._trained.steps, "sizes": {}, "guided_from": since}
+        state = {"progress": progress} | self._state()
         with closing(ArchiveWriter(path)) as writer:
             manifest |= put_graphs(writer, self._config)
             writer.finish("policy", manifest | {"state": writer.put("state", state)})
@@ -252,14 +257,13 @@ class Policy:
             restore_model(model, archive, manifest["state"])
             progress = manifest["state"]["progress"]
             config = config.replace(algorithm=config.algorithm.with_sizes(progress["sizes"]))
-            unshared = sum(rank["progress"]["steps"] for rank in manifest.get("ranks", ()))
-            blank, parts = (
-                no_ranges(config, problem),
-                (manifest["state"], *manifest.get("ranks", ())),
-            )
+            ranks, blank = manifest.get("ranks", ()), no_ranges(config, problem)
+            steps = progress["steps"] + sum(rank["progress"]["steps"] for rank in ranks)
+            parts = (manifest["state"], *ranks)
             ranges = blank.joined(saved_ranges(blank, archive, part) for part in parts)
-            trained = Trained(config, problem, model, progress["steps"] + unshared, ranges)
-            return cls(trained, manifest["metadata"], secrets.randbits(63))
+            trained = Trained(config, problem, model, steps, ranges)
+            guided = progress.get("guided_from") is not None
+            return cls(trained, manifest["metadata"], secrets.randbits(63), guided=guided)
 
 
 def trained_of(policy: Policy) -> Trained:

@@ -95,7 +95,7 @@ class Queries:
         trained = Trained(
             core.sized_config, core.problem, model, core.progress.steps, core.ranges()
         )
-        return Policy(trained, metadata, seed)
+        return Policy(trained, metadata, seed, guided=core.progress.guided_from is not None)
 
 
 class _History:

@@ -115,6 +115,10 @@ class Model(ABC):
     ) -> tuple[Array, Array]:
         """The answer in units of reward, and the new carry."""
 
+    def nets(self) -> dict[str, Any]:
+        """The module of each part, with NumPy weights. Those that act come first."""
+        return {}
+
     def table(self) -> Array:
         """A copy of what a bandit or tabular model has learned."""
         raise ContractError(

@@ -45,10 +45,9 @@ class NeuralModel(Model):
         return answer * np.float32(self.normalizers.reward_unit), carry
 
     def nets(self) -> dict[str, Any]:
-        """The module of each part, with NumPy weights."""
-        packings = self.engine.programs.packings
-        packed = {name: packings[name].from_names(named) for name, named in self.state().items()}
-        return self.engine.programs.unpack(packed)
+        programs, state = self.engine.programs, self.state()
+        names = sorted(state, key=lambda name: name not in programs.acting)
+        return programs.unpack({x: programs.packings[x].from_names(state[x]) for x in names})
 
     def frozen(self) -> Self:
         frozen = copy.copy(self)
