@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from support.nests import assert_same, episodes, read_checkpoint, refusal
-from support.spy import POISON, spy_agent
+from support.spy import NUMBER, POISON, play, spy_agent
 
 import trimtab as tt
 
@@ -165,6 +165,14 @@ def test_a_refused_first_call_decides_no_size():
     assert agent.config["algorithm"]["buffer_size"] is None
     agent.act(0)
     assert agent.algorithm.buffer_size == 100_000
+
+
+@pytest.mark.parametrize("kind", [tt.DQN, tt.PPO])
+def test_a_log_with_no_whole_stack_of_frames_is_not_imitated(kind):
+    play(source := spy_agent(action=Discrete(2), buffer_size=3), list(range(9)))
+    agent = tt.Agent(kind(hidden=()), NUMBER, Discrete(2), frame_stack=4)
+    assert "Record a longer one" in refusal(tt.ContractError, agent.imitate, source.store, 1)
+    assert not agent.policy().unfamiliar(1e9)
 
 
 def test_a_mask_of_numbers_holds_only_0_and_1():

@@ -10,6 +10,10 @@ from trimtab.learning.model import Listener, Trainer, TrainingContext
 from trimtab.learning.neural_model import NeuralModel
 from trimtab.learning.optimization import Optimization
 
+NO_WHOLE_STEP = (
+    "the store has lost the start of its episode, and none of the steps that are left has all the "
+    "observations before it that the agent looks back on. Record a longer one."
+)
 _OFFLINE_REPORTS = 20
 _IMITATION_RATE = 3e-3
 

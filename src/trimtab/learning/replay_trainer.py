@@ -9,6 +9,7 @@ import jax
 
 from trimtab import undo
 from trimtab.data.ring import Ring
+from trimtab.errors import ContractError
 from trimtab.learning.cadence import ReplayCadence
 from trimtab.learning.cost_price import averaging_share
 from trimtab.learning.descent import AVERAGING
@@ -17,7 +18,7 @@ from trimtab.learning.guidance import FITTING, IMITATING, fading
 from trimtab.learning.hindsight import hindsight_for
 from trimtab.learning.model import Listener, TrainingContext
 from trimtab.learning.neural_model import NeuralModel
-from trimtab.learning.neural_trainer import NeuralTrainer
+from trimtab.learning.neural_trainer import NO_WHOLE_STEP, NeuralTrainer
 from trimtab.learning.replay import ReplaySource
 from trimtab.spaces.shared import joined
 
@@ -75,7 +76,8 @@ class ReplayTrainer(NeuralTrainer):
     ) -> dict[str, float]:
         settings: Any = self._context.progress.algorithm
         source = self.source_of(log)
-        source.refresh()
+        if not source.refresh():
+            raise ContractError(NO_WHOLE_STEP)
         self._model.engine.guide("log" if imitating or not settings._stays_in_data else None)
         block = self._block_size(_OFFLINE_BLOCK)
 

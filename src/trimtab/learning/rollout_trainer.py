@@ -8,12 +8,13 @@ import numpy as np
 
 from trimtab import undo
 from trimtab.data.ring import Ring
+from trimtab.errors import ContractError
 from trimtab.learning.cadence import RolloutCadence
 from trimtab.learning.engine import Now
 from trimtab.learning.guidance import IMITATING
 from trimtab.learning.model import Listener, TrainingContext
 from trimtab.learning.neural_model import NeuralModel
-from trimtab.learning.neural_trainer import NeuralTrainer
+from trimtab.learning.neural_trainer import NO_WHOLE_STEP, NeuralTrainer
 from trimtab.learning.rollouts import RolloutSource
 
 Round = Generator[float, None, dict[str, float]]
@@ -63,6 +64,8 @@ class RolloutTrainer(NeuralTrainer):
     ) -> dict[str, float]:
         source, rows = RolloutSource(self._model, replace(self._context, ring=log)), log.completed()
         rows = rows[log.reach(rows, self._context.problem.frame_stack) >= log.oldest]
+        if not any(self._context.ranks.each(len(rows))):
+            raise ContractError(NO_WHOLE_STEP)
 
         def passes() -> Iterator[tuple[Any, int]]:
             while True:  # V's targets rest on V, so each pass has its own.
