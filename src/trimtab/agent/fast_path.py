@@ -68,7 +68,8 @@ def open_fast_path(core: Core) -> "FastPath | TableFastPath | None":
         and (leading, problem.frame_stack, problem.mask) == ((), 1, None)
         and core.auto_update
     )
-    if textbook and type(model) is TableModel and isinstance(trainer, TableTrainer):
+    if textbook and isinstance(model, TableModel) and model.numbers_states:
+        assert isinstance(trainer, TableTrainer)
         return TableFastPath(core, model, trainer)
     return FastPath(core, leading)
 

@@ -7,6 +7,7 @@ from typing import Any
 from trimtab import undo
 from trimtab.agent.calls import check_off_policy
 from trimtab.agent.core import Core
+from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.log_settings import LogSettings
 from trimtab.data.loading import load_in_spaces
 from trimtab.data.ring import Ring
@@ -96,7 +97,7 @@ def _checked(core: Core, store: Store, call: str) -> Ring:
 
 
 def _check_networks(core: Core, call: str) -> None:
-    if not hasattr(algorithm := core.config.algorithm, "hidden"):
+    if isinstance(algorithm := core.config.algorithm, TableAlgorithm):
         cure = " Give it the store with add_store, and no share." if algorithm.off_policy else ""
         name = type(algorithm).__name__
         raise ContractError(f"{call}: {name} has a table, and this needs networks.{cure}")

@@ -191,8 +191,7 @@ class Descent:
         self, state: State, gradients: Gradients, now: Mapping[str, Array], turn: Array
     ) -> tuple[State, Array, Array]:
         """The new state, whether the gradients were finite, and whether a step was taken."""
-        norms = {name: optax.tree.norm(packed) for name, packed in gradients.parts.items()}
-        finite = jnp.isfinite(gradients.loss + sum(norms.values()))
+        finite = jnp.isfinite(gradients.loss + sum(map(optax.tree.norm, gradients.parts.values())))
         steps = finite & ((turn + 1) % self._accumulate == 0)
         new, followers = State({}, {}, {}, {}, {}, {}, state.anchors), state.weights
         state = state._replace(weights=state.weights | state.leaders)
@@ -206,7 +205,7 @@ class Descent:
                 new.accumulated[name] = _where(steps, optax.tree.zeros_like(both), both)
                 summed, weight = both
             slope = packing.without_moves(summed)
-            norm = norms[name] if slope is gradients.parts[name] else optax.tree.norm(slope)
+            norm = optax.tree.norm(slope)
             # Dividing by the larger of the two takes the mean and clips it in one go.
             divisor = jnp.maximum(weight, norm / self._max_norm) if self._max_norm else weight
             mean = optax.tree.scale(1 / divisor, slope)

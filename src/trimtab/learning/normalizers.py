@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from trimtab.errors import warn
 from trimtab.learning.cost_price import CostPrice
+from trimtab.learning.leaf_watch import LeafWatch
 from trimtab.learning.outliers import LOOSE, Outliers, usual_distance
 from trimtab.maths.moments import (
     Moments,
@@ -182,7 +182,7 @@ class Normalizers:
         self._spec, self._encoded_once = problem.observation, sorted(problem.encoded_once)
         self.leaves: dict[int, Running] = {}
         self.returns = Returns() if rewards else None
-        self._watches: dict[int, _CastWatch] = {}
+        self._watches: dict[int, LeafWatch] = {}
         normalized = problem.normalized(observations)
         for position in problem.normalized(True):
             leaf = self._spec.leaves[position]
@@ -191,9 +191,9 @@ class Normalizers:
                 shape = leaf.shape[position in self._counted_by :]
                 self.leaves[position] = Running(_as_real(leaf, np.zeros(shape)).shape)
             elif observations == "auto" and position not in problem.images and leaf.size:
-                self._watches[position] = _ScaleWatch(self._spec.where(leaf))
+                self._watches[position] = LeafWatch(self._spec.where(leaf), for_torch=True)
             elif not np.can_cast(leaf.dtype, np.complex64) and leaf.size:
-                self._watches[position] = _CastWatch(self._spec.where(leaf))
+                self._watches[position] = LeafWatch(self._spec.where(leaf), for_torch=False)
         self.active = bool(self.leaves or self._watches or rewards)
         """Whether they need to see the steps at all."""
 
@@ -246,9 +246,8 @@ class Normalizers:
                 running.add(*self._samples(position, obs[position]))
             elif (real := np.arange(obs[position].shape[1]) < obs[counter][:, None]).any():
                 running.add(obs[position][real])
-            if (
-                self._goals and position == self._goals[1]
-            ):  # What is achieved is replayed as desired.
+            # What is achieved is replayed as desired.
+            if self._goals and position == self._goals[1]:
                 running.add(*self._samples(position, obs[self._goals[0]]))
         for position in list(self._watches):
             if self._watches[position].see(self._samples(position, obs[position])[0]):
@@ -302,55 +301,3 @@ class Normalizers:
     def add_local(self, state: Mapping[str, Any]) -> None:
         for name, running in self.named().items():
             running.add_local(state[name])
-
-
-class _CastWatch:
-    """Follows a wide leaf's range over its first steps, to see if float32 can resolve it."""
-
-    # A few steps settle a leaf that loses everything. One entry may just be slow to start moving.
-    _EARLY, _LATE = 16, 256
-
-    def __init__(self, where: str) -> None:
-        self._where = where
-        self._calls = self._samples = 0
-        self._low: Any = np.inf
-        self._high: Any = -np.inf
-
-    def see(self, batch: Array) -> bool:
-        """Whether the watch is over."""
-        self._low = np.minimum(self._low, batch.min(axis=0))
-        self._high = np.maximum(self._high, batch.max(axis=0))
-        self._calls, self._samples = self._calls + 1, self._samples + len(batch)
-        over = self._calls >= self._LATE
-        if self._samples < self._EARLY:
-            return False
-        span, size = self._high - self._low, np.maximum(np.abs(self._low), np.abs(self._high))
-        return self._has_warned(span, size, over) or over
-
-    def _has_warned(self, span: Array, size: Array, over: bool) -> bool:
-        varies = span > 1e-13 * size
-        erased = varies & (span < 4 * np.finfo(np.float32).eps * size)
-        if erased.any() and (over or np.array_equal(erased, varies)):
-            warn(
-                f"{self._where} varies by {span[erased].max():.3g} around "
-                f"{size[erased].max():.9g}, which float32 cannot resolve, so the networks see a "
-                "constant. Set normalize_observations=True."
-            )
-            return True
-        return False
-
-
-class _ScaleWatch(_CastWatch):
-    """For a leaf that a PyTorch module is given as it is."""
-
-    _SMALLEST, _LARGEST = 1e-3, 1e3
-
-    def _has_warned(self, span: Array, size: Array, over: bool) -> bool:
-        if (most := size.max()) > self._LARGEST or (over and 0 < most < self._SMALLEST):
-            warn(
-                f"{self._where} reaches {most:.3g}, and the networks are given it unscaled, since "
-                "one is a PyTorch module. If that expects such values, set "
-                "normalize_observations=False. Otherwise set it to True."
-            )
-            return True
-        return super()._has_warned(span, size, over)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from trimtab import machine
 from trimtab.algorithms.base import Algorithm
+from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.data.ring import Ring
 from trimtab.errors import ConfigError
 from trimtab.ranks import Ranks
@@ -43,7 +44,7 @@ class Sizer:
     def _check_batch(self, frame_stack: int) -> None:
         """Nothing asks for a batch's memory until learning starts, which may be hours away."""
         settings: Any = self.declared
-        if not hasattr(settings, "hidden"):
+        if isinstance(settings, TableAlgorithm):
             return
         # An observation as it is stored and as float32, and each layer's output and its gradient.
         sample = 2 * frame_stack * self._ring.row_bytes + 8 * sum(settings.hidden)
