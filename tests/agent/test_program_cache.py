@@ -2,7 +2,6 @@
 
 import gc
 import weakref
-from contextlib import contextmanager
 
 import equinox as eqx
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_array_equal
+from support.compiling import compilations
 from support.networks import weights
 
 import trimtab as tt
@@ -36,31 +36,16 @@ def plan(agent):
     return agent._core.model.engine.cache
 
 
-@contextmanager
-def compiler_work():
-    events = []
-
-    def note(event, *_, **__):
-        if "/compile/" in event:
-            events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    try:
-        yield events
-    finally:
-        jax.monitoring.unregister_event_duration_listener(note)
-
-
 def test_a_second_agent_compiles_nothing_and_learns_as_if_alone():
     simd._recent.cache_clear()
-    with compiler_work() as events:
+    with compilations() as events:
         alone = trained(dqn(seed=1, learning_rate=0.1))
     assert events
     simd._recent.cache_clear()
     first = dqn(seed=0, learning_rate=0.5)
     before = trained(first)
     second = dqn(seed=1, learning_rate=0.1)
-    with compiler_work() as events:
+    with compilations() as events:
         assert_array_equal(trained(second), alone)
     assert not events
     assert_array_equal(weights(first), before)

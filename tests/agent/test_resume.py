@@ -1,13 +1,13 @@
 """A resumed run equals an unbroken one bit for bit, and a steady run compiles nothing."""
 
 import copy
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from support.compiling import compilations
 from support.nests import assert_same, each, episodes, read_checkpoint
 from support.networks import UNSCALED
 
@@ -56,22 +56,6 @@ class Simulation:
 def outcome(agent, simulation, path):
     agent.save(path)
     return simulation.actions, episodes(agent.store), agent.config, read_checkpoint(path)["state"]
-
-
-@contextmanager
-def compilations():
-    """Traces are counted, since either engine makes those, even where a cache holds the result."""
-    seen = []
-
-    def listen(event, duration, **details):
-        if event == "/jax/core/compile/jaxpr_trace_duration":
-            seen.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seen
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 RATE = tt.schedules.Linear(start=1e-2, end=1e-3, steps=400)

@@ -2,10 +2,10 @@
 
 from unittest.mock import patch
 
-import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from support.networks import weights
 
 import trimtab as tt
 from trimtab.nets.encoders import Flat
@@ -36,10 +36,6 @@ def drive(agent, times, **form):
         # Some episodes end, so that one call holds several stacks of fields.
         ending = (np.arange(len(reward)) + t) % 7
         agent.observe(frame(t + 1, **form), reward, ending == 0, ending == 1)
-
-
-def weights(agent):
-    return np.concatenate([x.ravel() for x in jax.tree.leaves(agent._core.model.state())])
 
 
 def test_ppo_learns_what_it_would_from_copies_and_encodes_each_field_once():
