@@ -1,6 +1,5 @@
 """Small games for teams, and a critic that records what it is given."""
 
-import zipfile
 from typing import ClassVar
 
 import equinox as eqx
@@ -8,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from support.archives import members_of
 
 import trimtab as tt
 
@@ -87,5 +87,4 @@ SMALL_PPO = tt.PPO(hidden=[4], rollout_size=16, batch_size=16, epochs=1)
 def state_of(team, path):
     """All that a checkpoint holds."""
     team.save(path)
-    with zipfile.ZipFile(path) as file:
-        return {name: file.read(name) for name in file.namelist()}
+    return members_of(path)

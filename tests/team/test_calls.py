@@ -25,6 +25,12 @@ def table_team(names, **options):
     return tt.Team(tt.QLearning(), spaces, spaces, **{"critic": "independent"} | options)
 
 
+def goal_team(critic, **settings):
+    goals = dict.fromkeys("ab", Dict(achieved_goal=SPACE, desired_goal=SPACE))
+    sac = tt.SAC(hindsight=0.5, **settings)
+    return tt.Team(sac, goals, dict.fromkeys("ab", PUSH), critic=critic)
+
+
 @pytest.mark.parametrize(
     ("policies", "expected"),
     [
@@ -65,6 +71,8 @@ def test_a_role_with_different_spaces_does_not_share():
         (lambda: pair(policies="shared"), "different spaces"),
         (lambda: pair(tt.PPO(memory="gru"), others_actions=True), "others_actions"),
         (lambda: pair(critic_encoder={"own": tt.encoders.MLP()}), "critic_encoder"),
+        (lambda: goal_team("independent"), "algorithm.hindsight: a team .* `goal_tolerance`"),
+        (lambda: goal_team("central", goal_tolerance=0), 'hindsight: .* critic="independent"'),
     ],
 )
 def test_bad_settings(build, message):

@@ -160,3 +160,14 @@ def test_an_added_action_must_be_legal():
         team.add(obs, {"a": 1}, 1.0, obs)
     team.add(obs, {"a": 0}, 1.0, obs)
     assert team.updates == 1
+
+
+def test_an_agent_needs_no_action_in_a_copy_that_it_is_not_in():
+    spaces = dict.fromkeys("ab", Discrete(2))
+    team = tt.Team(tt.QLearning(), spaces, spaces, critic="independent")
+    both, live = {"a": [0, 0], "b": [1, None]}, {"b": [True, False]}
+    with pytest.raises(tt.ContractError, match=r"agent 'b': action: got nan at \[0\]"):
+        team.add(both, both | {"b": [None, 1]}, np.ones(2), both, live=live)
+    team.add(both, both, np.ones(2), both, live=live)
+    [episode] = tt.Store(team._groups["b"].core.ring).episodes()
+    assert episode.actions.tolist() == [1]

@@ -98,6 +98,11 @@ def _check_central(config: TeamConfig, problems: Iterable[Problem], with_actions
                 'central. Choose "independent", or PPO, A2C, Reinforce, SAC, TD3 or DDPG.',
                 ("team", "critic"),
             )
+    if getattr(algorithm, "hindsight", 0):
+        raise ConfigError(
+            'a central critic would see the others\' real goals. Choose critic="independent".',
+            ("algorithm", "hindsight"),
+        )
     if with_actions and algorithm.remembers:
         raise ConfigError(
             "a bootstrap needs the others' next actions, and a stored frame lacks the `memory` "

@@ -49,10 +49,10 @@ class CentralConfig(Config):
         return problem
 
 
-def blanks(spec: Spec, *leading: int) -> Leaves:
+def blanks(spec: Spec) -> Leaves:
     """What stands for an absent value: zero, or the bound that is nearest to it."""
     sample = Reader(spec, optional=range(len(spec.leaves))).read(None).arrays
-    return [np.broadcast_to(leaf[0], leading + leaf.shape[1:]).copy() for leaf in sample]
+    return [leaf[0, ...] for leaf in sample]
 
 
 class View:

@@ -1,29 +1,28 @@
 """A team's state in one file. Each policy's part has the form of an agent's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
 from trimtab.agent.checkpoint import checked_state, header, restore_core
 from trimtab.agent.core import Core
 from trimtab.agent.imported import put_graphs
-from trimtab.config.config import Config
 from trimtab.data.integrity import check_counts
 from trimtab.files.archive import Archive, ArchiveWriter, PathLike
-from trimtab.ranks import Ranks
+from trimtab.team.config import TeamConfig
 from trimtab.team.turns import Turns
 
 
 def save_team(
+    config: TeamConfig,
     cores: Sequence[Core],
     turns: Turns,
-    ranks: Ranks,
     path: PathLike,
     with_store: bool,
-    config: tuple[Config, Mapping[str, Any]],
     metadata: Any,
 ) -> None:
-    """Rank 0 writes, so its arguments are the ones that count. `config` comes with its data."""
+    """Rank 0 writes, so its arguments are the ones that count."""
+    ranks = cores[0].ranks
     with ranks.together("save"):
         with_store = ranks.from_root(bool(with_store))
         states, ours = zip(*(checked_state(core, with_store) for core in cores), strict=True)
@@ -31,7 +30,7 @@ def save_team(
         if ranks.rank:
             ranks.hand_in((turns.state(), ours))
             return
-        manifest = header(config[1], metadata)
+        manifest = header(config.common_data(core.config for core in cores), metadata)
         with closing(ArchiveWriter(path)) as writer:
             policies = [
                 {"state": writer.put(f"team/policies/{number}/state", state), "ranks": []}
@@ -50,12 +49,12 @@ def save_team(
             state = {"steps": steps, "turns": each_turns[0], "policies": policies}
             if ranks.size > 1:
                 state |= {"other_turns": each_turns[1:], "unshared": unshared}
-            writer.finish("team", manifest | put_graphs(writer, config[0]) | state)
+            writer.finish("team", manifest | put_graphs(writer, config) | state)
 
 
-def restore_team(cores: Sequence[Core], turns: Turns, ranks: Ranks, archive: Archive) -> None:
+def restore_team(cores: Sequence[Core], turns: Turns, archive: Archive) -> None:
     """On another number of ranks, the open episodes have ended, and so `turns` starts afresh."""
-    manifest = archive.manifest
+    manifest, ranks = archive.manifest, cores[0].ranks
     for core, part in zip(cores, manifest["policies"], strict=True):
         restore_core(core, archive, manifest | part)
     each_turns = [manifest["turns"], *manifest.get("other_turns", ())]

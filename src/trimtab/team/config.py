@@ -10,6 +10,7 @@ from gymnasium import Space
 from pydantic import BeforeValidator, PlainValidator
 
 from trimtab.algorithms.auto import Auto
+from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import Config
 from trimtab.config.fields import LeafPath
 from trimtab.encoders import Encoders
@@ -130,6 +131,12 @@ class TeamConfig(Config):
         roles = self.team.roles().values()
         return self.chosen([self.for_policy(agents[0], 0).problem() for agents in roles])
 
+    def common_data(self, policies: Iterable[Config]) -> dict[str, Any]:
+        """Its data, less the algorithm's settings that one of the `policies` has adapted."""
+        data, adapted = self.to_data(), [policy.algorithm.to_data() for policy in policies]
+        common = {k: v for k, v in data["algorithm"].items() if all(a[k] == v for a in adapted)}
+        return data | {"algorithm": common}
+
     def mask_of(self, member: Member) -> str | None:
         agents = self.team.agents
         if isinstance(self.mask, dict):
@@ -164,6 +171,15 @@ class TeamConfig(Config):
         common = {key: value for key, value in self if key not in ("team", "run")}
         own = {"mask": self.mask_of(member), "seed": seed, "auto_update": False}
         return Config.parse(common | spaces | own)
+
+
+def require_goal_tolerance(algorithm: Algorithm, learner: str) -> None:
+    """For a `learner` that has no `set_goal_reward`."""
+    if getattr(algorithm, "hindsight", 0) and getattr(algorithm, "goal_tolerance", None) is None:
+        raise ConfigError(
+            f"{learner} takes no function for the reward of other goals. Set `goal_tolerance`.",
+            ("algorithm", "hindsight"),
+        )
 
 
 def members(observation_spaces: Any, action_spaces: Any) -> list[dict[str, Any]]:

@@ -78,9 +78,8 @@ class Group:
             self.problem.unscaled = frozenset(i for i, at in enumerate(view.own) if at in unscaled)
         self.normalized = self.core.config.normalize_observations
         self.checker = CallChecker(self.problem, normalized=self.normalized)
-        self.blank_obs, self.blank_action = map(
-            blanks, (self.problem.observation, self.problem.action)
-        )
+        self._blank_obs = blanks(self.problem.observation)
+        self._blank_action = blanks(self.problem.action)
         self._queries = Queries(self.core)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,6 +89,17 @@ class Group:
     def own_agents(self) -> list[Name]:
         """Those that this policy acts for."""
         return list(itertools.compress(self.agents, self.seats))
+
+    def empty_seats(self, copies: int) -> Seats:
+        """Of the whole role, to be filled in."""
+        shape = copies, len(self.agents)
+        obs = [np.full(shape + leaf.shape, leaf) for leaf in self._blank_obs]
+        return Seats(obs, np.zeros(shape, bool), np.zeros(shape, bool))
+
+    def empty_actions(self, copies: int) -> Leaves:
+        """Of the whole role, to be filled in."""
+        shape = copies, len(self.agents)
+        return [np.full(shape + leaf.shape, leaf) for leaf in self._blank_action]
 
     def _call(self, flags: Array, recorder: Recorder | None = None) -> Call:
         ids = np.flatnonzero(flags)

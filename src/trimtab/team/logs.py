@@ -15,7 +15,7 @@ from trimtab.streams.logs import checked_ring
 from trimtab.team.central import Seats
 from trimtab.team.config import Name
 from trimtab.team.group import Group
-from trimtab.team.reading import TeamCallChecker, spread
+from trimtab.team.reading import TeamCallChecker
 
 _SAME_GAME = "A central critic needs each agent's store to hold the same episodes, in one order."
 
@@ -61,11 +61,12 @@ class _Game:
         self._parts = {agent: _part(ring) for agent, ring in rings.items()}
         lengths = _common_lengths(self._parts)
         self._starts, size = np.cumsum(lengths) - lengths, int(lengths.sum())
-        self._now, self._next = (
-            {role: _nobody(group, size) for role, group in roles.items()} for _ in range(2)
-        )
+        self._next = {role: group.empty_seats(size) for role, group in roles.items()}
+        self._now = {
+            role: group.empty_seats(size)._replace(action=group.empty_actions(size))
+            for role, group in roles.items()
+        }
         for role, group in roles.items():
-            self._next[role] = self._next[role]._replace(action=None)
             for seat, agent in enumerate(group.agents):
                 self._seat(role, seat, self._parts[agent])
         self._state, self._next_state = _states(checker, state, lengths)
@@ -124,12 +125,6 @@ class _Game:
 def _part(ring: Ring) -> _Part:
     rows, last = steps_by_episode(ring)
     return _Part(ring, rows, np.diff(last, prepend=-1))
-
-
-def _nobody(group: Group, size: int) -> Seats:
-    shape = size, len(group.agents)
-    flags = np.zeros(shape, bool), np.zeros(shape, bool)
-    return Seats(spread(group.blank_obs, shape), *flags, spread(group.blank_action, shape))
 
 
 def _common_lengths(parts: Mapping[Name, _Part]) -> Array:

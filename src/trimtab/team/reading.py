@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,10 @@ from trimtab.spaces.arguments import check_flag_shape, read_flag
 from trimtab.spaces.notation import shape_text
 from trimtab.spaces.reader import Reader, Reading
 from trimtab.spaces.spec import Array, Leaves, Shape, Spec
+from trimtab.streams.call_checker import check_leading
 from trimtab.team.central import Seats
 from trimtab.team.config import Name
 from trimtab.team.group import Group
-
-
-def spread(blank: Leaves, shape: Shape) -> Leaves:
-    """A writable copy of one sample in every position of `shape`."""
-    return [np.full(shape + leaf.shape, leaf) for leaf in blank]
 
 
 class TeamCallChecker:
@@ -45,6 +42,7 @@ class TeamCallChecker:
             for role, group in groups.items()
             for seat, agent in enumerate(group.agents)
         }
+        self._actions = {role: Reader(group.problem.action) for role, group in groups.items()}
         self._state = None
         if state is not None and not ignores_state:
             spec, normalized = Spec(state, "state"), next(iter(groups.values())).normalized
@@ -83,25 +81,19 @@ class TeamCallChecker:
                 there = read_flag(flags.get(agent, True), "live")
                 if there.ndim or there:
                     checker = self._groups[self._places[agent][0]].checker
-                    try:
+                    with _flags_called_live():
                         readings[agent] = checker.where_live(value, there), there
-                    except ContractError as error:  # The reader knows these flags by that name.
-                        raise ContractError(re.sub("^terminated:", "live:", str(error))) from None
         leading = next((reading.leading for reading, _ in readings.values()), ())
-        everyone = {role: self._nobody(role, leading) for role in self._groups}
+        copies = math.prod(leading)
+        everyone = {role: group.empty_seats(copies) for role, group in self._groups.items()}
         for agent, (reading, there) in readings.items():
             role, seat = self._places[agent]
             with about(agent):
-                _check_leading("observation", reading.leading, leading)
+                _check_copies("observation", reading.leading, leading)
             everyone[role].live[:, seat] = there.reshape(-1)
             for table, leaf in zip(everyone[role].obs, reading.arrays, strict=True):
                 table[:, seat] = leaf
         return leading, everyone
-
-    def _nobody(self, role: str, leading: Shape) -> Seats:
-        group = self._groups[role]
-        shape = (math.prod(leading), len(group.agents))
-        return Seats(spread(group.blank_obs, shape), np.zeros(shape, bool), np.zeros(shape, bool))
 
     def outcomes(
         self, given: Mapping[str, Any], live: Any, leading: Shape, acted: Mapping[str, Array]
@@ -114,7 +106,7 @@ class TeamCallChecker:
                 self.keyed(value, name)
         outcomes = {}
         for role, group in self._groups.items():
-            seats = self._nobody(role, leading)
+            seats = group.empty_seats(math.prod(leading))
             terminated, lost = np.zeros_like(seats.live), np.zeros_like(seats.live)
             steps = Steps([], np.zeros(lost.shape), terminated, seats.truncated, seats.obs)
             for seat, agent in enumerate(group.agents):
@@ -132,19 +124,26 @@ class TeamCallChecker:
             outcomes[role] = seats, steps, lost
         return outcomes
 
-    def with_actions(self, everyone: dict[str, Seats], actions: Any, leading: Shape) -> None:
-        """Put each live agent's action into its seat."""
-        actions = self.keyed(actions, "actions")
+    def with_actions(
+        self, everyone: Mapping[str, Seats], actions: Any, leading: Shape
+    ) -> dict[str, Seats]:
+        """With each agent's action in its seat. It needs none in the copies that it is not in."""
+        actions, seated = self.keyed(actions, "actions"), {}
         for role, group in self._groups.items():
-            tables = spread(group.blank_action, everyone[role].live.shape)
-            for seat in np.flatnonzero(everyone[role].live.any(axis=0)):
-                with about(agent := group.agents[seat]):
+            live, tables = everyone[role].live, group.empty_actions(math.prod(leading))
+            for seat in np.flatnonzero(live.any(axis=0)):
+                with about(agent := group.agents[seat]), _flags_called_live():
                     if agent not in actions:
                         raise ContractError("actions: it has an observation, and no action.")
-                    leaves = group.checker.action(actions[agent], leading)
-                for table, leaf in zip(tables, leaves, strict=True):
+                    absent = ~live[:, seat].reshape(leading)
+                    reading = self._actions[role].read(
+                        actions[agent], absent if absent.any() else None
+                    )
+                    check_leading("action", reading.leading, leading)
+                for table, leaf in zip(tables, reading.arrays, strict=True):
                     table[:, seat] = leaf
-            everyone[role] = everyone[role]._replace(action=tables)
+            seated[role] = everyone[role]._replace(action=tables)
+        return seated
 
     def state(self, state: Any, leading: Shape, needed: Array) -> Leaves:
         """`needed` flags the copies in which a critic will look at it."""
@@ -155,7 +154,7 @@ class TeamCallChecker:
         if state is None and needed.any():
             raise ContractError("state: the team has a `state_space`, so pass state=env.state().")
         reading = self._state.read(state, None if needed.all() else ~needed.reshape(leading))
-        _check_leading("state", reading.leading, leading)
+        _check_copies("state", reading.leading, leading)
         return reading.arrays
 
 
@@ -180,11 +179,20 @@ def _outcome(
     reading, steps = group.checker.outcome(
         own["observation"], own["reward"], over | ~there, own["truncated"]
     )
-    _check_leading("observation", reading.leading, leading)
+    _check_copies("observation", reading.leading, leading)
     return reading, steps
 
 
-def _check_leading(name: str, got: Shape, expected: Shape) -> None:
+@contextmanager
+def _flags_called_live() -> Iterator[None]:
+    """A reader knows the flags that excuse a value as `terminated`."""
+    try:
+        yield
+    except ContractError as error:
+        raise ContractError(re.sub("^terminated:", "live:", str(error))) from None
+
+
+def _check_copies(name: str, got: Shape, expected: Shape) -> None:
     if got != expected:
         raise ContractError(
             f"{name}: expected the leading axes {shape_text(expected)}, got {shape_text(got)}. "

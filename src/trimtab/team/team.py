@@ -33,9 +33,9 @@ from trimtab.spaces.spec import Array, Shape
 from trimtab.team.assembly import build_groups, connected, sees_actions
 from trimtab.team.central import Seats
 from trimtab.team.checkpoint import restore_team, save_team
-from trimtab.team.config import Name, TeamConfig, members, with_env
+from trimtab.team.config import Name, TeamConfig, members, require_goal_tolerance, with_env
 from trimtab.team.logs import stores_by_policy
-from trimtab.team.reading import TeamCallChecker, spread
+from trimtab.team.reading import TeamCallChecker
 from trimtab.team.turns import Turns, any_agent
 
 ByAgent = Mapping[Any, Any]
@@ -127,7 +127,9 @@ class Team:
             ):
                 policies = archive.manifest["config"]["team"]["policies"]
                 config = config.replace(team=config.team.replace(policies=policies))
-        self._build(suited_to_weights(config, "team").resolve(), ranks)
+        config = suited_to_weights(config, "team").resolve()
+        require_goal_tolerance(config.algorithm, "a team")
+        self._build(config, ranks)
         start_team(self._config, self._cores)
         return self
 
@@ -211,15 +213,14 @@ class Team:
             team = cls.__new__(cls)._build(for_ranks(config, overrides, ranks), ranks)
             with reopened(first, path) as archive:
                 check_same_file(archive, path, ranks)
-                restore_team(team._cores, team._turns, ranks, archive)
+                restore_team(team._cores, team._turns, archive)
                 team.metadata = archive.manifest["metadata"]
             return team
 
     def save(self, path: PathLike, *, store: bool = True, metadata: Any = None) -> None:
         """Write all state of every policy to one file, with the caller's JSON `metadata`."""
         metadata = self.metadata if metadata is None else metadata
-        parts = self._cores, self._turns, self._ranks
-        self._calls.read(save_team, *parts, path, store, (self._config, self.config), metadata)
+        self._calls.read(save_team, self._config, self._cores, self._turns, path, store, metadata)
 
     def act(
         self, obs: ByAgent, *, state: Any = None, live: ByAgent | None = None
@@ -242,7 +243,7 @@ class Team:
             for group in self._groups.values()
             if (flags[group.role] & group.seats).any()
         }
-        tables = {role: spread(self._roles[role].blank_action, flags[role].shape) for role in flags}
+        tables = {role: self._roles[role].empty_actions(len(flags[role])) for role in flags}
         for group, move in moves.items():
             for table, leaf in zip(tables[group.role], move.decision.action, strict=True):
                 table[move.live] = leaf
@@ -342,7 +343,7 @@ class Team:
         calls.check_off_policy(self._cores[0], "add")
         obs, actions, state, live = before
         leading, everyone = self._checker.observations(obs, live)
-        self._checker.with_actions(everyone, actions, leading)
+        everyone = self._checker.with_actions(everyone, actions, leading)
         acted = {role: seats.live for role, seats in everyone.items()}
         if not (playing := any_agent(acted)).any():
             return
@@ -428,7 +429,7 @@ class Team:
         if actions is None and sees_actions(self._config):
             actions = self.predict(obs)
         if actions is not None:
-            self._checker.with_actions(everyone, actions, leading)
+            everyone = self._checker.with_actions(everyone, actions, leading)
         playing = any_agent({role: seats.live for role, seats in everyone.items()})
         shown = self._checker.state(state, leading, playing)
         values = {role: np.zeros(seats.live.shape) for role, seats in everyone.items()}
@@ -500,10 +501,7 @@ class Team:
     @property
     def config(self) -> dict[str, Any]:
         """All settings as a config file holds them, less the defaults that follow the spaces."""
-        data = self._config.to_data()
-        adapted = [core.config.algorithm.to_data() for core in self._cores]
-        common = {k: v for k, v in data["algorithm"].items() if all(a[k] == v for a in adapted)}
-        return data | {"algorithm": common}
+        return self._config.common_data(core.config for core in self._cores)
 
     @property
     def mask(self) -> str | dict[str, str] | None:
