@@ -294,3 +294,12 @@ def test_a_server_with_other_spaces_is_not_joined(folder, tmp_path):
     other = TABLE | {"action": {"discrete": 4}}
     with served(folder, other), pytest.raises(tt.ConnectError, match="other spaces"):
         client.observe(2, 0.0)
+
+
+def test_hindsight_without_a_tolerance_is_refused_before_any_client_comes(folder):
+    config = {"algorithm": {"name": "dqn", "hindsight": 0.8}}
+    with (
+        pytest.raises(tt.ConfigError, match="a server .* Set `goal_tolerance`"),
+        served(folder, config, env="trimtab/BitFlipping-v0"),
+    ):
+        pass

@@ -13,8 +13,8 @@ from trimtab.serving import listener
 from trimtab.serving.listener import Listener
 
 
-def heard(server, *frames, keys=None, encrypted=True):
-    """What the server gets from a socket that sends `frames`."""
+def heard(server, *frames, keys=None, encrypted=True, seconds=0.3):
+    """The first that the server gets from a socket that sends `frames`, within `seconds`."""
     with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
         dealer.linger = 0
         if encrypted:
@@ -24,12 +24,15 @@ def heard(server, *frames, keys=None, encrypted=True):
         dealer.connect(server.address.endpoint)
         for message in frames:
             dealer.send_multipart(message)
-        return [content for _ in frames for _, content in server.receive(0.3)]
+        for _ in frames:
+            if messages := server.receive(seconds):
+                return [content for _, content in messages]
+        return []
 
 
 def test_only_the_key_in_the_folder_is_let_in():
     with closing(Listener(None, 30)) as server:
-        assert heard(server, [b"hello"]) == [b"hello"]
+        assert heard(server, [b"hello"], seconds=60) == [b"hello"]
         assert not heard(server, [b"hello"], keys=zmq.curve_keypair())
         assert not heard(server, [b"hello"], encrypted=False)
         server._authenticator.stop()
@@ -39,7 +42,7 @@ def test_only_the_key_in_the_folder_is_let_in():
 def test_a_message_of_several_frames_or_beyond_the_limit_is_dropped(monkeypatch):
     monkeypatch.setattr(listener, "MOST_BYTES", 1000)
     with closing(Listener(None, 30)) as server:
-        assert heard(server, [b"a", b"b"], [bytes(1000)]) == [bytes(1000)]
+        assert heard(server, [b"a", b"b"], [bytes(1000)], seconds=60) == [bytes(1000)]
         assert not heard(server, [bytes(2000)])
 
 

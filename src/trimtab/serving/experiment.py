@@ -10,7 +10,7 @@ from trimtab.jobs.experiment import Experiment
 from trimtab.jobs.records import Records
 from trimtab.runs.progress import Report
 from trimtab.serving.service import Service
-from trimtab.team.config import TeamConfig
+from trimtab.team.config import TeamConfig, require_goal_tolerance
 
 
 class ServedExperiment(Experiment):
@@ -31,6 +31,7 @@ class ServedExperiment(Experiment):
             plays = {"eval_every": run.eval_every, "to_beat": isinstance(run.to_beat, str)}
             for key in filter(plays.get, plays if run.env is None else ()):
                 raise ConfigError("this plays episodes, so it needs `run.env`.", ("run", key))
+            require_goal_tolerance(plan.config.resolve().algorithm, "a server")
 
     @property
     def config(self) -> dict[str, Any]:

@@ -70,15 +70,15 @@ class Learner:
             found += [request.reward, request.terminated, request.truncated]
             wanted += [8 * size, size, size]
             if request.lost is not None:
-                found, wanted = [*found, request.lost], [*wanted, size]
+                found.append(request.lost)
+                wanted.append(size)
             if request.cost is not None or self._problem.limits_cost:
-                found, wanted = [*found, request.cost], [*wanted, 8 * size]
+                found.append(request.cost)
+                wanted.append(8 * size)
             if request.action is not None:
-                found, wanted = (
-                    found + request.action,
-                    wanted + [n * size for n in self._action_bytes],
-                )
-        if not size or [type(x) is bytes and len(x) for x in found] != wanted:
+                found += request.action
+                wanted += [n * size for n in self._action_bytes]
+        if not size or [isinstance(x, bytes) and len(x) for x in found] != wanted:
             raise ContractError("this request's arrays do not have the sizes of the spaces.")
         return size
 

@@ -1,6 +1,7 @@
 """Learning in short pieces between requests, at the ratio to steps that the settings give."""
 
 import sys
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from trimtab.spaces.spec import Array
 _LEAST_LEAD, _LEAD_PER_STREAM, _LEAD_IN_ROUNDS = 64, 4, 2
 
 
-class Pace:
-    """As it stands it is a table's, which learns within each call.
+class Pace(ABC):
+    """When the served agent learns, and how far its clients may run ahead.
 
     Attributes:
         owed: Gradient steps that are due. A checkpoint notes them beside the agent's own state.
@@ -27,26 +28,37 @@ class Pace:
         """Whether a checkpoint would now lose no learning."""
         return True
 
+    @abstractmethod
     def room(self) -> int:
         """How many more steps may be stored before learning has to catch up."""
-        return sys.maxsize
 
-    def leave_out(self, rows: Array) -> None:
+    def leave_out(self, rows: Array) -> None:  # noqa: B027
         """These steps are too old to learn from."""
 
+    @abstractmethod
     def advance(self) -> bool:
         """Do one piece of what is due, if anything is."""
-        return False
 
 
 def pace_for(core: Core, owed: int) -> Pace:
+    """It takes the timing of `core`'s updates over."""
     algorithm = core.config.algorithm
     core.auto_update = isinstance(algorithm, TableAlgorithm)
     if core.auto_update:
-        return Pace()
+        return _Tables()
     trainer: Any = core.trainer
     trainer.optimization.singly = True
     return _Rollouts(core, trainer) if algorithm.learns_once else _Replay(core, trainer, owed)
+
+
+class _Tables(Pace):
+    """A table learns within each call."""
+
+    def room(self) -> int:
+        return sys.maxsize
+
+    def advance(self) -> bool:
+        return False
 
 
 class _Replay(Pace):
