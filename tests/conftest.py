@@ -1,4 +1,5 @@
 import os
+import shlex
 from importlib.metadata import version
 from pathlib import Path
 
@@ -49,6 +50,27 @@ def optimizing_compiler(monkeypatch):
 
     chosen, level = compiled._options, {"xla_backend_optimization_level": 3}
     monkeypatch.setattr(compiled, "_options", lambda kind: chosen(kind) | level)
+
+
+@pytest.fixture
+def trimtab(tmp_path, monkeypatch, capsys):
+    """Run a command line in this process, and give its exit status, output and errors.
+
+    Arguments after the line are single words, such as paths.
+    """
+    from trimtab.cli import launch, main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(launch, "prepare", lambda: None)  # Other tests share this process's JAX.
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TRIMTAB_TRACEBACK", "CC", "FC"):
+        monkeypatch.delenv(name, raising=False)
+
+    def trimtab(line, *words):
+        with pytest.raises(SystemExit) as exit_info:
+            main([*shlex.split(line), *map(str, words)])
+        return exit_info.value.code, *capsys.readouterr()
+
+    return trimtab
 
 
 def pytest_runtest_setup(item):

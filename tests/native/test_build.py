@@ -7,24 +7,9 @@ import sysconfig
 import pytest
 from support.native import FC, Library, need, run, run_bare
 
-from trimtab.cli import main
 from trimtab.native import build, toolchain
 from trimtab.native.build import build_library, library_flags
 from trimtab.native.toolchain import BuildError, Python
-
-
-@pytest.fixture
-def trimtab(capsys, monkeypatch):
-    """Run a command line in this process, and give its exit status, output and errors."""
-    for name in ("CC", "FC"):
-        monkeypatch.delenv(name, raising=False)
-
-    def trimtab(*words):
-        with pytest.raises(SystemExit) as exit_info:
-            main([str(word) for word in words])
-        return exit_info.value.code, *capsys.readouterr()
-
-    return trimtab
 
 
 @pytest.fixture

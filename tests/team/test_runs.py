@@ -8,7 +8,6 @@ from pettingzoo.test import parallel_api_test
 from support.games import SMALL_PPO, Relay
 
 import trimtab as tt
-from trimtab.cli import launch, main
 from trimtab.envs.two_step import TwoStep
 from trimtab.jobs.saved import imports_code
 
@@ -123,23 +122,18 @@ def test_an_id_from_pettingzoos_registry(env_id):
     assert not imports_code(env_id)
 
 
-def test_the_commands_on_mpe2(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(launch, "prepare", lambda: None)
-
-    def trimtab(line):
-        with pytest.raises(SystemExit) as exit_info:
-            main(line.split())
-        output, errors = capsys.readouterr()
-        assert (exit_info.value.code, errors) == (0, "")
+def test_the_commands_on_mpe2(trimtab, tmp_path):
+    def shown(command):
+        status, output, errors = trimtab(command)
+        assert (status, errors) == (0, "")
         return {line.split()[0]: line for line in output.splitlines() if line}
 
     settings = "algorithm.hidden=[4] algorithm.rollout_size=96 team.state=true run.num_envs=2 "
     settings += "run.eval_episodes=2 run.env_options.max_cycles=5"
     options = " ".join(f"--set {setting}" for setting in settings.split())
-    trained = trimtab(f"train mpe2.simple_spread_v4 --algo ppo --steps 97 --out run {options}")
+    trained = shown(f"train mpe2.simple_spread_v4 --algo ppo --steps 97 --out run {options}")
     assert "3 agents, central critic" in trained["team"]
     assert "agent/explained_variance" in (tmp_path / "run/metrics.csv").read_text()
-    assert trimtab("eval run")["evaluation"] == trained["evaluation"]
-    assert trimtab("train run/config.yaml --out again")["evaluation"] == trained["evaluation"]
-    assert "2 agents" in trimtab("train classic/rps-v2 --steps 8 --set run.eval_episodes=1")["team"]
+    assert shown("eval run")["evaluation"] == trained["evaluation"]
+    assert shown("train run/config.yaml --out again")["evaluation"] == trained["evaluation"]
+    assert "2 agents" in shown("train classic/rps-v2 --steps 8 --set run.eval_episodes=1")["team"]
