@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.host_arrays import describe
-from support.host_calls import NO_COMM, SOMEWHERE, at, call, create, logged, step
+from support.host_arrays import describe, group
+from support.host_calls import SOMEWHERE, at, call, create, load, logged, refusal, step
 
 import trimtab as tt
 from trimtab.native import bridge
@@ -36,7 +36,7 @@ def test_the_header_and_the_bridge_have_the_same_calls():
 
 def test_calls_like_the_last_follow_their_own_data_and_unlike_ones_are_checked_afresh():
     agent = create(b"algorithm: {epsilon: 0, learning_rate: 1}")
-    call("agent_add", agent, at([0, 1]), at([1, 0]), at([5.0, 5.0]), 0, at(True), 0, 0)
+    call("agent_add", agent, at([0, 1]), at([1, 0]), at([5.0, 5.0]), 0, at(True), 0, 0, 0)
     policy = call("agent_policy", agent, SOMEWHERE)
 
     def act(states, choices, **fault):
@@ -89,7 +89,7 @@ def test_a_resumed_run_keeps_the_old_log_and_skips_the_episode_it_saw_only_part_
     step(agent, [1.0], ids=ids)
     call("agent_save", agent, b"agent.tt", None, 0)
     call("agent_destroy", agent)
-    agent = call("agent_load", SOMEWHERE, b"agent.tt", None, NO_COMM, 0)
+    agent = load(b"agent.tt")
     for reward, ended in [(2.0, True), (4.0, False), (8.0, True)]:
         step(agent, [reward], ended, ids)
     assert logged("metrics.csv", "steps") == [(1,)]
@@ -102,10 +102,7 @@ def test_an_agent_that_never_steps_leaves_no_log():
 
 
 def test_a_log_that_cannot_be_opened_is_refused_but_one_that_is_lost_stops_nothing():
-    status, _, message = bridge.serve(
-        "agent_create", SOMEWHERE, b"agent.yaml", b"run.out: agent.yaml/logs", NO_COMM, 0
-    )
-    assert (status, message.startswith("run.out: cannot write")) == (2, True)
+    assert refusal(b"run.out: agent.yaml/logs").startswith("run.out: cannot write")
     agent = create()
     shutil.rmtree("logs")
     Path("logs").touch()
@@ -150,15 +147,29 @@ def test_metadata_that_nests_without_end_is_refused():
 
 def test_a_communicator_without_mpi4py_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    status, _, message = bridge.serve("agent_create", SOMEWHERE, b"agent.yaml", None, 0, 0)
-    assert (status, "pip install mpi4py" in message) == (2, True)
+    assert "pip install mpi4py" in refusal(comm=0)
 
 
 @pytest.mark.parametrize("name", ["q_learning", "dqn"])
 def test_a_gpu_that_is_not_there_is_refused(name):
     overrides = f"{{algorithm: {name}, device: 'gpu:99'}}".encode()
-    status, _, message = bridge.serve(
-        "agent_create", SOMEWHERE, b"agent.yaml", overrides, NO_COMM, 0
-    )
-    assert (status, message.startswith("device: ")) == (2, True)
+    assert refusal(overrides).startswith("device: ")
     assert not Path("logs").exists()
+
+
+def test_an_ignored_leaf_or_branch_may_be_passed_or_left_out():
+    leaves = "{cell: {discrete: 2}, note: {shape: []}, log: {dict: {time: {shape: []}}}}"
+    agent = create(f"{{observation: {{dict: {leaves}}}, ignore: [note, log]}}".encode())
+
+    def predict(*names):
+        obs = group(*(describe(np.array(1), name=name) for name in (b"cell", *names)))
+        return bridge.serve("agent_predict", agent, obs.address, at(0), 0, 0)
+
+    assert predict() == predict(b"note", b"log/time") == (0, 0, None)
+    assert "has no leaf 'notes'" in predict(b"notes")[2]
+
+
+def test_hindsight_needs_a_tolerance_from_the_start():
+    goals = "{dict: {achieved_goal: {shape: [1]}, desired_goal: {shape: [1]}}}"
+    overrides = f"{{algorithm: {{name: auto, hindsight: 0.5}}, observation: {goals}}}"
+    assert "Set `goal_tolerance`" in refusal(overrides.encode())

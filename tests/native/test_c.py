@@ -3,14 +3,18 @@ import shlex
 import sys
 
 import pytest
+import torch
 from support.native import need, run, run_bare
+from support.torch_agents import assert_close, mlp, outputs, states
 
+import trimtab as tt
 from trimtab.jobs.metrics_log import read_metrics
 
 pytestmark = pytest.mark.native
 
 CONFIG = """
-algorithm: {name: sac, hidden: [8], learning_starts: 50, batch_size: 8}
+algorithm:
+  {name: sac, hidden: [8], critic: critic.pt, critics: 1, learning_starts: 50, batch_size: 8}
 observation: {shape: [3], low: -10, high: 10}
 action: {shape: [2], low: -1, high: 1}
 normalize_rewards: false
@@ -23,6 +27,7 @@ def host(library, tmp_path_factory):
     need("pkg-config")
     folder = tmp_path_factory.mktemp("host")
     (folder / "agent.yaml").write_text(CONFIG)
+    torch.jit.script(mlp(5, 1)).save(folder / "critic.pt")
     search = os.environ | {"PKG_CONFIG_PATH": str(library.folder / "lib/pkgconfig")}
     flags = run("pkg-config", "--cflags", "--libs", "trimtab", cwd=folder, env=search).stdout
     program = library.compile("host.c", folder, flags=shlex.split(flags))
@@ -45,6 +50,14 @@ def test_the_log_is_flushed_at_exit_and_only_once(host):
     assert (rows[-1]["episodes"], rows[-1]["return_mean"], rows[-1]["length_mean"]) == (8, 25, 25)
 
 
+def test_its_critic_is_the_pytorch_file_beside_its_config(host):
+    folder, _ = host
+    agent, critic = tt.Agent.load(folder / "host.tt"), mlp(5, 1)
+    critic.load_state_dict(agent.torch_state_dict("critic"))
+    inputs = states(shape=(5,)) / 2
+    assert_close(agent.value(inputs[:, :3], inputs[:, 3:]), outputs(critic, inputs)[:, 0])
+
+
 def test_a_python_program_can_be_the_host(library, tmp_path):
     script = """if True:
         import ctypes, glob, sys
@@ -65,3 +78,14 @@ def test_a_host_can_load_it_as_a_plug_in_whatever_python_variables_are_set(libra
     [shared] = library.folder.glob("lib/libtrimtab.*")
     stray = {"PYTHONHOME": str(tmp_path), "PYTHONPATH": str(tmp_path)}
     assert run(program, shared, cwd=tmp_path, env=stray).stdout == "0 0\n"
+
+
+def test_repeated_calls_follow_their_own_data_and_are_still_checked(library, tmp_path):
+    (tmp_path / "agent.yaml").write_text(
+        "{algorithm: {name: q_learning, epsilon: 0}, observation: {discrete: 3},"
+        " action: {discrete: 3}, order: c}"
+    )
+    run_bare(library.compile("repeats.c", tmp_path), cwd=tmp_path)
+    episodes = list(tt.Agent.load(tmp_path / "agent.tt").store.episodes())[-8:]
+    found = [(e.observations[0], e.rewards[0]) for e in episodes]
+    assert found == [((t + i) % 3, t + i + 2) for t in (2, 4) for i in range(4)]

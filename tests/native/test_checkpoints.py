@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support.host_calls import NO_COMM, SOMEWHERE, call, create, logged, step
-from support.native import need_mpi, run, run_bare
+from support.host_calls import SOMEWHERE, call, create, load, logged, refusal, step
+from support.native import run
 from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
@@ -62,23 +62,9 @@ def saved(name="agent.tt"):
     return tt.Agent.load(f"logs/{name}").steps
 
 
-def load(path=b"logs/agent.tt"):
-    return call("agent_load", SOMEWHERE, path, None, NO_COMM, 0)
-
-
-def refusal(overrides):
-    status, _, message = bridge.serve(
-        "agent_create", SOMEWHERE, b"agent.yaml", overrides, NO_COMM, 0
-    )
-    assert status == 2
-    return message
-
-
 @pytest.mark.native
 @pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.mpi)])
 def test_a_killed_host_is_simply_started_again(library, tmp_path, ranks):
-    if ranks > 1:
-        need_mpi()
     job = [library.compile("job.c", tmp_path, mpi=ranks > 1)]
     job = ["mpiexec", "-n", ranks, *job] if ranks > 1 else job
     variables = os.environ | MPI_SETTINGS
@@ -106,9 +92,7 @@ def test_a_killed_host_is_simply_started_again(library, tmp_path, ranks):
 def test_a_host_that_ends_loses_only_the_step_in_progress(
     library, tmp_path, ranks, ending, by_signal
 ):
-    if ranks > 1:
-        need_mpi()
-    elif ending == "return":  # JAX has exit handlers of its own.
+    if (ranks, ending) == (1, "return"):  # JAX has exit handlers of its own.
         network = "{name: dqn, hidden: [], learning_starts: 4, batch_size: 2}"
         Path("agent.yaml").write_text(CONFIG.replace("q_learning", network))
     job = [library.compile("ending.c", tmp_path, mpi=ranks > 1), ending]
@@ -117,18 +101,6 @@ def test_a_host_that_ends_loses_only_the_step_in_progress(
     run(*job, cwd=tmp_path, env=os.environ | MPI_SETTINGS, status=status)
     assert saved() == 7 * ranks
     assert logged("metrics.csv", "episodes")[-1] == (7 * ranks,)
-
-
-@pytest.mark.native
-def test_repeated_calls_follow_their_own_data_and_are_still_checked(library, tmp_path):
-    Path("agent.yaml").write_text(
-        "{algorithm: {name: q_learning, epsilon: 0}, observation: {discrete: 3},"
-        " action: {discrete: 3}, order: c}"
-    )
-    run_bare(library.compile("repeats.c", tmp_path), cwd=tmp_path)
-    episodes = list(tt.Agent.load("agent.tt").store.episodes())[-8:]
-    found = [(e.observations[0], e.rewards[0]) for e in episodes]
-    assert found == [((t + i) % 3, t + i + 2) for t in (2, 4) for i in range(4)]
 
 
 def test_a_new_agent_leaves_an_earlier_ones_files_alone_and_resume_takes_the_latest():
@@ -158,7 +130,7 @@ def test_the_first_checkpoint_comes_at_once_and_the_clock_can_ask_for_more():
 
 def test_a_host_can_roll_back_to_its_checkpoint():
     old = steps(create(ANEW), 45)
-    new = load()
+    new = load(b"logs/agent.tt")
     with pytest.warns(tt.TrimtabWarning, match="a newer agent has taken over"):
         steps(old, 20)
     call("agent_destroy", old)
@@ -170,8 +142,8 @@ def test_a_host_can_roll_back_to_its_checkpoint():
 def test_a_live_runs_files_are_never_shared():
     call("agent_destroy", steps(create(ANEW), 2))
     lock = Lock.take(Path("logs/.lock"))
-    assert "logs is in use by process" in refusal(None)
-    call("agent_destroy", steps(load(), 1))
+    assert "logs is in use by process" in refusal()
+    call("agent_destroy", steps(load(b"logs/agent.tt"), 1))
     lock.release()
     assert (saved(), saved("agent-2.tt")) == (2, 3)
 

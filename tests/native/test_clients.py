@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.native import need_mpi, run_bare, run_mpi
+from support.native import run_bare, run_mpi
 from support.plants import SMALL
 from support.serving import TABLE, clients, served, steps_in, write_config
 
@@ -35,7 +35,6 @@ def test_a_fortran_client_has_an_agents_calls_and_ends_well_with_its_run(library
 
 @pytest.mark.mpi
 def test_the_ranks_of_a_solver_are_one_simulation_embedded_or_served(library, tmp_path):
-    need_mpi()
     config = TABLE | {"algorithm": {"name": "q_learning", "epsilon": 1.0}}
     write_config(tmp_path / "agent", config).rename(tmp_path / "agent.yaml")
     with served(tmp_path / "run", config, steps=40) as agent:

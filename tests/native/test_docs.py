@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.native import C_OPTIONS, need, need_mpi, run
+from support.native import C_OPTIONS, need, run
 from support.pages import PAGES, blocks
 
 import trimtab as tt
@@ -69,7 +69,6 @@ def program_around(code):
 @pytest.mark.mpi
 @pytest.mark.parametrize("block", blocks(_PAGES, "fortran", "c"), ids=str)
 def test_it_compiles(block, library, tmp_path):
-    need_mpi()
     if block.language == "c":
         source, command = tmp_path / "host.c", ["mpicc", *C_OPTIONS, "-Wno-unused"]
         source.write_text(_HOST.format(block.code))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.native import FC, FLANG, ROOT, need, need_mpi, run, run_bare, run_mpi
+from support.native import FC, FLANG, ROOT, need, run, run_bare, run_mpi
 from support.serving import clients
 
 import trimtab as tt
@@ -45,7 +45,6 @@ def test_a_short_run_halves_the_cost_of_the_flow(built, tmp_path):
 
 @pytest.mark.mpi
 def test_so_does_a_short_run_on_two_ranks(built, tmp_path):
-    need_mpi()
     program = built / "ginzburg_landau_mpi"
     done = run_mpi(2, program, *SHORT_RUN, cwd=tmp_path, settings=FOR_MANY_UPDATES)
     assert figure("controlled cost", done.stdout) < figure("uncontrolled cost", done.stdout) / 2

@@ -107,6 +107,13 @@ def test_a_history_runs_along_the_last_axis(calls):
     np.testing.assert_allclose(printed("values", done.stdout), values, atol=1e-6)
 
 
+def test_a_padded_set_means_what_its_items_do_in_python(calls):
+    folder, done = calls
+    *drops, values = printed("set", done.stdout).reshape(3, 2)
+    expected = tt.Agent.load(folder / "sets.tt").action_values(np.array(drops))
+    np.testing.assert_allclose(values, expected, atol=1e-6)
+
+
 def test_every_algorithm_learns_in_one_process_and_so_does_a_users_own(library, tmp_path):
     small = {"hidden": [4], "batch_size": 4, "learning_starts": 4, "rollout_size": 8}
     actions = {key: {"shape": [], "low": -1, "high": 1} for key in ["ddpg", "td3", "sac"]}

@@ -1,5 +1,5 @@
 import pytest
-from support.native import need_mpi, run_mpi
+from support.native import run_mpi
 
 import trimtab as tt
 from trimtab.jobs.metrics_log import read_metrics
@@ -27,7 +27,6 @@ def write_config(folder, agent):
     ("ranks", "streams", "agent"), [(2, 1, TABLE), (4, 6, NETWORKS)], ids=["table", "networks"]
 )
 def test_fortran_ranks_learn_together_and_fail_together(library, tmp_path, ranks, streams, agent):
-    need_mpi()
     write_config(tmp_path, agent)
     run_mpi(ranks, library.compile("ranks.f90", tmp_path, mpi=True), cwd=tmp_path)
     assert tt.Agent.load(tmp_path / "ranks.tt").steps == 20 * streams
@@ -38,6 +37,5 @@ def test_fortran_ranks_learn_together_and_fail_together(library, tmp_path, ranks
 
 
 def test_c_passes_communicators_of_its_own(library, tmp_path):
-    need_mpi()
     write_config(tmp_path, TABLE)
     run_mpi(3, library.compile("groups.c", tmp_path, mpi=True), "agent.yaml", cwd=tmp_path)

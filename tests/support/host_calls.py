@@ -17,8 +17,23 @@ def call(name, *arguments):
     return number if text is None else text
 
 
+def _opening(path, overrides, comm=NO_COMM):
+    return SOMEWHERE, path, overrides, comm, 0, NO_COMM
+
+
 def create(overrides=None):
-    return call("agent_create", SOMEWHERE, b"agent.yaml", overrides, NO_COMM, 0)
+    return call("agent_create", *_opening(b"agent.yaml", overrides))
+
+
+def load(path):
+    return call("agent_load", *_opening(path, None))
+
+
+def refusal(overrides=None, comm=NO_COMM):
+    """Why `create` gives TRIMTAB_CONFIG_ERROR."""
+    status, _, message = bridge.serve("agent_create", *_opening(b"agent.yaml", overrides, comm))
+    assert status == 2, message
+    return message
 
 
 def at(value):
@@ -28,7 +43,7 @@ def at(value):
 def step(agent, rewards, ended=False, ids=None):
     states = at(np.zeros_like(rewards, int))
     call("agent_act", agent, states, at(rewards), at(ids))
-    call("agent_observe", agent, states, at(rewards), at(ended), 0, at(ids), 0)
+    call("agent_observe", agent, states, at(rewards), at(ended), 0, at(ids), 0, 0)
 
 
 def logged(name, *columns):

@@ -35,5 +35,6 @@ def choose_mpi():
 def skip_without_mpi(*, compilers=False):
     if not _works():
         pytest.skip("needs mpiexec and an MPI library that mpi4py loads; `make test` installs one")
-    if compilers and Path(shutil.which("mpiexec")).is_relative_to(WHEEL):
+    is_wheel = Path(shutil.which("mpiexec")).is_relative_to(WHEEL)
+    if compilers and (is_wheel or not all(map(shutil.which, ("mpicc", "mpifort")))):
         pytest.skip("needs the system's MPI, with mpicc and mpifort")

@@ -1,6 +1,5 @@
 """Compile and run C and Fortran programs against a built library."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -30,12 +29,6 @@ else:
 def need(*programs):
     if missing := [name for name in programs if shutil.which(name) is None]:
         pytest.skip(f"needs {' and '.join(missing)} on the PATH")
-
-
-def need_mpi():
-    need("mpiexec", "mpicc", "mpifort")
-    if importlib.util.find_spec("mpi4py") is None:
-        pytest.skip("needs mpi4py")
 
 
 def run(*command, cwd, env=None, status=0):

@@ -85,7 +85,7 @@ class HostStepper(Hosted):
         truncated: int,
         ids: int,
         action: int,
-        cost: int = 0,
+        cost: int,
     ) -> None:
         outcome, streams = _outcome(reward, terminated, truncated), array_at(ids, "ids")
         observation, done = self._observations.read(obs), self._actions.read(action)
@@ -195,7 +195,7 @@ class HostAgent(HostStepper):
         overrides: bytes | None,
         comm: int,
         flags: int,
-        solver_comm: int = NO_COMM,
+        solver_comm: int,
     ) -> Self:
         comms = Communicators(comm, solver_comm)
 
@@ -216,7 +216,7 @@ class HostAgent(HostStepper):
         overrides: bytes | None,
         comm: int,
         flags: int,
-        solver_comm: int = NO_COMM,
+        solver_comm: int,
     ) -> Self:
         comms = Communicators(comm, solver_comm)
 
@@ -254,7 +254,7 @@ class HostAgent(HostStepper):
         terminated: int,
         truncated: int,
         ids: int,
-        cost: int = 0,
+        cost: int,
     ) -> None:
         rewards, *flags = _outcome(reward, terminated, truncated)
         before, after = self._observations.read(obs), self._observations.read(next_obs)

@@ -16,6 +16,7 @@ from trimtab.native.journal import bring_up_to_date
 from trimtab.native.slots import Slot, saved_slots
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Spec
+from trimtab.team.config import require_goal_tolerance
 
 _NEED_A_FOLDER = ("resume", "tensorboard", "checkpoint_every", "checkpoint_seconds")
 
@@ -27,6 +28,7 @@ def create_agent(
     with ranks.together(), open_config(file.path, overrides, Config) as given:
         slot = _to_resume(given.run) if ranks.rank == 0 else None
         config = given.resolve()
+        require_goal_tolerance(config.algorithm, "the C and Fortran library")
         if fortran and "order" not in given.model_fields_set:
             refuse_unstated_order(config.observation, config.action)
     if (slot := ranks.from_root(slot)) is None:

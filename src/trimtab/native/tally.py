@@ -21,7 +21,7 @@ class Tally:
 
     def add(self, ids: Any, reward: Any, terminated: Any, truncated: Any) -> None:
         """A step, as the agent has accepted it."""
-        if type(reward) is float and type(terminated) is type(truncated) is bool and ids is None:
+        if ids is None and isinstance(reward, float):
             self._add_one(0, reward, terminated or truncated)  # without the cost of arrays
         else:
             self._add_many(ids, np.ravel(reward), np.ravel(np.logical_or(terminated, truncated)))

@@ -10,6 +10,7 @@ from trimtab.errors import ContractError, suggest
 from trimtab.native.memory import Layout, View, overlap_text, view_at
 from trimtab.spaces.narrowing import bounds_within
 from trimtab.spaces.notation import shape_text
+from trimtab.spaces.padded import Ignored, parts_of
 from trimtab.spaces.spec import Array, Leaf, Shape, Spec
 
 Views = list[View | None]
@@ -26,6 +27,8 @@ class Port:
         self._leaves = self.spec.leaves
         self._positions = {leaf.name: position for position, leaf in enumerate(self._leaves)}
         self.nested = bool(self._leaves[0].path)
+        parts = parts_of(space).items()
+        self._ignored = tuple(f"{path}/" for path, part in parts if isinstance(part, Ignored))
         self._shared = {position for name in shared for position in self.spec.select(name)}
         # A loop passes the same arrays again and again, and they need checking only once.
         self._approved: list[tuple[Layout, Shape] | None] = [None] * len(self._leaves)
@@ -49,6 +52,8 @@ class Port:
                     "with no name. Name each with trimtab_named."
                 )
             if name not in self._positions:
+                if f"{name}/".startswith(self._ignored):
+                    continue
                 raise ContractError(
                     f"{label}: has no leaf {name!r}. {suggest(name, self._positions)}"
                 )

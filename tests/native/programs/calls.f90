@@ -16,6 +16,8 @@ program calls
   call named_arrays()
   call shared_leaf()
   call history()
+  call sets()
+  call linear_bandit()
   print "(a)", "all checks passed"
   print *, never_created%steps()
   print "(a)", "went on"
@@ -365,6 +367,58 @@ contains
     call check(abs(v - maxval(q)) < 1e-6, "V of a history")
     call agent%save("stack.tt", store=.false.)
     print *, "values", q
+  end subroutine
+
+  ! Room for five drops, of which `count` are real.
+  subroutine sets()
+    type(trimtab_agent) :: agent
+    type(trimtab_array) :: obs(2)
+    real, target :: drops(2, 5)
+    integer, target :: count
+    real :: q(2), again(2)
+    integer :: t, choice
+    call write_file("sets.yaml", "{algorithm: {name: dqn, hidden: [4], batch_size: 4, " // &
+      "learning_starts: 4, train_every: 1}, observation: {sequence: {shape: [2]}, max_size: 5}, " // &
+      "action: {discrete: 2}, order: fortran, seed: 0}")
+    call agent%create("sets.yaml")
+    obs = [trimtab_named("count", count), trimtab_named("items", drops)]
+    drops = reshape([(sin(real(t)), t = 1, 10)], shape(drops))
+    count = 6
+    call agent%act(obs, choice, stat=stat, errmsg=message)
+    call refused(trimtab_contract_error, "the count must be from 0 to 5")
+    count = 0
+    do t = 1, 5
+      call agent%act(obs, choice)
+      count = t
+      call agent%observe(obs, choice)
+    end do
+    call check(agent%updates() > 0, "sets are learned from")
+
+    count = 2
+    call agent%action_values(obs, q)
+    print *, "set", drops(:, :2), q
+    drops(:, :2) = drops(:, 2:1:-1)
+    drops(:, 3:) = 77
+    call agent%action_values(obs, again)
+    call check(all(abs(again - q) < 1e-6), "neither the order nor the padding counts")
+    call agent%save("sets.tt", store=.false.)
+  end subroutine
+
+  ! Each arm pays its own entry of the context.
+  subroutine linear_bandit()
+    type(trimtab_agent) :: agent
+    real :: context(2)
+    integer :: t, arm, arms(2)
+    call write_file("linear.yaml", "{algorithm: lin_ucb, observation: {shape: [2]}, " // &
+      "action: {discrete: 2, start: 1}, seed: 0}")
+    call agent%create("linear.yaml")
+    do t = 1, 60
+      context = [sin(real(t)), cos(2.5 * t)]
+      call agent%act(context, arm)
+      call agent%observe(reward=context(arm), terminated=.true.)
+    end do
+    call agent%predict(reshape([0.6, 0.1, -0.6, -0.1], [2, 2]), arms)
+    call check(all(arms == [1, 2]), "the best arm follows the context")
   end subroutine
 
 end program

@@ -73,9 +73,8 @@ static void diverge(const char *config) {
                   action = trimtab_tensor(push, TRIMTAB_FLOAT32, 2, (int64_t[]){STREAMS, 2}),
                   rewards = trimtab_vector(reward, TRIMTAB_FLOAT32, STREAMS);
     trimtab_agent *doomed;
-    OK(trimtab_agent_create(&doomed, config,
-                            "{run: null, algorithm: {batch_size: 4096, hidden: [64, 64]}}",
-                            TRIMTAB_NO_COMM, 0));
+    const char *wide = "{run: null, algorithm: {critic: null, batch_size: 4096, hidden: [64, 64]}}";
+    OK(trimtab_agent_create(&doomed, config, wide, TRIMTAB_NO_COMM, 0));
     for (int i = 0; i < STREAMS; i++) reward[i] = 3e38f;
     int status = TRIMTAB_OK;
     for (int step = 0; step < 500 && status == TRIMTAB_OK; step++) {
@@ -142,6 +141,7 @@ int main(int argc, char **argv) {
     count.data = &updates;
     OK(trimtab_agent_get(agent, "updates", &count));
     CHECK(steps == 2 * THREADS * STEPS && updates > 0);
+    OK(trimtab_agent_save(agent, "host.tt", NULL, TRIMTAB_WITHOUT_STORE));
 
     check_floating_point();
     CHECK(strcmp(setlocale(LC_ALL, NULL), "C") == 0);
