@@ -4,9 +4,9 @@ import resource
 
 import numpy as np
 import pytest
-from support.networks import spy_on_rollouts
+from support.networks import spy_on_rollouts, weights
 from support.scenarios import scenario
-from support.toy_solver import build, caught, drive, shared_state, step, weights
+from support.toy_solver import build, caught, drive, shared_state, step
 
 import trimtab as tt
 

@@ -7,8 +7,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support.networks import weights
 from support.scenarios import mpiexec, scenario
-from support.toy_solver import CHOICE, FIELD, build, caught, drive, shared_state, step, weights
+from support.toy_solver import CHOICE, FIELD, build, caught, drive, shared_state, step
 
 import trimtab as tt
 

@@ -8,23 +8,13 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support.networks import UNSCALED
+from support.networks import UNSCALED, weights
 from support.scenarios import scenario
-from support.toy_solver import (
-    CELL,
-    CHOICE,
-    FIELD,
-    PUSH,
-    build,
-    drive,
-    field,
-    shared_state,
-    step,
-    weights,
-)
+from support.toy_solver import CELL, CHOICE, FIELD, PUSH, build, drive, field, shared_state, step
 
 import trimtab as tt
 from trimtab.learning import optimization
+from trimtab.learning.hindsight import Hindsight
 from trimtab.machine import fair_threads
 
 pytestmark = pytest.mark.mpi
@@ -62,7 +52,7 @@ def check_one_policy(results):
     assert first["moved"] > 0
 
 
-@scenario(2, cases=["prioritized", "recurrent dqn", "sac", "recurrent ppo", "sarsa"])
+@scenario(2, cases=["prioritized", "recurrent dqn", "sac", "recurrent ppo", "sarsa", "sets"])
 def variant(comm, folder, name):
     return train_unevenly(comm, name)
 
@@ -72,7 +62,7 @@ def normalized(comm, folder, name):
     return train_unevenly(comm, name)
 
 
-@scenario(4, cases=["q_learning", "sarsa", "thompson"])
+@scenario(4, cases=["q_learning", "sarsa", "thompson", "lin_ucb"])
 def table(comm, folder, name):
     return train_unevenly(comm, name)
 
@@ -87,6 +77,24 @@ def test_two_uneven_ranks_hold_one_policy(variant):
 
 def test_four_uneven_ranks_hold_one_policy(normalized):
     check_one_policy(normalized)
+
+
+@scenario(2)
+def relabelled(comm, folder):
+    rewards, relabel = set(), Hindsight.relabel
+
+    def noted(*arguments):
+        result = relabel(*arguments)
+        rewards.update(result.reward.tolist())
+        return result
+
+    with mock.patch.object(Hindsight, "relabel", noted):
+        return train_unevenly(comm, "hindsight") | {"rewards": rewards}
+
+
+def test_each_rank_replays_its_own_steps_with_goals_that_they_reached(relabelled):
+    check_one_policy(relabelled)
+    assert [result["rewards"] for result in relabelled] == [{-1, 0}] * 2
 
 
 def test_normalizers_count_each_observation_once(normalized):
@@ -201,6 +209,27 @@ def test_a_table_learns_the_steps_of_all_ranks_in_their_order(split_table):
     expected = learned_table(None, range(4))
     assert expected.any()
     np.testing.assert_equal(split_table, [expected] * 4)
+
+
+def fitted_lines(comm, ranks):
+    agent = tt.Agent(tt.LinUCB(), FIELD, CHOICE, auto_update=False, comm=comm)
+    for time in range(10):
+        for rank in ranks:
+            obs, arms = field(rank, time, 2 * rank), (time + np.arange(2 * rank)) % 3
+            agent.add(obs, arms, obs[np.arange(2 * rank), arms], obs, terminated=True)
+        agent.update()
+    return agent.action_values([1.0, 2.0, 3.0])
+
+
+@scenario(4)
+def split_lines(comm, folder):
+    return fitted_lines(comm, [comm.rank])
+
+
+def test_a_linear_bandit_fits_the_steps_of_all_ranks(split_lines):
+    expected = fitted_lines(None, range(4))
+    assert expected == pytest.approx([1, 2, 3], abs=0.2)
+    np.testing.assert_allclose(split_lines, [expected] * 4, rtol=1e-6)
 
 
 @scenario(4)

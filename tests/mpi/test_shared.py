@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from support.networks import weights
 from support.scenarios import scenario
-from support.toy_solver import weights
 
 import trimtab as tt
 

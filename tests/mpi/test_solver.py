@@ -10,6 +10,7 @@ import pytest
 from gymnasium.spaces import Discrete, MultiDiscrete
 from support.scenarios import scenario
 from support.serving import TABLE, served, steps_in
+from support.toy_solver import caught
 
 import trimtab as tt
 
@@ -29,14 +30,6 @@ def play(agent, leads, first=0):
     return actions
 
 
-def refusal(call):
-    try:
-        call()
-    except tt.TrimtabError as error:
-        return type(error), str(error)
-    return None
-
-
 @scenario(2)
 def embedded(comm, folder):
     class Counting(tt.Agent):
@@ -47,8 +40,8 @@ def embedded(comm, folder):
             return super().act(obs, **options)
 
     agent = Counting(RANDOM, Discrete(20), Discrete(3), seed=0, solver_comm=comm)
-    found = {"mixed": refusal(agent.abandon if comm.rank else lambda: agent.act(0))}
-    found["bad"] = refusal(lambda: agent.act(0 if comm.rank else 99))
+    found = {"mixed": caught(agent.abandon if comm.rank else lambda: agent.act(0))}
+    found["bad"] = caught(lambda: agent.act(0 if comm.rank else 99))
     before = agent.calls
     found["actions"] = play(agent, not comm.rank)
     agent.metadata = {"rank": comm.rank}
@@ -57,7 +50,7 @@ def embedded(comm, folder):
     found["resumed"] = play(loaded, not comm.rank, 6), play(agent, not comm.rank, 6)
     found["facts"] = agent.steps, agent.updates, agent.calls - before, agent.config, loaded.metadata
     found["answers"] = agent.value(3), agent.policy().act(3), agent.predict(3)
-    found["table"], found["copy"] = refusal(lambda: agent.table), refusal(lambda: copy.copy(agent))
+    found["table"], found["copy"] = caught(lambda: agent.table), caught(lambda: copy.copy(agent))
     env = gymnasium.make("FrozenLake-v1")
     lake = tt.Agent(RANDOM, env.observation_space, env.action_space, solver_comm=comm)
     found["trained"] = tt.train(lake, env, 50)[-1].episodes, tt.evaluate(lake, env, 2, seed=0).mean
@@ -79,12 +72,12 @@ def test_a_solvers_ranks_get_what_one_process_would(embedded):
 def test_a_refusal_reaches_every_rank(embedded):
     for found in embedded:
         assert "rank 0 is in act while rank 1 is in abandon" in found["mixed"][1]
-        assert found["bad"][0] is tt.ContractError
+        assert found["bad"][0] == "ContractError"
         assert "got 99" in found["bad"][1]
-        assert found["copy"][0] is tt.CheckpointError
+        assert found["copy"][0] == "CheckpointError"
     assert [found["table"] for found in embedded] == [
         None,
-        (tt.ContractError, "table: only rank 0 of the solver_comm has this."),
+        ("ContractError", "table: only rank 0 of the solver_comm has this."),
     ]
 
 
@@ -93,10 +86,10 @@ def subdomains(comm, folder):
     told = []
     for theirs in ([0, 0], [1, 2], [3, 4]):
         agent = tt.Agent(RANDOM, MultiDiscrete([5, 5]), Discrete(2), solver_comm=comm)
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             agent.act(np.array(theirs if comm.rank else [1, 2]))
-        told.append(len(caught))
+        told.append(len(warned))
     return told
 
 
@@ -129,20 +122,20 @@ def test_simulations_act_apart_and_learn_together(two_simulations):
 
 @scenario(2)
 def connected(comm, folder):
-    lonely = refusal(lambda: tt.connect(folder / "run", timeout=0, solver_comm=comm))
+    lonely = caught(lambda: tt.connect(folder / "run", timeout=0, solver_comm=comm))
     with (
         nullcontext() if comm.rank else served(folder / "run", TABLE, steps=6),
         tt.connect(folder / "run", solver_comm=comm) as client,
     ):
         actions = play(client, not comm.rank)
         facts = client.done, client.steps, client.action_space, client.predict(1)
-        return lonely[0], actions, facts, refusal(lambda: client.act(0))[0], folder
+        return lonely[0], actions, facts, caught(lambda: client.act(0))[0], folder
 
 
 def test_a_solver_is_one_client(connected):
     assert connected[0] == connected[1]
     lonely, _, facts, last, folder = connected[0]
-    assert (lonely, last) == (tt.ConnectError, tt.FinishedError)
+    assert (lonely, last) == ("ConnectError", "FinishedError")
     assert facts[:3] == (True, 6, Discrete(3))
     episodes = steps_in(tt.Agent.load(folder / "run").store)
     assert episodes == [([0, 1, 2, 3], "terminated"), ([3, 4, 5, 6], "terminated")]

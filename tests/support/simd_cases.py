@@ -177,7 +177,7 @@ CASES = {
     "moves": (moves, reals(3, 4, 5)),
     "products": (products, reals(150, 150), reals(150, 150)[::-1] + 1),
     "reductions": (reductions, reals(3, 18, 37)),
-    "indexing": (indexing, reals(3, 4, 5), np.int32([1, 2, 0, 7, 1])[[0, 1, 2, 3]]),
+    "indexing": (indexing, reals(3, 4, 5), np.int32([1, 2, 0, 7])),
     "control": (control, reals(3, 3), np.int32(5)),
     "long chain": (long_chain, reals(450)),
     "whole blocks": (

@@ -1,12 +1,14 @@
 """A solver whose states depend only on the rank and the time, so that any part can be rerun."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, Sequence
 
 import trimtab as tt
 
 FIELD, PUSH, CHOICE = Box(-np.inf, np.inf, (3,), np.float64), Box(-1, 1, (2,)), Discrete(3)
 MASKED, CELL = Dict(field=FIELD, legal=MultiBinary(3)), Discrete(4)
+GOALS = Dict(achieved_goal=FIELD, desired_goal=FIELD)
+SETS = Dict(drops=Sequence(Box(-np.inf, np.inf, ())), mesh=Graph(Box(-np.inf, np.inf, ()), None))
 EPISODE = 5
 
 _TINY = {"hidden": [4]}
@@ -24,6 +26,9 @@ _AGENTS = {
     "sac": ("SAC", _REPLAY, FIELD, PUSH, {"frame_stack": 2}),
     "ppo": ("PPO", _ROLLOUTS, FIELD, PUSH, _NORMALIZED),
     "recurrent ppo": ("PPO", _ROLLOUTS | _MEMORY, MASKED, CHOICE, {"mask": "legal"}),
+    "hindsight": ("DQN", _REPLAY | {"hindsight": 0.8, "goal_tolerance": 0}, GOALS, CHOICE, {}),
+    "sets": ("DQN", _REPLAY, SETS, CHOICE, {"max_size": {"drops": 3, "mesh": (3, 1)}}),
+    "lin_ucb": ("LinUCB", {}, FIELD, CHOICE, {}),
     "q_learning": ("QLearning", {}, CELL, CHOICE, {}),
     "sarsa": ("Sarsa", {}, CELL, CHOICE, {}),
     "thompson": ("Thompson", {}, CELL, CHOICE, {}),
@@ -44,6 +49,13 @@ def observation(agent, rank, time, width):
     values = field(rank, time, width)
     if isinstance(agent.observation_space, Discrete):
         return np.abs(values[:, 0]).astype(int) % agent.observation_space.n
+    if agent.observation_space == GOALS:
+        return {"achieved_goal": values, "desired_goal": np.zeros_like(values)}
+    if agent.config["max_size"]:
+        counts, links = (values > 0).sum(axis=1), np.tile([0, 1], (width, 1, 1))
+        items = {"count": counts, "items": values}
+        edges = {"count": counts // 2, "items": {"links": links}}
+        return {"drops": items, "mesh": {"nodes": items, "edges": edges}}
     if agent.mask:
         return {"field": values, "legal": (values >= np.median(values, 1)[:, None]).astype(np.int8)}
     return values
@@ -52,6 +64,8 @@ def observation(agent, rank, time, width):
 def step(agent, rank, time, width, ids=None):
     action = agent.act(observation(agent, rank, time, width), ids=ids)
     reward = field(rank, time, width)[:, 0] * (action if action.ndim == 1 else action[:, 0])
+    if agent.observation_space == GOALS:
+        reward = -np.ones(width)  # The goal is never hit exactly.
     ended = (time + 1) % EPISODE == 0
     agent.observe(observation(agent, rank, time + 1, width), reward, truncated=ended, ids=ids)
     return action
@@ -74,10 +88,6 @@ def leaves(tree, path=""):
 def shared_state(agent):
     """Weights, targets, optimisers, normalisers, counts and metrics, by path."""
     return leaves(agent._core.state())
-
-
-def weights(agent):
-    return np.concatenate([leaf.ravel() for leaf in leaves(agent._core.model.state()).values()])
 
 
 def caught(call, *arguments, **options):
