@@ -21,7 +21,7 @@ contains
     if (command_argument_count() >= 2) then
       call get_command_argument(2, word)
       read (word, *, iostat=stat) episodes
-      if (stat /= 0) stop "usage: PROGRAM [CONFIG [EPISODES]]"
+      if (stat /= 0) error stop "usage: PROGRAM [CONFIG [EPISODES]]"
     end if
   end subroutine
 
