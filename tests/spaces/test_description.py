@@ -8,9 +8,10 @@ from support.nests import assert_same, refusal
 from trimtab import ConfigError
 from trimtab.spaces import Complex, Parameterized
 from trimtab.spaces.description import describe_space, parse_space
+from trimtab.spaces.padded import Ignored, PaddedGraph, PaddedSequence
 from trimtab.spaces.spec import Spec
 
-PAIR = Box(-1, 1, (2,))
+PAIR, ITEM = Box(-1, 1, (2,)), {"shape": 2, "low": -1, "high": 1}
 SPACES = [
     Box(-np.inf, np.inf, (), np.float64),
     Box(0, 1, (0,)),
@@ -32,6 +33,7 @@ SPACES = [
     Dict({0: PAIR, 7: Discrete(2)}),
     Parameterized([None, PAIR, Box(0, 5, (2, 2), np.float64)]),
     Parameterized.from_ownership(Tuple([Discrete(3, start=1), PAIR]), [[0, 0], [1, 1], [0, 1]]),
+    Dict(a=PaddedSequence(PAIR, 3, stack=True), b=PaddedGraph(PAIR, None, (2, 5)), c=Ignored()),
 ]
 
 
@@ -57,10 +59,14 @@ def test_a_description_round_trips_through_strict_json(space):
         ({"discrete": 5.0, "start": 1}, Discrete(5, start=1)),
         ({"multi_discrete": [2, 3], "start": 1}, MultiDiscrete([2, 3], start=[1, 1])),
         ({"tuple": [{"multi_binary": 2}, PAIR]}, Tuple([MultiBinary(2), PAIR])),
+        ({"parameterized": [None, ITEM]}, Parameterized([None, PAIR])),
         (
-            {"parameterized": [None, {"shape": 2, "low": -1, "high": 1}]},
-            Parameterized([None, PAIR]),
+            {"multi_discrete": [255], "start": 1, "dtype": "uint8"},
+            MultiDiscrete([255], "u1", start=[1]),
         ),
+        ({"sequence": ITEM, "max_size": 3}, PaddedSequence(PAIR, 3)),
+        ({"graph": ITEM, "max_size": 3}, PaddedGraph(PAIR, None, (3, 24))),
+        ({"graph": ITEM, "edges": ITEM, "max_size": [3, 5]}, PaddedGraph(PAIR, PAIR, (3, 5))),
     ],
 )
 def test_spaces_as_people_write_them(data, space):
@@ -118,6 +124,19 @@ def test_fortran_order_reverses_axes_and_shifts_no_value():
             "discrete: expected one number, got [2, 3]. For several, use multi_",
         ),
         ({"discrete": True}, "discrete: expected a number, got True."),
+        ({"multi_discrete": [300], "dtype": "uint8"}, "dtype: uint8 is too small for [300] values"),
+        ({"multi_discrete": [3], "start": -1, "dtype": "uint8"}, "dtype: uint8 is too small"),
+        ({"discrete": 200, "start": 100, "dtype": "uint8"}, "dtype: uint8 is too small"),
+        *[
+            ({"graph": ITEM, "max_size": sizes}, "max_size: expected one number, or [nodes, edges]")
+            for sizes in ([50, 300, 7], [], [[50, 300]])
+        ],
+        ({"sequence": ITEM, "max_size": [5, 3]}, "max_size: expected one number; got [5, 3]."),
+        ({"sequence": {"shape": 2**10}, "max_size": 2**24}, "16,777,216 items of Box("),
+        ({"sequence": ITEM, "max_size": 5, "stack": "no"}, "stack: expected true or false"),
+        ({"graph": ITEM, "max_size": 5, "edges": {}}, "edges: a space needs one of the keys"),
+        ({"ignored": False}, "ignored: expected true."),
+        ({"dict": [[0, ITEM], [0, ITEM]]}, "dict: a name is there twice in [0, 0]."),
         ({"tuple": {"shape": 1}}, "tuple: expected a list of spaces"),
         ({"dict": [{"shape": 1}]}, "dict: expected `name: space` pairs, got [{'shape': 1}]."),
         ({"dict": {"a": {"tuple": [{"shape": 1}, 5]}}}, "dict.a.tuple.1: expected a space such as"),

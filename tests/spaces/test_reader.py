@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, GraphInstance, MultiBinary, MultiDiscrete, Tuple
 from support.nests import assert_same, refusal
 
 from trimtab import ContractError, TrimtabWarning
 from trimtab.spaces import Complex
 from trimtab.spaces.notation import FORTRAN
+from trimtab.spaces.padded import PaddedGraph, PaddedSequence
 from trimtab.spaces.reader import Reader
 from trimtab.spaces.spec import Spec
 
@@ -241,3 +242,40 @@ def test_an_excused_record_may_be_none():
     reading = reader(ABC).read([None, RECORD], np.array([True, False]))
     assert reading.lost.tolist() == [True, False]
     assert [leaf[1].tolist() for leaf in reading.arrays] == [1, [2, 3], 1]
+
+
+SET, NODES = PaddedSequence(box(1), 2), [[1], [2]]
+BARE, WEIGHTED = (PaddedGraph(box(1), edge, (2, 2)) for edge in (None, box()))
+
+
+@pytest.mark.parametrize(
+    ("space", "value"), [(SET, NODES), (BARE, GraphInstance(NODES, None, None))]
+)
+def test_an_excused_sequence_or_graph_may_be_none(space, value):
+    reading = reader(space).read([None, value], np.array([True, False]))
+    assert reading.lost.tolist() == [True, False]
+    assert [leaf[1].tolist() for leaf in reading.arrays[-2:]] == [2, NODES]
+
+
+def test_a_graphs_nodes_and_edges_may_be_nests():
+    space = PaddedGraph(Dict(x=box(1)), Tuple([box(), box()]), (3, 2))
+    graph = read(space, GraphInstance({"x": NODES}, None, None))
+    assert (graph["nodes"]["items"]["x"].tolist(), graph["edges"]["count"]) == ([*NODES, [0]], 0)
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "message"),
+    [
+        (SET, np.ma.array(NODES, mask=[0, 1]), "a masked array with hidden values"),
+        (SET, {"count": None, "items": NODES}, "count: expected numbers, got None."),
+        (SET, [[NODES, NODES], [NODES]], "does not make a regular array"),
+        (BARE, GraphInstance(NODES, [7], [[0, 1]]), "its edges have values, and its space has no"),
+        (WEIGHTED, GraphInstance(NODES, [7], None), "its parts have [0, 1] items"),
+        (BARE, GraphInstance(NODES, None, [[0, 1], [1]]), "expected a sequence of"),
+        (BARE, GraphInstance(NODES, None, [["a", "b"]]), "its items are <U1"),
+        (BARE, GraphInstance([[1], [2, 3]], None, None), "expected a sequence of"),
+        (BARE, [{"a": 1}, GraphInstance(NODES, None, None)], "record [0]: has the unknown keys"),
+    ],
+)
+def test_no_part_of_a_sequence_or_graph_is_dropped(space, value, message):
+    assert message in refused(space, value)

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from trimtab.spaces.kinds import Parameterized
+from trimtab.spaces.kinds import NO_BOUND, Parameterized
 from trimtab.spaces.narrowing import bounds_within
 from trimtab.spaces.notation import index_text
 from trimtab.spaces.spec import Array, KeyPath, Leaf, Leaves, Spec, children
 from trimtab.spaces.wide import LongRows, along_a_row, is_wide
-
-# Environments write "no bound" as the largest float, too.
-_NO_BOUND = 1e30
 
 
 class Ownership(NamedTuple):
@@ -48,11 +45,13 @@ class ActionCode:
             self.size += width
         self.discrete = len(self.counts)
         self.continuous = self.size - self.discrete
+        self.width = sum(self.counts) + self.continuous
+        """Of an action with a flag for each value of each discrete entry, as a critic sees it."""
 
         limits = np.concatenate([_limits(leaf, centred) for leaf in discrete + continuous], axis=1)
         (low, high, resolution), (self.low, self.high) = limits[:3], limits[3:]
         is_real = np.arange(self.size) >= self.discrete
-        scaled = (np.abs(limits[:2]) < _NO_BOUND).all(axis=0) & is_real
+        scaled = (np.abs(limits[:2]) < NO_BOUND).all(axis=0) & is_real
         self.bounded: Array = scaled[self.discrete :]
         """Which continuous entries have two bounds."""
         self.centre: Array = np.where(is_real, np.clip(0, low, high) * centred, low)

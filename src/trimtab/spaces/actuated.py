@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box
 
 from trimtab.errors import ConfigError
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.actuator import Actuator, Travel, nearest_zero
+from trimtab.spaces.padded import replaced
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import Array, Leaf, Spec, children
+from trimtab.spaces.spec import Array, Leaf, Spec
 
 USUAL_RESIDUAL_SCALE = 0.3
 _PREVIOUS = "<previous action>"
@@ -37,7 +38,7 @@ def actuated(
     inner.actuator = Actuator(outer.action, travels, positions, previous, scale, limited)
     inner.observation = copy.copy(outer.observation)
     inner.observation.leaves += tuple(replace(x, path=(_PREVIOUS, *x.path)) for x in leaves)
-    inner.action = Spec(_choices(outer.action.space), "action")
+    inner.action = Spec(replaced(outer.action.space, _as_choice), "action")
     inner.code = ActionCode(inner.action)
     if limited:
         inner.actor_inputs += previous
@@ -61,11 +62,8 @@ def _is_real(leaf: Leaf) -> bool:
     return leaf.kind == "box" and leaf.dtype.kind == "f"
 
 
-def _choices(space: Any) -> Space[Any]:
-    if (members := children(space)) is None:
-        return Box(-1, 1, space.shape) if isinstance(space, Box) else space
-    inner = [(key, _choices(member)) for key, member in members]
-    return Dict(inner) if isinstance(space, Dict) else Tuple([member for _, member in inner])
+def _as_choice(_path: str, part: Space[Any]) -> Box | None:
+    return Box(-1, 1, part.shape) if isinstance(part, Box) else None
 
 
 def _find_baseline(problem: Problem, name: str) -> tuple[int, ...]:

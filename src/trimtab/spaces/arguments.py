@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from trimtab.errors import ContractError
+from trimtab.spaces.kinds import Array, Shape
 from trimtab.spaces.notation import at_text, first_index, shape_text
-from trimtab.spaces.spec import Array, Shape
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -35,7 +35,7 @@ def as_array(value: Any, where: str) -> Array:
 def _on_the_host(value: Any) -> Any:
     """An array on a GPU is copied through DLPack, since the checks and the store are the host's."""
     if isinstance(value, list | tuple) and value and hasattr(value[0], "__dlpack_device__"):
-        return value if type(value[0]) is np.ndarray else list(map(_on_the_host, value))
+        return value if isinstance(value[0], np.ndarray) else list(map(_on_the_host, value))
     if not hasattr(value, "__dlpack_device__") or isinstance(value, np.ndarray):
         return value
     is_at_hand = hasattr(value, "__array__") and value.__dlpack_device__()[0] == _DLPACK_CPU
@@ -82,7 +82,7 @@ def read_cost(value: Any, leading: Shape, name: str = "cost") -> Array:
 
 def read_flag(value: Any, name: str) -> Array:
     """A flag as booleans, in the shape that it came in."""
-    if type(value) is bool:
+    if isinstance(value, bool):
         return np.array(value)
     flag = as_array(value, name)
     if flag.dtype != bool and not ((flag == 0) | (flag == 1)).all():
@@ -124,8 +124,8 @@ def read_ids(value: Any) -> Array:
 
 def read_count(value: Any, name: str, least: int = 1) -> int:
     """A whole number, which may be written as `1e5`."""
-    number = isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool
-    if not number or not least <= value < math.inf or value % 1:
+    number = isinstance(value, int | float | np.integer | np.floating)
+    if not number or isinstance(value, bool) or not least <= value < math.inf or value % 1:
         raise ContractError(f"{name}: expected a whole number of {least} or more, got {value!r}.")
     return int(value)
 

@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Tuple
 
 from trimtab.errors import ConfigError, suggest
 from trimtab.settings import as_number
-from trimtab.spaces.kinds import Array, Complex, Parameterized, Shape, is_from_old_gym, old_gym_cure
+from trimtab.spaces.kinds import (
+    MOST_ENTRIES,
+    Array,
+    Complex,
+    Parameterized,
+    Shape,
+    is_from_old_gym,
+    old_gym_cure,
+)
 from trimtab.spaces.padded import Ignored, PaddedGraph, PaddedSequence, padded
-
-# A Box keeps several arrays of its own shape, so a slip could take all memory.
-_MOST_ENTRIES = 2**28
 
 # The key that selects each kind of space, and the keys that may go with it.
 _KINDS = {
@@ -119,16 +124,6 @@ class _Parser:
         self._data = data
         self._fortran = fortran
 
-    def _padded(self, kind: str) -> Space[Any]:
-        item, edges = self._member(self._data[kind], kind), self._data.get("edges")
-        if "max_size" not in self._data:
-            raise ConfigError(f"a {kind} needs its `max_size`.")
-        sizes = self._whole("max_size").ravel().tolist()
-        space: Space[Any] = Sequence(item, stack=bool(self._data.get("stack")))
-        if kind == "graph":
-            space = Graph(item, edges and self._member(edges, "edges"))  # type: ignore[arg-type,unused-ignore]
-        return padded(space, sizes[0] if len(sizes) == 1 else (sizes[0], sizes[1]))
-
     def build(self, kind: str) -> Space[Any]:
         value = self._data[kind]
         match kind:
@@ -139,26 +134,25 @@ class _Parser:
                 if count.size != 1:
                     reason = f"expected one number, got {value!r}. For several, use multi_discrete."
                     raise ConfigError(reason, (kind,))
-                dtype = self._dtype("int64")
+                dtype = self._dtype_holding(count, start)
                 # Gymnasium 1.1 has no dtype argument here.
                 options: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype}
                 return Discrete(count.item(), start=start.item(), **options)
             case "multi_discrete":
                 counts = self._whole(kind)
                 starts = self._spread("start", self._whole("start"), counts.shape)
-                return MultiDiscrete(counts, self._dtype("int64").type, start=starts)
+                return MultiDiscrete(counts, self._dtype_holding(counts, starts).type, start=starts)
             case "multi_binary":
                 shape = self._shape(kind)
                 return MultiBinary(shape if isinstance(value, list | tuple) else shape[0])
             case "ignored":
+                if not self._flag(kind):
+                    raise ConfigError("expected true. To keep a leaf, give its space.", (kind,))
                 return Ignored()
             case "sequence" | "graph":
                 return self._padded(kind)
             case "dict":
-                pairs = list(value.items()) if isinstance(value, Mapping) else value
-                if not isinstance(pairs, list) or not all(map(_is_pair, pairs)):
-                    raise ConfigError(f"expected `name: space` pairs, got {value!r}.", (kind,))
-                return Dict([(key, self._member(member, kind, key)) for key, member in pairs])
+                return self._dict(value)
         if not isinstance(value, list | tuple):
             raise ConfigError(f"expected a list of spaces, got {value!r}.", (kind,))
         members: list[Any] = [
@@ -170,6 +164,30 @@ class _Parser:
         if "ownership" in self._data:
             return Parameterized.from_ownership(Tuple(members), self._data["ownership"])
         return Tuple(members)
+
+    def _dict(self, value: Any) -> Dict:
+        pairs = list(value.items()) if isinstance(value, Mapping) else value
+        if not isinstance(pairs, list) or not all(map(_is_pair, pairs)):
+            raise ConfigError(f"expected `name: space` pairs, got {value!r}.", ("dict",))
+        if len(dict(pairs)) < len(pairs):
+            raise ConfigError(f"a name is there twice in {[key for key, _ in pairs]}.", ("dict",))
+        return Dict([(key, self._member(member, "dict", key)) for key, member in pairs])
+
+    def _padded(self, kind: str) -> Space[Any]:
+        item: Any = self._member(self._data[kind], kind)
+        if "max_size" not in self._data:
+            raise ConfigError(f"a {kind} needs its `max_size`.")
+        sizes = self._whole("max_size")
+        is_pair = kind == "graph" and sizes.shape == (2,)
+        if not is_pair and sizes.shape not in ((), (1,)):
+            pair = ", or [nodes, edges]" if kind == "graph" else ""
+            reason = f"expected one number{pair}; got {self._data['max_size']!r}."
+            raise ConfigError(reason, ("max_size",))
+        if kind == "sequence":
+            return PaddedSequence(item, sizes.item(), stack=self._flag("stack"))
+        edges = self._data.get("edges")
+        edge: Any = None if edges is None else self._member(edges, "edges")
+        return padded(Graph(item, edge), tuple(sizes.tolist()) if is_pair else sizes.item())
 
     def _array_space(self) -> Space[Any]:
         shape, dtype = self._shape("shape"), self._dtype("float32")
@@ -212,6 +230,22 @@ class _Parser:
             raise ConfigError(f"unknown dtype {name!r}. {suggest(name, valid)}", ("dtype",))
         return np.dtype(name)
 
+    def _dtype_holding(self, counts: Array, starts: Array) -> np.dtype[Any]:
+        """That of a discrete space. Gymnasium lets what does not fit wrap round."""
+        if (dtype := self._dtype("int64")).kind in "iu":
+            limits, lasts = np.iinfo(dtype), starts.astype(object) + counts - 1
+            if np.any((starts < limits.min) | (counts > limits.max) | (lasts > limits.max)):
+                reason = (
+                    f"{dtype} is too small for {counts.tolist()} values from {_compact(starts)}."
+                )
+                raise ConfigError(reason, ("dtype",))
+        return dtype
+
+    def _flag(self, key: str) -> bool:
+        if not isinstance(value := self._data.get(key, False), bool):
+            raise ConfigError(f"expected true or false, got {value!r}.", (key,))
+        return value
+
     def _numbers(self, key: str, default: float = 0) -> Array:
         """Python numbers in an object array, so that no integer loses digits."""
         read: Callable[[Any], Any] = np.frompyfunc(as_number, 1, 1)
@@ -233,8 +267,8 @@ class _Parser:
         sizes = np.atleast_1d(self._whole(key))
         if sizes.ndim != 1 or (sizes < 0).any():
             raise ConfigError(f"expected a list of sizes, got {self._data[key]!r}.", (key,))
-        if math.prod(size or 1 for size in sizes.tolist()) > _MOST_ENTRIES:
-            reason = f"a leaf may have at most {_MOST_ENTRIES:,} entries, got {sizes.tolist()}."
+        if math.prod(size or 1 for size in sizes.tolist()) > MOST_ENTRIES:
+            reason = f"a leaf may have at most {MOST_ENTRIES:,} entries, got {sizes.tolist()}."
             raise ConfigError(reason, (key,))
         return tuple(sizes.tolist()[:: -1 if self._fortran else 1])
 

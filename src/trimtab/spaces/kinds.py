@@ -14,6 +14,11 @@ from trimtab.errors import ConfigError
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+NO_BOUND = 1e30
+"""Environments write "no bound" as the largest float, too."""
+MOST_ENTRIES = 2**28
+"""Of a leaf. A Box keeps several arrays of its own shape, so a slip could take all memory."""
+
 
 def is_from_old_gym(thing: Any) -> bool:
     return any(kind.__module__.partition(".")[0] == "gym" for kind in type(thing).__mro__)

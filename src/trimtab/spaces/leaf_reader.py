@@ -7,7 +7,9 @@ from weakref import WeakSet
 import numpy as np
 
 from trimtab.errors import ContractError, warn
+from trimtab.spaces.actuator import nearest_zero
 from trimtab.spaces.arguments import FLOAT32_MAX, as_array
+from trimtab.spaces.kinds import NO_BOUND
 from trimtab.spaces.notation import FORTRAN, at_text, first_index, shape_text
 from trimtab.spaces.shared import INDEX, Shared
 from trimtab.spaces.spec import Array, Leaf, Shape
@@ -19,8 +21,6 @@ _LARGEST_SCALED = 1e140
 _BLOW_UP = ". If the simulation blew up, end the episode with terminated=True"
 # A value this far outside a bound, as a share of the bounds' size, is only a rounding error.
 _ROUNDING = 1e-6
-# Environments write "no bound" as the largest float, too.
-_NO_BOUND = 1e30
 # An agent and its policies have readers of their own, and the same leaves.
 _WARNED: WeakSet[Leaf] = WeakSet()
 _ONE_OR_NO_STREAM = ((0,), (1,))
@@ -148,11 +148,7 @@ class LeafReader:
         return converted, lost
 
     def _filler(self, leading: Shape) -> Array:
-        leaf = self._leaf
-        value = (
-            0 if leaf.kind == "complex" else np.clip(np.zeros_like(leaf.low), leaf.low, leaf.high)
-        )
-        return np.full(leading + leaf.shape, value, leaf.dtype)
+        return np.full(leading + self.shape, nearest_zero(self._leaf))
 
     def _without_excused(
         self, array: Array, leading: Shape, excused: Array | None
@@ -183,7 +179,7 @@ class LeafReader:
         if leaf.dtype.kind == "f" and outside.any():
             size = np.maximum(*np.abs([leaf.low, leaf.high], dtype=np.float64))
             nearest = np.clip(array, leaf.low, leaf.high).astype(np.float64)
-            size = np.where(size < _NO_BOUND, size, np.maximum(np.abs(nearest), 1))
+            size = np.where(size < NO_BOUND, size, np.maximum(np.abs(nearest), 1))
             outside &= np.abs(array - nearest) > _ROUNDING * size
         if not outside.any():
             return

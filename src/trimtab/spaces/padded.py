@@ -3,7 +3,9 @@
 Each is a Dict of plain leaves, so the store and the checks need to know nothing more of it.
 """
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from trimtab.errors import ConfigError, ContractError, suggest
+from trimtab.spaces.arguments import as_array
+from trimtab.spaces.kinds import MOST_ENTRIES
 
 MaxSize = int | tuple[int, int]
 """The most items of a Sequence, or the most nodes and edges of a Graph."""
@@ -23,6 +27,14 @@ class StandIn(Dict):
     def convert(self, value: Any) -> Any:
         """The caller's value in this Dict's form, which it may have already."""
         raise NotImplementedError
+
+    def _for_each_stream(self, values: Any) -> Any:
+        """One value with a leading axis. If one is None or came padded, a list of records."""
+        each = [None if value is None else self.convert(value) for value in values]
+        if all(isinstance(x, dict) and x is not y for x, y in zip(each, values, strict=True)):
+            with suppress(ValueError):  # Lists of unequal length, which the reader refuses.
+                return _stacked(each)
+        return each
 
 
 class Ignored(StandIn):
@@ -40,27 +52,32 @@ class PaddedSequence(StandIn):
         if not 1 <= most <= _MOST_ITEMS:
             raise ConfigError(f"the largest size must be from 1 to {_MOST_ITEMS:,}, got {most}.")
         super().__init__(count=Box(0, most, (), np.int32), items=_repeated(item, most))
-        self.item, self.most, self.stack = item, most, stack
+        self.item, self.most, self.stack = item, most, bool(stack)
 
     def convert(self, value: Any) -> Any:
         if isinstance(value, Mapping) and value.keys() == self.keys():
-            count = np.asarray(value["count"])
+            count = as_array(value["count"], "count")
             if not ((count >= 0) & (count <= self.most)).all():
                 raise ContractError(f"the count must be from 0 to {self.most}, got {count}.")
             return value
         try:
-            counts: set[int] = set()
+            return self.pad(value)
+        except _NoSequenceError:
+            if isinstance(value, list | tuple) and value:
+                with suppress(_NoSequenceError):
+                    return self._for_each_stream(value)
+            raise
+
+    def pad(self, value: Any) -> dict[str, Any]:
+        """One sequence."""
+        counts: set[int] = set()
+        try:
             items = _padded(self.item, value, self.most, counts, stacked=self.stack)
             if len(counts) > 1:
                 raise ValueError(f"its parts have {sorted(counts)} items")
+        except ContractError:
+            raise
         except (ValueError, TypeError, LookupError) as error:
-            if isinstance(value, list | tuple) and value and not isinstance(error, ContractError):
-                try:
-                    return _stacked(list(map(self.convert, value)))
-                except _NoSequenceError:
-                    pass
-            if isinstance(error, ContractError):
-                raise
             raise _NoSequenceError(f"expected a sequence of {self.item}, but {error}.") from None
         return {"count": np.array(counts.pop(), np.int32), "items": items}
 
@@ -86,24 +103,28 @@ class PaddedGraph(StandIn):
             return value
         if not hasattr(value, "edge_links"):
             if isinstance(value, list | tuple) and value:
-                return _stacked(list(map(self.convert, value)))
+                return self._for_each_stream(value)
             raise ContractError(f"expected a GraphInstance, got {value!r:.80}.")
-        links = np.asarray(() if value.edge_links is None else value.edge_links)
-        edges = {"links": links} | (
-            {} if self.edge is None else {"values": value.edges if links.size else ()}
-        )
-        nodes = self._nodes.convert(np.asarray(value.nodes))
-        if links.size and not 0 <= links.min() <= links.max() < np.min(nodes["count"]):
+        given = {"links": () if value.edge_links is None else value.edge_links}
+        if self.edge is not None:
+            given["values"] = () if value.edges is None else value.edges
+        elif value.edges is not None:
+            raise ContractError("its edges have values, and its space has no `edge_space`.")
+        nodes, edges = self._nodes.pad(value.nodes), self._edges.pad(given)
+        links = edges["items"]["links"][: edges["count"]]
+        if links.size and not 0 <= links.min() <= links.max() < nodes["count"]:
             raise ContractError(
                 f"its edges link nodes {links.min()} to {links.max()}, and it has {nodes['count']}."
             )
-        return {"edges": self._edges.convert(edges), "nodes": nodes}
+        return {"edges": edges, "nodes": nodes}
 
 
 def _repeated(space: Space[Any], times: int) -> Space[Any]:
     def each(values: Any) -> Any:
         return np.broadcast_to(values, (times, *np.shape(values))).copy()
 
+    if times * math.prod(getattr(space, "shape", None) or ()) > MOST_ENTRIES:
+        raise ConfigError(f"{times:,} items of {space} are over {MOST_ENTRIES:,} entries.")
     match space:
         case Box():
             return Box(each(space.low), each(space.high), dtype=np.dtype(space.dtype).type)
@@ -123,7 +144,8 @@ def _repeated(space: Space[Any], times: int) -> Space[Any]:
 def _padded(item: Any, values: Any, most: int, counts: set[int], *, stacked: bool) -> Any:
     if isinstance(item, Dict | Tuple):
         keys: list[Any] = list(item.keys() if isinstance(item, Dict) else range(len(item)))
-        is_stacked = isinstance(values, Mapping) or (stacked and isinstance(item, Tuple))
+        has_columns = stacked and isinstance(item, Tuple) and len(values) > 0
+        is_stacked = has_columns or isinstance(values, Mapping)
         if any(len(x) != len(keys) for x in ([values] if is_stacked else values)):
             raise ValueError(f"an item has other parts than {keys}")
         columns = [values[key] if is_stacked else [x[key] for x in values] for key in keys]
@@ -132,6 +154,8 @@ def _padded(item: Any, values: Any, most: int, counts: set[int], *, stacked: boo
             for key, x in zip(keys, columns, strict=True)
         ]
         return dict(zip(keys, parts, strict=True)) if isinstance(item, Dict) else tuple(parts)
+    if np.ma.is_masked(values):
+        raise ContractError("got a masked array with hidden values. Leave those items out.")
     array = np.asarray(values) if len(values) else np.zeros((0, *item.shape), item.dtype)
     if array.shape[1:] != item.shape or array.dtype.kind not in "biuf":
         raise ValueError(f"its items are {array.dtype} of shape {array.shape[1:]}")
@@ -145,14 +169,12 @@ def _padded(item: Any, values: Any, most: int, counts: set[int], *, stacked: boo
     return padded
 
 
-def _stacked(values: list[Any]) -> Any:
-    if isinstance(first := values[0], Mapping):
+def _stacked(values: Any) -> Any:
+    if isinstance(first := values[0], dict):
         return {key: _stacked([value[key] for value in values]) for key in first}
-    return (
-        tuple(map(_stacked, map(list, zip(*values, strict=True))))
-        if isinstance(first, tuple)
-        else np.stack(values)
-    )
+    if isinstance(first, tuple):
+        return tuple(map(_stacked, zip(*values, strict=True)))
+    return np.stack(values)
 
 
 def replaced(
@@ -201,11 +223,8 @@ def with_stand_ins(
         for name in names:
             is_inside = any(name.startswith(f"{other}/") for other in ignore)
             if name not in parts and not is_inside:
-                cure = (
-                    suggest(name, list(parts)[1:])
-                    if len(parts) > 1
-                    else "It is not a Dict or Tuple."
-                )
+                inner = list(parts)[1:]
+                cure = suggest(name, inner) if inner else "It is not a Dict or Tuple."
                 raise ConfigError(f"the observation has no leaf {name!r}. {cure}", (option,))
     sizable = Sequence | Graph | PaddedSequence | PaddedGraph
     if max_size is not None and not any(isinstance(x, sizable) for x in parts.values()):

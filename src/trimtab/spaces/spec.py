@@ -84,7 +84,7 @@ class Spec:
     def __init__(self, space: Space[Any], label: str) -> None:
         self.space = space
         self.label = label
-        self._padded: list[tuple[KeyPath, bool]] = [((), False)] * isinstance(space, PaddedSequence)
+        self._padded: list[tuple[KeyPath, bool]] = []
         self.leaves = tuple(self._compile(space, ()))
         self.sequences = tuple(self._items(*each) for each in self._padded)
         depth = max((len(leaf.path) for leaf in self.leaves), default=0)
@@ -96,21 +96,20 @@ class Spec:
         if count > 1:
             raise ConfigError(f"two leaves of the {label} have the path {name!r}.")
 
-    def _compile(self, space: Any, path: KeyPath) -> Iterator[Leaf]:
+    def _compile(self, space: Any, path: KeyPath, are_edges: bool = False) -> Iterator[Leaf]:
         if (members := children(space)) is None:
             yield self._leaf(space, path)
             return
         if len(path) > MOST_DEPTH // 2:  # Before Python's own limit on recursion is reached.
             raise _too_deep(f"the {self.label} space")
+        if isinstance(space, PaddedSequence):
+            self._padded.append((path, are_edges))
         for key, member in members:
             if not isinstance(key, str | int):
                 where = path_text(self.label, path)
                 raise ConfigError(f"{where}: keys must be text or integers, got {key!r}.")
-            if isinstance(member, PaddedSequence):
-                self._padded.append(
-                    ((*path, key), isinstance(space, PaddedGraph) and key == "edges")
-                )
-            yield from self._compile(member, (*path, key))
+            are_edges = isinstance(space, PaddedGraph) and key == "edges"
+            yield from self._compile(member, (*path, key), are_edges)
 
     def _items(self, path: KeyPath, are_edges: bool) -> Items:
         count, *items = (i for i, leaf in enumerate(self.leaves) if leaf.path[: len(path)] == path)

@@ -66,7 +66,7 @@ def dense(batch: Array) -> Array:
 
 def put(table: Any, slots: slice | Array, values: Any) -> None:
     """`table[slots] = values`, for a sample in each slot."""
-    if type(table) is np.ndarray and table.ndim > 1 and len(values) >= MANY:
+    if isinstance(table, np.ndarray) and table.ndim > 1 and len(values) >= MANY:
         same = (values.dtype, values.shape[1:]) == (table.dtype, table.shape[1:])
         target, source = _as_items(table), _as_items(values) if same else None
         if target is not None and source is not None:
