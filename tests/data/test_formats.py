@@ -310,6 +310,12 @@ def test_hybrid_actions_go_to_minari_by_a_relative_path(tmp_path, monkeypatch):
     np.testing.assert_equal(vars(episode), vars(store.episodes()[0]))
 
 
+def test_costs_that_minari_cannot_hold_are_pointed_out(tmp_path):
+    store = tt.Store.from_arrays(T, T, T, False, False, convention="action_follows", costs=T)
+    with pytest.warns(tt.TrimtabWarning, match="a Minari data set has no costs"):
+        store.save(tmp_path / "costly-v0", format="minari")
+
+
 def test_minari_refusals_leave_nothing_behind(tmp_path):
     path = made_by_minari((2, 3))
     store, before = tt.Store.load(path), set(tmp_path.rglob("*"))

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trimtab as tt
+from trimtab.data.store import bounded_actions, ring_of
 
 FOLLOWS, PRECEDES = "action_follows", "action_precedes"
 NAN = float("nan")
@@ -162,6 +163,18 @@ def test_flags_that_other_tools_mean_otherwise_are_pointed_out():
         assert len(log(range(501), [0] * 501, [*ends, "T"])) == 501
 
 
+@pytest.mark.parametrize("junk", [None, NAN, "n/a", [1, 2]])
+def test_an_ignored_cost_may_hold_anything(junk):
+    store = log([1, 2, 3], [0, 0, 0], "..C", PRECEDES, costs=[junk, 5, 7])
+    assert ring_of(store).extras["cost"][:2, 0].tolist() == [5, 7]
+
+
+def test_only_an_inferred_action_space_takes_the_bounds_of_the_log():
+    actions, space = [(0, ([0.25],)), (0, ([0.5],))], tt.spaces.Parameterized([Box(0, 1, (1,))])
+    assert repr(bounded_actions(log([1, 2], actions, ".T", action_space=space))) == repr(space)
+    assert bounded_actions(log([1, 2], actions, ".T"))[1][0] == Box(0.25, 0.5, (1,), float)
+
+
 def test_the_log_is_copied():
     counter = np.arange(3.0)
     store = log(counter, counter, "...", rewards=counter)
@@ -270,6 +283,9 @@ def test_add_store_refuses_what_does_not_fit_and_changes_nothing(cells, actions,
         ({"terminated": [0, 1]}, r"terminated: expected shape \(4,\)"),
         ({"truncated": [0, 0, 2, 0]}, "truncated: expected true or false"),
         ({"rewards": np.zeros((4, 1))}, r"rewards: .* got shape \(4, 1\)"),
+        ({"costs": [0, 0]}, "costs: expected one number for each of the 4 rows, got 2"),
+        ({"costs": [0, [1, 2], 0, 0]}, "costs: this list does not make a regular array"),
+        ({"costs": np.ma.array([0, 1, 2, 3], mask=[0, 1, 0, 0])}, "costs: got a masked array"),
         ({"rewards": []}, "the log has no rows"),
         ({"rewards": [0, 0, NAN, 0]}, r"reward: got nan at \[2\]"),
         (

@@ -64,7 +64,7 @@ def ring_from_log(
     size = _log_length(rewards)
     observations = tidy(observations, observation_space, {size}, "observations")
     actions = tidy(actions, action_space, {size}, "actions")
-    rewards = tidy(list(rewards) if isinstance(rewards, tuple) else rewards, None, (), "rewards")
+    rewards = _tidy_numbers(rewards, "rewards")
     flags = _Flags(terminated, truncated, size)
     _check_lengths(observations, actions, flags)
     if finals is None:
@@ -129,6 +129,10 @@ def _action_follows(convention: Any, finals: Any) -> bool:
             "holds its final observation. Leave this out, or check the convention."
         )
     return convention == "action_follows"
+
+
+def _tidy_numbers(column: Any, name: str) -> Any:
+    return tidy(list(column) if isinstance(column, tuple) else column, None, (), name)
 
 
 def _log_length(rewards: Any) -> int:
@@ -314,13 +318,12 @@ def _read_steps(
 
 def _read_costs(costs: Any, used: Array, is_step: Array) -> Array:
     """As the ring holds them. They are paired with the rows as the rewards are."""
-    if np.shape(costs) != used.shape:
+    if len(costs := _tidy_numbers(costs, "costs")) != len(used):
         raise ContractError(
-            f"costs: expected one number for each of the {len(used):,} rows, "
-            f"got shape {shape_text(np.shape(costs))}."
+            f"costs: expected one number for each of the {len(used):,} rows, got {len(costs):,}."
         )
     column = np.zeros((len(is_step), 1), np.float32)
-    with _only(np.asarray(costs), _stand_ins(used)) as given:
+    with _only(costs, _stand_ins(used)) as given:
         column[is_step, 0] = read_cost(given, used.shape, "costs")[used]
     return column
 

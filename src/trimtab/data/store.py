@@ -215,12 +215,15 @@ def inferred_in(store: Store) -> tuple[str, ...]:
 
 def bounded_actions(store: Store) -> Space[Any]:
     """Its action space. A Box that was only inferred gets the bounds of the logged values."""
+    if "action" not in store._inferred:
+        return store.action_space
     ring, spaces = ring_of(store), []
     columns = ring.gather(ring.actions, ring.completed())
     for leaf, values in zip(ring.action.leaves, columns, strict=True):
-        unknown = "action" in store._inferred and leaf.kind == "box" and np.isinf(leaf.low).all()
-        ends = (np.asarray(values.min(axis=0)), np.asarray(values.max(axis=0))) if unknown else ()
-        spaces.append(Box(*ends, leaf.shape, leaf.dtype.type) if ends else leaf.space)
+        spaces.append(leaf.space)
+        if leaf.kind == "box" and np.isinf(leaf.low).all():
+            low, high = np.asarray(values.min(axis=0)), np.asarray(values.max(axis=0))
+            spaces[-1] = Box(low, high, leaf.shape, leaf.dtype.type)
     return rebuilt_space(ring.action.space, iter(spaces))
 
 

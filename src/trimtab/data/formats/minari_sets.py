@@ -11,7 +11,7 @@ from trimtab.data.columns import map_columns
 from trimtab.data.episodes import Episode, episodes_in
 from trimtab.data.formats import require
 from trimtab.data.recording import Recording
-from trimtab.data.ring import Ring
+from trimtab.data.ring import COST, Ring
 from trimtab.errors import CheckpointError, ConfigError, ContractError, reason_of, warn
 from trimtab.files.archive import first_bytes
 from trimtab.spaces.spec import Spec
@@ -78,6 +78,8 @@ def write_minari(ring: Ring, path: Path) -> None:
     metadata = {"dataset_id": _dataset_id(minari, path), "minari_version": minari.__version__}
     if os.path.lexists(path):
         raise CheckpointError(f"{path} exists, and a Minari data set is never written over.")
+    if COST in ring.extras:
+        warn(f"a Minari data set has no costs, so {path} lacks them. Trimtab's file keeps them.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Minari fails on a relative path.
