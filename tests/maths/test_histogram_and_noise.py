@@ -29,3 +29,8 @@ def test_noise_is_standard_normal_from_the_start_and_as_slow_as_asked(steps):
     lags = np.arange(1, 5)
     expected = (np.exp(-lags / steps) + np.exp(-4 * lags / steps)) / 3 if steps else 0
     assert_allclose(np.corrcoef(draws)[0, 1:], expected, atol=0.03)
+
+
+def test_no_streams_get_no_noise():
+    draw, state = correlated_normal(np.zeros((0, noise_state_size(3))), jnp.float32(8), Draws)
+    assert (draw.shape, state.shape) == ((0, 3), (0, 6))

@@ -67,3 +67,8 @@ def test_the_first_number_is_uniform_over_keys_and_over_steps():
 
 def test_a_key_repeats_its_draws():
     np.testing.assert_array_equal(draws(), draws())
+
+
+def test_a_key_from_numpy_gives_the_same_draws_and_no_warning():
+    found = jax.jit(lambda: Random(np.array([1, 2])).uniform((4,)))()
+    np.testing.assert_array_equal(found, draws()[0, :4])

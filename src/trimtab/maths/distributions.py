@@ -95,19 +95,15 @@ class ActionDistribution:
         """A parameter counts only if the choice that was made owns it."""
         choices, reals = raw[..., : self._code.discrete], raw[..., self._code.discrete :]
         density = gaussian_log_density(reals, self._mean, self._log_sigma)
-        used = self._usage(lambda i, n: jax.nn.one_hot(choices[..., i].astype(jnp.int32), n))
-        density = jnp.where(used > 0, density, 0.0)
-        groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)
-        return reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups]) + density.sum(-1)
+        density = jnp.where(self._used(choices) > 0, density, 0.0)
+        return self._entries.total(self._log_probs, choices) + density.sum(-1)
 
     def imitation_loss(self, action: Array, squashed: Array, sigma: float) -> Array:
         """`squashed` flags the continuous entries that pass through tanh."""
         choices, reals = action[..., : self._code.discrete], action[..., self._code.discrete :]
         mode = jnp.where(squashed, jnp.tanh(self._mean), self._mean)
-        used = self._usage(lambda i, n: jax.nn.one_hot(choices[..., i].astype(jnp.int32), n))
-        errors = used * imitation_error(mode, reals, self._log_sigma, sigma)
-        groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)
-        return errors.sum(-1) - reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups])
+        errors = self._used(choices) * imitation_error(mode, reals, self._log_sigma, sigma)
+        return errors.sum(-1) - self._entries.total(self._log_probs, choices)
 
     def discrete_entropy(self) -> Array:
         return discrete_entropy(self._log_probs)
@@ -117,6 +113,9 @@ class ActionDistribution:
         fixed = jax.lax.stop_gradient(self._log_probs)
         chance = self._usage(lambda i, n: jnp.exp(self._entries.one(fixed, i)[..., :n]))
         return (chance * (self._log_sigma + 0.5 + _LOG_ROOT_TWO_PI)).sum(axis=-1)
+
+    def _used(self, choices: Array) -> Array:
+        return self._usage(lambda i, n: jax.nn.one_hot(choices[..., i].astype(jnp.int32), n))
 
     def _usage(self, chances: Callable[[int, int], Array]) -> Array:
         """`chances(i, n)` are those of the `n` values of the discrete entry `i`."""
@@ -179,6 +178,11 @@ class Entries:
     def of_groups(self, choices: Array) -> list[Array]:
         """From `[..., entries]`, the entries of each group."""
         return [choices[..., group] for group in self._groups] if self._groups[1:] else [choices]
+
+    def total(self, arrays: list[Array], choices: Array) -> Array:
+        """The sum of each entry's chosen value, out of what `split` gave."""
+        groups = zip(arrays, self.of_groups(choices), strict=True)
+        return reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups])
 
     def one(self, arrays: list[Array], entry: int) -> Array:
         """The values of one entry, out of what `split` gave."""

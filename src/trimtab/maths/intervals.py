@@ -54,5 +54,5 @@ def p_value(ours: Array, theirs: Array) -> float:
 
 
 def least_p_value(ours: int, theirs: int) -> float:
-    """What so many runs give if all of one side beat all of the other."""
-    return (1 + (ours == theirs)) / comb(ours + theirs, ours)
+    """What so many runs give if all of one side beat all of the other, with no ties."""
+    return 2 / comb(ours + theirs, ours)

@@ -28,9 +28,8 @@ def huber(prediction: Array, target: Array, delta: float) -> Array:
 
 def expectile_error(prediction: Array, target: Array, expectile: float) -> Array:
     """The squared error, weighted by `expectile` where the target is higher, else by the rest."""
-    return jnp.where(target > prediction, expectile, 1 - expectile) * squared_error(
-        prediction, target
-    )
+    weight = jnp.where(target > prediction, expectile, 1 - expectile)
+    return weight * squared_error(prediction, target)
 
 
 def imitation_error(mode: Array, action: Array, log_sigma: Array, sigma: float) -> Array:

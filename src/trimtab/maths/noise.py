@@ -24,7 +24,7 @@ def correlated_normal(state: Array, steps: Array, random: Random) -> tuple[Array
 
     `steps` is the longer time constant. With 0 the noise is white.
     """
-    slow = state.reshape(len(state), len(_SPEEDS), -1)
+    slow = state.reshape(len(state), len(_SPEEDS), state.shape[1] // len(_SPEEDS))
     kept = jnp.where(slow == 0, 0.0, jnp.exp(-_SPEEDS / jnp.maximum(steps, 1e-3)))
     fresh = random.normal((len(state), len(_SPEEDS) + 1, slow.shape[-1]))
     slow = kept * slow + jnp.sqrt(1 - kept**2) * fresh[:, 1:]

@@ -27,9 +27,10 @@ class Random:
 
     def __init__(self, key: Array, step: Array | int = 0) -> None:
         """`key` is two integers. `step` tells apart the turns of a compiled loop."""
-        first, second = key.astype(jnp.uint32)
-        self._first = _mix(first ^ _mix(jnp.asarray(step, jnp.uint32) + second))
-        self._second = _mix(second) + jnp.asarray(step, jnp.uint32)
+        # The hash means to overflow, which NumPy's scalars would warn of.
+        (first, second), turn = jnp.asarray(key, jnp.uint32), jnp.asarray(step, jnp.uint32)
+        self._first = _mix(first ^ _mix(turn + second))
+        self._second = _mix(second) + turn
         self._drawn = 0
 
     def _bits(self, shape: Shape) -> Array:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from trimtab.maths.choices import pick
 from trimtab.maths.distributions import (
     Entries,
     discrete_entropy,
@@ -121,8 +119,7 @@ class SoftPolicy:
         return (used * errors).sum(axis=-1) - self._log_probability(choices)
 
     def _log_probability(self, choices: Array) -> Array:
-        groups = zip(self._log_probs, self._entries.of_groups(choices), strict=True)
-        return reduce(jnp.add, [pick(*group).sum(axis=-1) for group in groups])
+        return self._entries.total(self._log_probs, choices)
 
     def choice_entropy(self) -> tuple[Array, Array]:
         """That of the discrete entries, and the most that it can be under the mask."""
