@@ -11,6 +11,7 @@ from trimtab.encoders import MLP, Conv, SiteMLP
 from trimtab.learning.normalizers import Normalizers
 from trimtab.nets import inputs
 from trimtab.nets.network import Builder
+from trimtab.spaces.padded import PaddedGraph, PaddedSequence
 from trimtab.spaces.problem import Problem
 
 TINY = {"channels": (3, 4), "features": 5, "activation": "tanh"}
@@ -117,6 +118,12 @@ def test_a_convolution_learns_a_pattern_wherever_it_lies():
     play_bandit(agent, 200, lambda: patterns[labels], lambda _, action: 1.0 * (action == labels))
     unseen = np.stack([np.roll(patterns, shift, axis=1) for shift in range(1, 6)])
     assert agent.predict(unseen).tolist() == [[0, 1]] * 5
+
+
+def test_sets_and_graphs_take_a_batch_of_none():
+    space = Dict(drops=PaddedSequence(grid(2), 3), mesh=PaddedGraph(grid(2), grid(1), (3, 4)))
+    leaves = Problem(space, Discrete(2)).observation.zeros(0, 1)
+    assert encode(space, None, *leaves).shape == (0, 2 * 65)
 
 
 def build(space, encoder, **options):

@@ -2,12 +2,12 @@
 
 import copy
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,7 +19,7 @@ from trimtab.maths.random import Random
 from trimtab.nets import inputs
 from trimtab.nets.encoders import Branch
 from trimtab.nets.inputs import Observation
-from trimtab.nets.packing import Paced, Statistics
+from trimtab.nets.packing import Paced, Statistics, nodes_of
 from trimtab.nets.shared import whole
 from trimtab.spaces.problem import Problem
 from trimtab.spaces.spec import Array as HostArray
@@ -111,11 +111,8 @@ class ImportedModule(Branch):
         self, obs: Observation, random: Random | None, action: Array | None = None
     ) -> Array:
         leading = inputs.leading_shape(self.first, obs[0])
-        given = [
-            self._input(*pair)
-            for pair in zip(self.leaves, (obs[i] for i in self.positions), strict=True)
-        ]
-        count = int(np.prod(leading))
+        given = list(map(self._input, self.leaves, (obs[i] for i in self.positions)))
+        count = math.prod(leading)
         flat = [x.reshape(count, *x.shape[len(leading) :]) for x in given]
         flat = [x[:, 0] if x.shape[1] == 1 else x for x in flat]
         flat += [] if action is None else [action.reshape(count, action.shape[-1])]
@@ -135,8 +132,7 @@ class ImportedModule(Branch):
 
 
 def imported_in(tree: Any) -> list[ImportedModule]:
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, ImportedModule))
-    return [node for node in nodes if isinstance(node, ImportedModule)]
+    return nodes_of(ImportedModule, tree)
 
 
 def import_module(source: "Source", slot: Slot, *, action_units: bool) -> ImportedModule:
@@ -166,13 +162,9 @@ def _samples(slot: Slot, rng: np.random.Generator, as_indices: bool, count: int)
     samples = [sample_of(leaf, leading, rng) for leaf in slot.leaves]
     for place, (leaf, x) in enumerate(zip(slot.leaves, samples, strict=True)):
         if leaf.kind == "categorical":
-            width, x = (
-                inputs.feature_shape(leaf)[-1],
-                x.astype(np.int64) - leaf.low.astype(np.int64),
-            )
-            samples[place] = (
-                x if as_indices else (x[..., None] == np.arange(width)).astype(np.float32)
-            )
+            index = x.astype(np.int64) - leaf.low.astype(np.int64)
+            hot = index[..., None] == np.arange(inputs.feature_shape(leaf)[-1])
+            samples[place] = index if as_indices else hot.astype(np.float32)
         else:
             pairs = np.stack([x.real, x.imag], -1) if leaf.kind == "complex" else x
             samples[place] = (pairs * inputs.scale_of(leaf, x.dtype)).astype(np.float32)

@@ -76,32 +76,33 @@ def _on_statistics(function: Callable[..., Any], *trees: Any) -> Any:
     return jax.tree.map(lambda *x: function(*x) if is_one(x[0]) else x[0], *trees, is_leaf=is_one)
 
 
-def _held(tree: Any) -> Any:
-    """With no gradient into what is frozen. All other statistics follow the batch."""
-
-    def held(node: Any) -> Any:
-        if isinstance(node, Statistics):
-            return replace(node, is_descended=True)
-        if not isinstance(node, Paced):
-            return node
-        if node.learning_rate != 0:
-            return _held(node)
-        return jax.tree.map(
-            lambda x: jax.lax.stop_gradient(x) if eqx.is_inexact_array(x) else x, node
-        )
-
-    return jax.tree.map(held, tree, is_leaf=lambda x: isinstance(x, Paced) and x is not tree)
+def _is_frozen(node: Any) -> bool:
+    return isinstance(node, Paced) and node.learning_rate == 0
 
 
-def _own_rates(tree: Any, outer: Any = None) -> list[Any]:
+def _held(node: Any) -> Any:
+    """Of a whole frozen module, or of an array outside any. Statistics there follow the batch."""
+    if isinstance(node, Statistics):
+        return replace(node, is_descended=True)
+    if not _is_frozen(node):
+        return node
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_inexact_array(x) else x, node)
+
+
+def _own_rates(tree: Any, rate: Any = None) -> list[Any]:
     """The `learning_rate` of the innermost `Paced` that sets one, for each weight."""
+    if isinstance(tree, Paced) and tree.learning_rate is not None:
+        rate = tree.learning_rate
     rates = []
     for node in jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Paced) and x is not tree):
-        rate = outer
-        if isinstance(tree, Paced) and tree.learning_rate is not None:
-            rate = tree.learning_rate
         rates += _own_rates(node, rate) if isinstance(node, Paced) else [rate]
     return rates
+
+
+def nodes_of(kind: Any, tree: Any) -> list[Any]:
+    """The outermost modules of a class, or of a union of classes."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
 
 
 def _unwrapped(path: str) -> str:
@@ -120,8 +121,7 @@ class Packing:
         }
         self._sizes = [leaf.size for _, leaf in named]
         self._rates = _own_rates(weights)
-        nodes = jax.tree.leaves(module, is_leaf=lambda node: isinstance(node, Statistics))
-        self._has_statistics = any(isinstance(node, Statistics) for node in nodes)
+        self._has_statistics = bool(nodes_of(Statistics, module))
         self.own_rates = tuple(dict.fromkeys(rate for rate in self._rates if rate))
         """The distinct rates of its `Paced` modules, without 0."""
 
@@ -132,7 +132,7 @@ class Packing:
 
     def held(self, module: Any) -> Any:
         """The module, with no gradient into its frozen weights."""
-        return _held((module,))[0] if 0 in self._rates else module
+        return jax.tree.map(_held, module, is_leaf=_is_frozen) if 0 in self._rates else module
 
     def without_moves(self, gradient: Packed) -> Packed:
         """The true gradient: see `Statistics`."""
@@ -184,10 +184,7 @@ class Packing:
         return leaves
 
     def unpack(self, packed: Packed) -> Any:
-        return self._module(self._split(packed))
-
-    def _module(self, weights: Sequence[Any]) -> Any:
-        return eqx.combine(jax.tree.unflatten(self._tree, weights), self._static)
+        return eqx.combine(jax.tree.unflatten(self._tree, self._split(packed)), self._static)
 
     def to_names(self, packed: Packed) -> dict[str, Any]:
         """Host copies by path, which is how checkpoints hold them."""

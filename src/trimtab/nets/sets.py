@@ -1,5 +1,6 @@
 """Encoders of sets and graphs. Neither the order of the items nor the padding changes a feature."""
 
+import math
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -30,16 +31,20 @@ class _Items(eqx.Module):
 
     @property
     def width(self) -> int:
-        return sum(int(np.prod(inputs.feature_shape(leaf)[1:])) for _, leaf in self.leaves)
+        return sum(_item_width(leaf) for _, leaf in self.leaves)
 
     def __call__(self, obs: Observation) -> tuple[Array, Array]:
         """The features, and a flag for each item that is real."""
         real = (jnp.arange(self.most) < obs[self.count].reshape(-1, 1))[..., None]
         parts = [
-            inputs.features(leaf, obs[at]).reshape(len(real), self.most, -1)
+            inputs.features(leaf, obs[at]).reshape(len(real), self.most, _item_width(leaf))
             for at, leaf in self.leaves
         ]
         return jnp.where(real, jnp.concatenate([real[..., :0], *parts], axis=-1), 0.0), real
+
+
+def _item_width(leaf: Leaf) -> int:
+    return math.prod(inputs.feature_shape(leaf)[1:])
 
 
 def _pooled(x: Array, real: Array, counts: Array) -> Array:
@@ -109,7 +114,7 @@ class GraphEncoder(Branch):
     def __call__(self, obs: Observation, random: Random | None) -> Array:
         (x, is_node), (values, is_edge) = self.nodes(obs), self.edges(obs)
         graphs, most, activation = len(x), self.nodes.most, ACTIVATIONS[self.activation]
-        links = obs[self.links].reshape(graphs, -1, 2).astype(jnp.int32)
+        links = obs[self.links].reshape(graphs, self.edges.most, 2).astype(jnp.int32)
         count = obs[self.nodes.count].reshape(-1, 1, 1)
         is_edge &= ((links >= 0) & (links < count)).all(axis=-1, keepdims=True)
         # The nodes of all graphs are numbered in one run, so that one sum serves them all.
@@ -117,15 +122,15 @@ class GraphEncoder(Branch):
 
         def received(sent: Array) -> Array:
             """`sent` is `[graphs, edges, 2, width]`: for each edge, what goes to each end."""
-            flat = jnp.where(is_edge[..., None], sent, 0.0).reshape(ends.size, -1)
-            return jax.ops.segment_sum(flat, ends.ravel(), graphs * most).reshape(graphs, most, -1)
+            flat = jax.lax.collapse(jnp.where(is_edge[..., None], sent, 0.0), 0, 3)
+            sums = jax.ops.segment_sum(flat, ends.ravel(), graphs * most)
+            return sums.reshape(graphs, most, sent.shape[-1])
 
         degrees = received(jnp.broadcast_to(jnp.eye(2, dtype=jnp.float32), (*ends.shape, 2)))
         for message, update in zip(self.messages, self.updates, strict=True):
-            both = x.reshape(graphs * most, -1)[ends].reshape(*ends.shape[:2], -1)
+            both = jax.lax.collapse(jax.lax.collapse(x, 0, 2)[ends], 2)
             sent = activation(message(jnp.concatenate([both, values], axis=-1)))
-            mean = received(sent.reshape(*ends.shape, -1)) / jnp.maximum(
-                degrees.sum(-1, keepdims=True), 1
-            )
+            total = received(sent.reshape(*ends.shape, sent.shape[-1] // 2))
+            mean = total / jnp.maximum(degrees.sum(-1, keepdims=True), 1)
             x = activation(update(jnp.concatenate([x, mean, jnp.log1p(degrees)], axis=-1)))
         return _pooled(x, is_node, obs[self.nodes.count])
