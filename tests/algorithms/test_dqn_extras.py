@@ -233,9 +233,9 @@ def test_atoms_with_no_range_fit_returns_of_any_size():
 
 @pytest.mark.parametrize("settings", [{}, {"dueling": True, "double": False}])
 def test_each_entry_of_an_action_learns_its_best_legal_value(settings):
-    """The entries pay 0 to 1 by their values. Where it is illegal, the last value is not."""
-    space, action = Dict(legal=MultiBinary(9)), MultiDiscrete([2, 3, 4], start=[0, 1, 0])
-    space = Dict(space.spaces | {"constant": Box(1, 1)})
+    """The entries pay 0 to 1 by their values. The second stream may not take the last value."""
+    space = Dict(legal=MultiBinary(9), constant=Box(1, 1))
+    action = MultiDiscrete([2, 3, 4], start=[0, 1, 0])
     algorithm = tt.DQN(hidden=16, learning_starts=32, learning_rate=5e-3, epsilon=1.0, **settings)
     agent = tt.Agent(algorithm, space, action, mask="legal", seed=0, normalize_rewards=False)
     obs = {"legal": [[1] * 9, [1] * 8 + [0]], "constant": np.ones((2, 1))}

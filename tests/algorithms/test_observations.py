@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_allclose, assert_array_equal
+from support.nests import sample
 from support.networks import play_bandit, weights
 
 import trimtab as tt
@@ -35,11 +36,6 @@ SETUPS = {
 }
 
 
-def sample(space, *leading):
-    samples = [space.sample() for _ in range(int(np.prod(leading)))]
-    return jax.tree.map(lambda *x: np.reshape(x, leading + np.shape(x[0])), *samples)
-
-
 def shapes(tree):
     return [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
@@ -61,9 +57,9 @@ def test_it_acts_and_learns_with_any_leading_axes(agent):
         ((4,), "ids"),
     ]:
         named = {"ids": [7, 3, 11, 0]} if ids else {}
-        action = agent.act(sample(EVERYTHING, *leading), **named)
-        assert shapes(action) == shapes(sample(agent.action_space, *leading))
-        agent.observe(sample(EVERYTHING, *leading), np.ones(leading), **named)
+        action = agent.act(sample(EVERYTHING, leading), **named)
+        assert shapes(action) == shapes(sample(agent.action_space, leading))
+        agent.observe(sample(EVERYTHING, leading), np.ones(leading), **named)
         agent.abandon()
     assert agent.steps == 14
     assert agent.updates > 0
@@ -73,7 +69,7 @@ def test_it_acts_and_learns_with_any_leading_axes(agent):
 
 def test_every_leaf_reaches_the_network_and_positions_stay_apart(agent):
     # Row 0 is one observation, and each row after it differs from it in one leaf.
-    leaves, tree = jax.tree.flatten(sample(EVERYTHING, 1))
+    leaves, tree = jax.tree.flatten(sample(EVERYTHING, (1,)))
     rows = [np.repeat(leaf, 12, axis=0) for leaf in leaves]
     for position, leaf in enumerate(rows, start=1):
         leaf[position] = leaf[position].conj() if leaf.dtype.kind == "c" else leaf[position] == 0
@@ -83,7 +79,7 @@ def test_every_leaf_reaches_the_network_and_positions_stay_apart(agent):
 
     folded = jax.tree.map(lambda x: x.reshape(3, 4, *x.shape[1:]), obs)
     assert_array_equal(agent.value(folded), value.reshape(3, 4))
-    assert shapes(agent.predict(folded)) == shapes(sample(agent.action_space, 3, 4))
+    assert shapes(agent.predict(folded)) == shapes(sample(agent.action_space, (3, 4)))
 
 
 def test_one_large_state_or_a_batch_of_one_or_none():
@@ -115,10 +111,10 @@ def test_critic_only_leaves_change_values_and_never_actions(algorithm, options):
     space = Dict(seen=Box(-1, 1, (2,)), secret=Dict(a=Box(-1, 1, (2,)), b=Discrete(3)))
     space.seed(0)
     agent = tt.Agent(algorithm, space, LEVER, seed=0, critic_only="secret", **options)
-    play_bandit(agent, 2, lambda: sample(space, 8), lambda obs, _: obs["secret"]["a"][:, 0])
+    play_bandit(agent, 2, lambda: sample(space, (8,)), lambda obs, _: obs["secret"]["a"][:, 0])
     assert agent.updates > 0
-    obs = sample(space, 8, 1)
-    other = obs | {"secret": sample(space, 8, 1)["secret"]}
+    obs = sample(space, (8, 1))
+    other = obs | {"secret": sample(space, (8, 1))["secret"]}
     assert (agent.value(obs, history=True) != agent.value(other, history=True)).all()
     action = agent.predict(obs, history=True)
     assert_array_equal(agent.predict(other, history=True), action)

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -348,9 +347,6 @@ for kind in (tt.ExpectedSarsa, tt.Sarsa):
 
 @pytest.mark.mpi
 def test_ranks_apply_their_steps_in_rank_order(monkeypatch):
-    pytest.importorskip("mpi4py")
-    if not shutil.which("mpiexec"):
-        pytest.skip("needs mpiexec")
     for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
         monkeypatch.setenv(f"OMPI_{name}", "1")
     command = ["mpiexec", "-n", "2", sys.executable, "-m", "mpi4py", "-c", ON_RANKS]

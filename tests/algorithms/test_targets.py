@@ -3,6 +3,8 @@
 Each critic is a table whose target copy never moves, so a state's entry converges on its target.
 """
 
+from functools import cache
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
@@ -42,11 +44,7 @@ SETUPS = {
 }
 
 
-@pytest.fixture(scope="module")
-def fitted():
-    return {}
-
-
+@cache
 def fit(name):
     algorithm, actions = SETUPS[name]
     masked = actions is not LEVER
@@ -78,7 +76,5 @@ def applies(name, case):
 @pytest.mark.parametrize(
     ("name", "case"), [(n, c) for n in SETUPS for c in EPISODES if n in applies(n, c)]
 )
-def test_target(name, case, fitted):
-    if name not in fitted:
-        fitted[name] = fit(name)
-    assert fitted[name][case] == pytest.approx(EPISODES[case][-1], abs=1e-3)
+def test_target(name, case):
+    assert fit(name)[case] == pytest.approx(EPISODES[case][-1], abs=1e-3)

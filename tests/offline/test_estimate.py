@@ -27,7 +27,8 @@ def two_rooms():
 def test_the_value_is_the_policys_own_and_runs_on_through_time_limits():
     """With the logged next action it would be 4.95, and with cuts as ends about 4.3."""
     agent = tt.Agent(tt.QLearning(gamma=0.9), Discrete(2), Discrete(2), seed=0)
-    agent.add_store(log := two_rooms()), agent.update(force=True)
+    agent.add_store(log := two_rooms())
+    agent.update(force=True)
     assert agent.predict([0, 1]).tolist() == [SWITCH, STAY]
     result = tt.estimate(agent, log)
     assert result.mean == pytest.approx(9, abs=0.2)

@@ -67,8 +67,9 @@ def test_values_put_the_logged_choice_first_though_it_earned_less_than_nothing(a
     ids=lambda algorithm: algorithm.name,
 )
 def test_a_hybrid_action_is_copied_in_the_parameters_that_it_used(algorithm):
-    space = Parameterized([PUSH, PUSH])
-    actions = (SIGNS[:, 0] > 0).astype(int), (np.full((64, 1), 0.5), np.full((64, 1), -0.5))
+    """At -1 the log makes the first choice, and at 1 mostly the second. Unused parameters are 0."""
+    space, chosen = Parameterized([PUSH, PUSH]), (SIGNS > 0) & (np.arange(64)[:, None] < 48)
+    actions = chosen[:, 0].astype(int), (0.5 * ~chosen, -0.5 * chosen)
     agent = agent_of(algorithm, space)
     agent.imitate(one_step_log(SIGNS, actions, action_space=space), 1000)
     choice, (first, second) = agent.predict(SIGNS[:2])

@@ -16,6 +16,7 @@ from jax import Array
 from pydantic import Field
 
 from trimtab.algorithms.base import needs_bounds
+from trimtab.algorithms.critics import lowest_q
 from trimtab.algorithms.interface import (
     Builder,
     Context,
@@ -28,7 +29,7 @@ from trimtab.algorithms.interface import (
     Part,
     Transitions,
 )
-from trimtab.algorithms.recall import mostly_told, recalled, recalled_size
+from trimtab.algorithms.recall import mostly_told, recalled, recalled_size, untold
 from trimtab.algorithms.soft_actor import SoftActor, projected
 from trimtab.maths.bounds import lesser
 from trimtab.maths.losses import expectile_error, squared_error, td_target
@@ -79,19 +80,20 @@ class IQL(OffPolicy):
         return self.recall
 
     def parts(self, build: Builder) -> dict[str, Part]:
-        width = sum(build.choices) + build.reals
+        code = build.problem.code
 
         def critic(extra: int) -> Network:
-            extra += recalled_size(self.recall, width)
+            extra += recalled_size(code, self.recall)
             hidden = self.critic_hidden
             return build.network(
                 1, extra=extra, critic=True, hidden=hidden, gain=0.1, normalized=True
             )
 
         actor, copy = SoftActor.build(build, build.problem.near_sigma), [Objective(self.actor_loss)]
+        critics = critic(code.width), critic(code.width)
         return {
             "actor": Part(actor, acts=True, objectives=copy, project=SoftActor.projected),
-            "critics": Part((critic(width), critic(width)), target=True, project=projected),
+            "critics": Part(critics, target=True, project=projected),
             "value": Part(critic(0), project=Network.projected),
         }
 
@@ -99,27 +101,27 @@ class IQL(OffPolicy):
         policy, code = nets["actor"](obs), nets["actor"].code
         if not explore:
             return jnp.asarray(policy.mode())
-        shape = (len(context.carry), sum(code.counts) + code.continuous)
-        return jnp.asarray(policy.draw(context.random.normal(shape)))
+        return jnp.asarray(policy.draw(context.random.normal((len(context.carry), code.width))))
 
     def value(self, nets: Nets, obs: Observation) -> Array:
-        return jnp.asarray(nets["value"](obs, self._untold(nets, nets["actor"](obs).mode()))[:, 0])
+        past = untold(nets["actor"].code, self.recall, len(nets["actor"](obs).mode()))
+        return jnp.asarray(nets["value"](obs, past)[:, 0])
 
     def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
-        features = action_features(nets["actor"].code, action)
-        return _lowest(nets["critics"], obs, features, self._untold(nets, action))
+        code = nets["actor"].code
+        inputs = jnp.hstack([action_features(code, action), untold(code, self.recall, len(action))])
+        return lowest_q(nets["critics"], obs, inputs)
 
     def loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """Q moves towards r + γ V', and V towards an expectile of the target copies' Q."""
         code, rows = nets["actor"].code, len(batch.reward)
         past = mostly_told(self.recall, rows, context.random) * recalled(code, batch.past, rows)
-        features = action_features(code, batch.action)
         ahead = nets["value"](batch.next_obs, recalled(code, batch.next_past, rows))[:, 0]
         target = td_target(batch.reward, batch.discount, jax.lax.stop_gradient(ahead))
-        inputs = jnp.concatenate([features, past], axis=-1)
+        inputs = jnp.hstack([action_features(code, batch.action), past])
         q = [critic(batch.obs, inputs)[:, 0] for critic in nets["critics"]]
         critic_loss = reduce(jnp.add, [squared_error(each, target) for each in q]) / 2
-        logged = _lowest(context.targets["critics"], batch.obs, features, past)
+        logged = lowest_q(context.targets["critics"], batch.obs, inputs)
         value_loss = expectile_error(nets["value"](batch.obs, past)[:, 0], logged, self.expectile)
         metrics = {"critic_loss": critic_loss, "value_loss": value_loss, "q": q[0]}
         return Loss(critic_loss + value_loss, metrics=metrics, error=target - q[0], report=False)
@@ -127,11 +129,9 @@ class IQL(OffPolicy):
     def actor_loss(self, nets: Nets, batch: Transitions, context: Context) -> Loss:
         """The actor copies each logged action with the weight exp(β (Q - V))."""
         code = nets["actor"].code
-        past, features = (
-            recalled(code, batch.past, len(batch.reward)),
-            action_features(code, batch.action),
-        )
-        advantage = _lowest(context.targets["critics"], batch.obs, features, past)
+        past = recalled(code, batch.past, len(batch.reward))
+        inputs = jnp.hstack([action_features(code, batch.action), past])
+        advantage = lowest_q(context.targets["critics"], batch.obs, inputs)
         advantage -= nets["value"](batch.obs, past)[:, 0]
         if self.normalize_advantages:
             variance = jnp.sum(batch.weight * advantage**2) / jnp.maximum(batch.weight.sum(), 1e-9)
@@ -142,12 +142,3 @@ class IQL(OffPolicy):
     def _imitation_loss(self, nets: Nets, batch: Transitions, context: Context) -> Array:
         actor = nets["actor"]
         return jnp.asarray(actor(batch.obs).imitation_loss(batch.action, actor.first_sigma))
-
-    def _untold(self, nets: Nets, action: Array) -> Array:
-        width = action_features(nets["actor"].code, action).shape[-1]
-        return jnp.zeros((len(action), recalled_size(self.recall, width)))
-
-
-def _lowest(critics: tuple[Network, ...], obs: Observation, action: Array, past: Array) -> Array:
-    inputs = jnp.concatenate([action, past], axis=-1)
-    return reduce(lesser, [critic(obs, inputs)[:, 0] for critic in critics])

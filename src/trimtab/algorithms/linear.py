@@ -23,11 +23,9 @@ _BY_ARM = ("counts", "means", "scatters", "weights", "inverses")
 
 def feature_count(leaf: Leaf) -> int:
     """Of one frame. A category is one-hot, and a complex number is two."""
-    return (
-        int(leaf.counts.sum())
-        if leaf.kind == "categorical"
-        else leaf.size * (1 + (leaf.kind == "complex"))
-    )
+    if leaf.kind == "categorical":
+        return int(leaf.counts.sum())
+    return leaf.size * (2 if leaf.kind == "complex" else 1)
 
 
 class LinearBandit(TableAlgorithm):
@@ -79,9 +77,8 @@ class LinearBandit(TableAlgorithm):
 
     def action_values(self, tables: Tables, states: States) -> Array:
         centre, scale = tables["standards"][:, -1]
-        values: Array = centre + self._inputs(tables, states) @ tables["weights"].T / (
-            scale or np.inf
-        )
+        scores = self._inputs(tables, states) @ tables["weights"].T
+        values: Array = centre + scores / (scale or np.inf)
         return values
 
     def explore(self, tables: Tables, states: States, now: Now, rng: np.random.Generator) -> Array:
@@ -107,14 +104,12 @@ class LinearBandit(TableAlgorithm):
         return self.standardize and (has_doubled or not tables["standards"][1, -1])
 
     def learn(self, tables: Tables, now: Now, ops: Ops, step: Experience) -> Any:
-        errors = (
-            step.reward
-            - self.action_values(tables, step.state)[np.arange(len(step.reward)), step.action]
-        )
+        expected = self.action_values(tables, step.state)[np.arange(len(step.reward)), step.action]
+        errors, pulls = step.reward - expected, np.column_stack([step.state, step.reward])
         counts, means, scatters = (tables[name] for name in _BY_ARM[:3])
         renews, arms = self._renews(tables, len(errors)), np.unique(step.action)
         for arm in arms:  # Chan's merging of moments, which a large offset does not spoil.
-            rows = np.column_stack([step.state, step.reward])[step.action == arm]
+            rows = pulls[step.action == arm]
             gap, total = rows.mean(axis=0) - means[arm], counts[arm] + len(rows)
             rows -= rows.mean(axis=0)
             scatters[arm] += rows.T @ rows + np.outer(gap, gap) * (counts[arm] * len(rows) / total)
@@ -133,19 +128,14 @@ class LinearBandit(TableAlgorithm):
         """Ridge regression: θ = (ridge + Σ x xᵀ)⁻¹ Σ r x."""
         (centre, scale), counts = tables["standards"], tables["counts"][arms, None, None]
         means = (tables["means"][arms] - centre) * scale
-        sums = (
-            tables["scatters"][arms] * np.outer(scale, scale)
-            + counts * means[:, None] * means[..., None]
-        )
+        sums = tables["scatters"][arms] * np.outer(scale, scale)
+        sums += counts * means[:, None] * means[..., None]
         with_reward = sums[:, -1].copy()
         # The constant takes the reward's place.
         with_reward[:, -1], means[:, -1] = counts[:, 0, 0] * means[:, -1] * self.standardize, 1
         sums[:, -1] = sums[:, :, -1] = counts[:, 0] * means * self.standardize
-        inverses = np.linalg.inv(sums + self.ridge * np.eye(len(centre)))
-        tables["inverses"][arms], tables["weights"][arms] = (
-            inverses,
-            (inverses @ with_reward[..., None])[..., 0],
-        )
+        tables["inverses"][arms] = inverses = np.linalg.inv(sums + self.ridge * np.eye(len(centre)))
+        tables["weights"][arms] = (inverses @ with_reward[..., None])[..., 0]
 
     def learn_in_order(self, tables: Tables, now: Now, steps: Experience) -> Array:
         errors: Array = self.learn(tables, now, MANY, steps)

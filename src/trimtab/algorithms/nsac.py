@@ -34,7 +34,7 @@ from trimtab.algorithms.interface import (
     Transitions,
 )
 from trimtab.algorithms.neural import HostOnly
-from trimtab.algorithms.recall import mostly_told, recalled, recalled_size
+from trimtab.algorithms.recall import mostly_told, recalled, recalled_size, untold
 from trimtab.algorithms.soft_actor import SoftActor, projected
 from trimtab.maths import histogram
 from trimtab.maths.bounds import lesser
@@ -131,11 +131,11 @@ class NSAC(OffPolicy):
         return self.longest_delay
 
     def parts(self, build: Builder) -> dict[str, Part]:
-        width = sum(build.choices) + build.reals
+        width = build.problem.code.width
         build.reserve_carry(noise_state_size(width))
         improve = [Objective(self.actor_loss, every=self.policy_delay)]
         actor = SoftActor.build(build, self.initial_sigma)
-        extra = width + recalled_size(self.recall, width)
+        extra = width + recalled_size(build.problem.code, self.recall)
         critics = tuple(
             build.network(
                 histogram.BINS,
@@ -173,8 +173,7 @@ class NSAC(OffPolicy):
     def q_value(self, nets: Nets, obs: Observation, action: Array) -> Array:
         code = nets["actor"].code
         features = action_features(code, action)
-        untold = jnp.zeros((len(action), recalled_size(self.recall, features.shape[-1])))
-        q = _lowest(nets["critics"], obs, features, untold)
+        q = _lowest(nets["critics"], obs, features, untold(code, self.recall, len(action)))
         if "delays" not in nets:
             return q
         delays, usual = nets["delays"], action_features(code, nets["actor"](obs).mode())

@@ -89,7 +89,7 @@ class PDQN(OffPolicy):
         actor = build.network(build.reals, gain=0.01, own="actor")
         network = build.network(build.choices[0], gain=0.1, extra=build.reals, own="critic")
         ownership = build.problem.code.ownerships[0].matrix.astype(bool)
-        critic = Critic(network, ownership if self.multi_pass else None)
+        critic = Critic(network, ownership, self.multi_pass)
         return {
             "actor": Part(actor, acts=True, objectives=[Objective(self.actor_loss)]),
             "critic": Part(critic, acts=True, target=True, rate="critic_learning_rate"),
@@ -137,23 +137,23 @@ class PDQN(OffPolicy):
 
     def _imitation_loss(self, nets: Nets, batch: Transitions, context: Context) -> Array:
         choice, wanted = batch.action[..., 0], batch.action[..., 1:]
+        critic: Critic = nets["critic"]
         parameters = nets["actor"](batch.obs)
-        q = nets["critic"](batch.obs, jax.lax.stop_gradient(jnp.clip(parameters, -1, 1)))
-        errors = squared_error(parameters, wanted)
-        if (ownership := nets["critic"].ownership) is not None:
-            errors *= jnp.asarray(ownership, jnp.float32)[choice.astype(jnp.int32)]
+        q = critic(batch.obs, jax.lax.stop_gradient(jnp.clip(parameters, -1, 1)))
+        errors = squared_error(parameters, wanted) * critic.owned_by(choice)
         return errors.sum(axis=-1) + choice_error(q, batch.obs.legal, choice)
 
 
 class Critic(eqx.Module):
-    """With `ownership`, `[choices, parameters]`, each choice's value sees only what it owns."""
+    """`ownership` is `[choices, parameters]`. With `multi_pass` a value sees only what it owns."""
 
     _network: Network
     ownership: Any
+    multi_pass: bool = eqx.field(static=True)
 
     def __call__(self, obs: Observation, parameters: Array) -> Array:
         """The value of each choice, on the last axis."""
-        if self.ownership is None:
+        if not self.multi_pass:
             return self._network(obs, parameters)
 
         def one_pass(owned: Array) -> Array:
@@ -166,9 +166,12 @@ class Critic(eqx.Module):
     def taken(self, obs: Observation, action: Array, random: Random | None = None) -> Array:
         """The value of the choice that was made, which takes one pass in either form."""
         choice, parameters = action[..., 0], action[..., 1:]
-        if self.ownership is not None:
-            parameters *= jnp.asarray(self.ownership, jnp.float32)[choice.astype(jnp.int32)]
+        if self.multi_pass:
+            parameters *= self.owned_by(choice)
         return choices.pick(self._network(obs, parameters, random), choice)
+
+    def owned_by(self, choice: Array) -> Array:
+        return jnp.asarray(self.ownership, jnp.float32)[choice.astype(jnp.int32)]
 
 
 def _propose(nets: Nets, obs: Observation) -> tuple[Array, Array]:

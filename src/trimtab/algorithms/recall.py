@@ -13,8 +13,13 @@ _PAST_WEIGHT = 0.5
 _STEPS_IN_A_RETURN = 100
 
 
-def recalled_size(steps: int, action_width: int) -> int:
-    return steps * (action_width + 1) + 2 if steps else 0
+def recalled_size(code: ActionCode, steps: int) -> int:
+    return steps * (code.width + 1) + 2 if steps else 0
+
+
+def untold(code: ActionCode, steps: int, rows: int) -> Array:
+    """What stands for a past that is not known."""
+    return jnp.zeros((rows, recalled_size(code, steps)), jnp.float32)
 
 
 def recalled(code: ActionCode, past: Past | None, rows: int) -> Array:

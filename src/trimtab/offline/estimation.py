@@ -121,9 +121,7 @@ def _config(player: Any, store: Store, gamma: float | None, seed: int) -> Config
             for key in ("frame_stack", "mask", "shared", "device", "engine")
         }
         # The judge starts afresh, and these have no first weights but those of their files.
-        if not any(all_of(Pretrained, config.encoder)) and not any(
-            all_of(Imported, config.encoder)
-        ):
+        if not any(any(all_of(kind, config.encoder)) for kind in (Pretrained, Imported)):
             seen["encoder"] = config.encoder
     try:
         judge = Judge(gamma=_USUAL_GAMMA if gamma is None else gamma)

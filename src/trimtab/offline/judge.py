@@ -77,8 +77,8 @@ class Judge(OffPolicy):
         return RECALL
 
     def parts(self, build: Builder) -> dict[str, Part]:
-        code, width = build.problem.code, sum(build.choices) + build.reals
-        extra = width + recalled_size(RECALL, width)
+        code = build.problem.code
+        extra = code.width + recalled_size(code, RECALL)
         critic = Critic(build.network(histogram.BINS, extra=extra, gain=0.1, normalized=True), code)
         behaviour = build.network(sum(_counts(code)), gain=0.01, normalized=True)
         learn = [Objective(self.behaviour_loss, every=self.behaviour_every)]
