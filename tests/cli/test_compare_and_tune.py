@@ -85,10 +85,8 @@ def test_runs_that_are_no_fair_samples_stay_apart(trimtab):
         ("c, 200 steps", [5]),
         ("a, 100 steps", [1, 2]),
     ]
-    assert [
-        "not finished" in str(caught[0].message),
-        "repeats the seed" in str(caught[1].message),
-    ] == [True, True]
+    assert "not finished" in str(caught[0].message)
+    assert "repeats the seed" in str(caught[1].message)
     write_runs("d", [1], env="Other-v0")
     assert "cannot be compared" in trimtab("compare c d")[2]
 
@@ -118,9 +116,23 @@ def test_a_schedule_keeps_its_shape_and_ranges_are_read_as_typed():
     trial = optuna.trial.FixedTrial({"algorithm.learning_rate": 6e-4, "hidden": 1, "n": 2})
     rate = {"type": "linear", "start": 6e-4, "end": 1e-4, "steps": 20_000}
     assert list(suggested(trial, ranges, tt.NSAC()).values()) == [rate, [8, 8], 2]
-    for text in ("n", "n=3", "n=4..1", "n=a..b", "n=[]", "=1..2"):
+    for text in ("n", "n=3", "n=4..1", "n=a..b", "n=0..1e999", "n=[]", "=1..2"):
         with pytest.raises(tt.ConfigError, match="--search takes"):
             parse_ranges([text])
+
+
+@pytest.mark.parametrize(
+    ("ends", "drawn", "kept"),
+    [
+        ((0.99, 0.9999), 0.999637, 0.99964),
+        ((100.1, 100.4), 100.23456, 100.23),
+        ((0.01, 0.9999), 0.9998, 0.9999),
+        ((1e-4, 1e-2), 0.0012345, 0.00123),
+    ],
+)
+def test_a_draw_is_rounded_within_its_range(ends, drawn, kept):
+    trial = optuna.trial.FixedTrial({"x": drawn})
+    assert suggested(trial, {"x": Between(*ends)}, tt.PPO()) == {"x": kept}
 
 
 def tuning(*more):

@@ -1,5 +1,6 @@
 """Which settings are searched, and over what."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -20,6 +21,12 @@ class Between(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.low:g}..{self.high:g}"
+
+    @property
+    def digits(self) -> int:
+        """The significant ones that a draw keeps: more where the ends are close."""
+        size = max(abs(self.low), abs(self.high))
+        return 3 + max(int(math.log10(size / (self.high - self.low))), 0)
 
 
 Range = Between | list[Any]
@@ -80,7 +87,9 @@ def parse_ranges(pairs: Sequence[str]) -> dict[str, Range]:
         key, _, text = (part.strip() for part in pair.partition("="))
         is_list = text.startswith("[")
         values = parse_value(text) if is_list else [parse_value(x) for x in text.split("..") if x]
-        numbers = len(values) == 2 and all(type(x) in (int, float) for x in values)
+        numbers = len(values) == 2 and all(
+            type(x) in (int, float) and math.isfinite(x) for x in values
+        )
         if not (key and values and (is_list or (numbers and values[0] < values[1]))):
             raise ConfigError(f"--search takes KEY=LOW..HIGH or KEY=[A,B,...], got {pair!r}.")
         ranges[key] = values if is_list else Between(*values)
@@ -98,11 +107,12 @@ def suggested(trial: Any, ranges: Mapping[str, Range], algorithm: Algorithm) -> 
         if all(isinstance(end, int) for end in values):
             overrides[key] = trial.suggest_int(key, *values, log=is_wide)
             continue
-        overrides[key] = value = _rounded(trial.suggest_float(key, *values, log=is_wide))
+        drawn = _rounded(trial.suggest_float(key, *values, log=is_wide), values.digits)
+        overrides[key] = value = min(max(drawn, values.low), values.high)
         usual = getattr(algorithm, key.removeprefix("algorithm."), None)
         if isinstance(usual, Schedule) and (data := usual.to_data()).get("start"):
             ends = {
-                end: _rounded(data[end] * value / data["start"])
+                end: _rounded(data[end] * value / data["start"], values.digits)
                 for end in ("start", "end")
                 if end in data
             }
@@ -110,5 +120,5 @@ def suggested(trial: Any, ranges: Mapping[str, Range], algorithm: Algorithm) -> 
     return overrides
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
