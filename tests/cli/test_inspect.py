@@ -68,8 +68,9 @@ def test_code_that_the_file_names_is_listed_and_not_run(trimtab):
     def name_code(manifest, _):
         manifest["config"]["algorithm"]["source"] = "mine.py:Mine"
         manifest["config"]["encoder"] = {"type": "custom", "source": "mine.py:Net"}
-        manifest["config"]["run"]["env"] = "mine:Task-v0"
+        manifest["config"]["run"] |= {"env": "mine:Task-v0", "to_beat": "mine.py:pid"}
 
     rewrite("agent.tt", name_code)
-    assert "mine.py:Mine, mine.py:Net, mine:Task-v0" in trimtab("inspect agent.tt")[1]
+    listed = trimtab("inspect agent.tt")[1].partition("names code")[2]
+    assert "mine.py:Mine, mine.py:Net, mine:Task-v0, mine.py:pid" in listed
     assert not Path("ran").exists()

@@ -27,14 +27,16 @@ def run(trimtab, monkeypatch):
 
 
 def test_a_class_is_trained_evaluated_and_resumed_from_any_folder(run, monkeypatch):
-    assert "return 10.0" in run(f"train {LEVER} --env-option prize=2 --steps 200 --out a")
+    Path("pid.py").write_text("def pull(obs): return 2")
+    line = f"train {LEVER} --env-option prize=2 --to-beat pid.py:pull --steps 200 --out a"
+    assert "evaluation return 10.0" in run(line)
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     assert "--allow-code" in run("eval ../a", 1)
     assert "return 10.0" in run("eval ../a --allow-code")
     assert "return 15.0" in run("eval ../a --env ../plant.py:Lever --env-option prize=3")
     assert "--allow-code" in run("train ../a --resume --steps 300", 1)
-    run("train ../a --resume --steps 300 --allow-code")
+    assert "to beat return 10.0" in run("train ../a --resume --steps 300 --allow-code")
     assert tt.Agent.load("../a/agent.tt").steps == 300
 
 

@@ -13,11 +13,12 @@ from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from rich.filesize import decimal
 
 from trimtab.cli.progress import duration_text
+from trimtab.config.changes import all_of
 from trimtab.config.run_settings import RunSettings
 from trimtab.data.saved import load_ring
 from trimtab.data.summary import Summary
 from trimtab.files.archive import open_archive
-from trimtab.jobs.saved import imports_code
+from trimtab.jobs.resuming import code_in
 from trimtab.learning.sizing import counted
 from trimtab.runs.progress import return_text
 from trimtab.serving.fleet import CONNECTED, Status
@@ -92,7 +93,8 @@ def _spaces_and_settings(config: Mapping[str, Any]) -> Iterator[Line]:
 
 
 def _code(config: Mapping[str, Any]) -> Line:
-    code = list(dict.fromkeys(_sources(config)))
+    sources = [text for keys, text in all_of(str, config) if keys[-1] == "source"]
+    code = list(dict.fromkeys(sources + code_in(config)))
     return "names code", [*code, "which runs only if you allow it"] if code else []
 
 
@@ -169,14 +171,6 @@ def _progress(manifest: Mapping[str, Any]) -> Iterator[Line]:
         yield "store", [f"{used:,} of {sum(store['capacity'] for store in stores):,} rows"]
     elif ranks:
         yield "store", ["left out"]
-
-
-def _sources(data: Any) -> Iterator[str]:
-    if isinstance(data, dict):
-        for key, item in data.items():
-            if isinstance(item, str) and (key == "source" or (key == "env" and imports_code(item))):
-                yield item
-            yield from _sources(item)
 
 
 def _pairs(data: Mapping[str, Any]) -> list[str]:

@@ -88,7 +88,10 @@ def _for_team(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_run(data: dict[str, Any], env_id: str | None, run: RunSettings) -> dict[str, Any]:
-    return merge({"seed": 0} | data, {"run.env": env_id, "run.steps": run.steps or _steps(data)})
+    settled: dict[str, Any] = {"run.env": env_id, "run.steps": run.steps or _steps(data)}
+    if isinstance(run.to_beat, str):  # The run may be resumed from another folder.
+        settled["run.to_beat"] = absolute(run.to_beat)
+    return merge({"seed": 0} | data, settled)
 
 
 def _steps(data: Mapping[str, Any]) -> int:

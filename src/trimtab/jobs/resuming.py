@@ -89,8 +89,8 @@ def _is_left_open(change: Change, wanted: Config) -> bool:
     return change.key in ("seed", "weights", "team.policies", *sizes)
 
 
-def code_in(config: Mapping[str, Any]) -> str | None:
-    """Some Python code that the data of a config names. Parsing it would run that."""
+def code_in(config: Mapping[str, Any]) -> list[str]:
+    """The Python code that the data of a config names. Parsing it would run that."""
     data = merge({}, config)
     run = data["run"] if isinstance(data.get("run"), dict) else {}
     named = [
@@ -100,7 +100,7 @@ def code_in(config: Mapping[str, Any]) -> str | None:
         is_pretrained = keys[-1] == "path" and text.endswith(".tt")
         if ":" in text and _MAY_NAME_CODE.intersection(keys) and not is_pretrained:
             named.append(text)
-    return next(iter(named), None)
+    return named
 
 
 def check_runs_no_code(folder: Path) -> None:
@@ -111,9 +111,10 @@ def check_runs_no_code(folder: Path) -> None:
         with open_archive(folder / CHECKPOINT, "agent", "team") as archive:
             saved = dict(torch_files(archive.manifest["config"]))
         named = {keys: file for keys, file in named.items() if saved.get(keys) != file}
-    if code := code_in(config) or next(iter(named.values()), None):
+    if code := [*code_in(config), *named.values()]:
         raise ConfigError(
-            f"going on with {folder} would run code from {code}. If you trust it, add --allow-code."
+            f"going on with {folder} would run code from {code[0]}. "
+            "If you trust it, add --allow-code."
         )
 
 
