@@ -5,7 +5,6 @@ import support.counting_envs  # noqa: F401
 from gymnasium.spaces import Box, Discrete
 
 import trimtab as tt
-from trimtab.cli import launch, main
 
 
 class Clock(gym.Env):
@@ -27,20 +26,16 @@ class Clock(gym.Env):
 
 
 @pytest.fixture
-def trimtab(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(launch, "prepare", lambda: None)
+def trimtab(trimtab, monkeypatch):
+    """The status, and all that was printed as one line."""
     spec = gym.envs.registration.EnvSpec("Clock-v0", Clock, disable_env_checker=True)
     monkeypatch.setitem(gym.registry, "Clock-v0", spec)
-    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TRIMTAB_TRACEBACK"):
-        monkeypatch.delenv(name, raising=False)
 
-    def trimtab(line):
-        with pytest.raises(SystemExit) as exit_info:
-            main(line.split())
-        return exit_info.value.code, " ".join("".join(capsys.readouterr()).split())
+    def run(line):
+        status, output, errors = trimtab(line)
+        return status, " ".join((output + errors).split())
 
-    return trimtab
+    return run
 
 
 def actions_in(path):
@@ -95,6 +90,7 @@ def test_collect_plays_a_saved_policy(trimtab):
         window = tt.Store.load("a.tt").sample(400, seed=0)
         assert least <= np.mean(agent.predict(window.obs[:, 0]) == window.action[:, 0]) <= most
     assert "does not fit the agent" in trimtab("collect Clock-v0 --policy agent.tt --out b.tt")[1]
+    assert "the policy itself" in trimtab(f"{command} --policy . --out agent.tt")[1]
 
 
 def test_random_actions_obey_the_environments_mask(trimtab):

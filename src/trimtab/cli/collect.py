@@ -1,18 +1,16 @@
 """`trimtab collect`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from trimtab.cli import launch, screen
-from trimtab.cli.options import AllowCode, EnvOptions, Sample, read_env_options
-from trimtab.errors import ConfigError
+from trimtab.cli.options import AllowCode, EnvOptions, Replace, Sample, read_env_options
 
 
 def collect(
-    env: Annotated[str, typer.Argument(metavar="ENV_ID", help="A Gymnasium id.")],
+    env: Annotated[str, typer.Argument(metavar="ENV_ID", help="A Gymnasium id, or FILE.py:CLASS.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the store.")],
     steps: Annotated[
         str, typer.Option(metavar="N", help="Transitions to record, such as 1e5.")
@@ -30,21 +28,21 @@ def collect(
     ] = 0.0,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the episodes and actions.")] = 0,
     env_options: EnvOptions = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    overwrite: Replace = False,
     allow_code: AllowCode = False,
 ) -> None:
     """Record a random or a trained policy, and save the steps as a store."""
     launch.prepare()
     from trimtab.data.store import Store, ring_of
     from trimtab.data.summary import Summary
-    from trimtab.files.archive import ArchiveWriter, as_path
     from trimtab.jobs import collecting
+    from trimtab.jobs.folder import check_out
 
-    if os.path.isdir(as_path(out)):  # noqa: PTH112
-        raise ConfigError(f"--out: {out} is a folder. Name a file, such as {out / 'steps.tt'}.")
-    ArchiveWriter(out).close()  # An unwritable place should fail now, and not after the last step.
-    if as_path(out).exists() and not overwrite:
-        raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
+    if policy:
+        from trimtab.jobs.saved import checkpoint_in
+
+        policy = checkpoint_in(policy)
+    check_out(out, "steps.tt", policy, "policy", overwrite=overwrite)
 
     def salvage(store: Store) -> None:
         store.save(out)

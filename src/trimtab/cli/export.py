@@ -1,19 +1,15 @@
 """`trimtab export`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from trimtab.cli import launch, screen
-from trimtab.cli.options import AllowCode
+from trimtab.cli.options import AllowCode, Trained
 
 
 def export(
-    checkpoint: Annotated[
-        Path,
-        typer.Argument(metavar="CHECKPOINT", help="A saved agent or policy, or a run's folder."),
-    ],
+    checkpoint: Trained,
     out: Annotated[
         str,
         typer.Option(

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trimtab.cli import launch, screen
-from trimtab.cli.options import AllowCode, Convention, read_overrides, set_option
+from trimtab.cli import launch, options, screen
 from trimtab.errors import ConfigError
 
 Log = Annotated[
@@ -34,12 +33,10 @@ def fit(
     imitate: Annotated[
         bool, typer.Option("--imitate", help="Copy the logged actions, whatever they earned.")
     ] = False,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seeds the weights and batches; 0 if unset.")
-    ] = None,
-    convention: Convention = None,
-    settings: Annotated[list[str] | None, set_option("algorithm.expectile=0.9")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    seed: options.FittingSeed = None,
+    convention: options.Convention = None,
+    settings: Annotated[list[str] | None, options.set_option("algorithm.expectile=0.9")] = None,
+    overwrite: options.Replace = False,
 ) -> None:
     """Learn a policy from a log alone, with no environment."""
     if launch.launched_ranks() > 1:
@@ -55,7 +52,7 @@ def fit(
         "log.convention": convention,
     }
     with screen.busy("reading"):
-        job = Fit(log, out, config, read_overrides(settings, flags), overwrite=overwrite)
+        job = Fit(log, out, config, options.read_overrides(settings, flags), overwrite=overwrite)
     screen.show("data", f"{log}: {len(job.store):,} steps", "bold")
     screen.show("actions", job.agent.action_space)
     screen.show("algorithm", job.agent.algorithm.name, "bold")
@@ -69,10 +66,7 @@ def fit(
 
 
 def estimate(
-    checkpoint: Annotated[
-        Path,
-        typer.Argument(metavar="CHECKPOINT", help="A saved agent or policy, or a run's folder."),
-    ],
+    checkpoint: options.Trained,
     log: Log,
     config: Annotated[
         Path | None,
@@ -80,11 +74,11 @@ def estimate(
             metavar="FILE", help="A config whose `log` names the columns, if not its own."
         ),
     ] = None,
-    convention: Convention = None,
+    convention: options.Convention = None,
     updates: Annotated[
         int | None, typer.Option(metavar="N", help="Gradient steps; by the discount if unset.")
     ] = None,
-    allow_code: AllowCode = False,
+    allow_code: options.AllowCode = False,
 ) -> None:
     """Estimate a policy's return from a log. The exit status is 3 if that cannot be trusted."""
     launch.prepare()

@@ -51,6 +51,13 @@ Resume = Annotated[
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace an earlier run's files in DIR.")
 ]
+Replace = Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")]
+Trained = Annotated[
+    Path, typer.Argument(metavar="CHECKPOINT", help="A saved agent or policy, or a run's folder.")
+]
+FittingSeed = Annotated[
+    int | None, typer.Option(metavar="N", help="Seeds the weights and batches; 0 if unset.")
+]
 CheckpointEvery = Annotated[
     str | None,
     typer.Option(
@@ -63,6 +70,9 @@ Tensorboard = Annotated[bool, typer.Option("--tensorboard", help="Write TensorBo
 def set_option(example: str) -> Any:
     text = f"Change a config key, as in {example}. Repeat it for more."
     return typer.Option("--set", metavar="KEY=VALUE", help=text)
+
+
+AgentSettings = Annotated[list[str] | None, set_option("algorithm.gamma=0.9")]
 
 
 def read_overrides(pairs: list[str] | None, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,46 +106,3 @@ def _read_pairs(flag: str, pairs: list[str] | None) -> Iterator[tuple[str, Any]]
         except ConfigError as error:
             raise ConfigError(f"{flag} {pair}: {error}") from None
         yield key, value
-
-
-def check_resume(resume: bool, overwrite: bool) -> None:
-    if resume and overwrite:
-        raise ConfigError("--resume keeps an earlier run and --overwrite replaces it. Choose one.")
-
-
-def source_and_folder(
-    source: str | None, out: Path | None, resume: bool, example: str, *, allow_code: bool
-) -> tuple[str, Path | None]:
-    """With --resume, a run's folder stands for both."""
-    from trimtab.jobs.folder import CHECKPOINT, CONFIG, METRICS, as_argument
-    from trimtab.jobs.plan import is_config_file
-    from trimtab.jobs.resuming import check_runs_no_code
-
-    if source is None:
-        if not (resume and out):
-            raise ConfigError(f"say what to train on, as in `trimtab {example}`.")
-        place = out
-    else:
-        place = Path(source)
-    if place.name == CHECKPOINT or (place.name == CONFIG and place.with_name(METRICS).exists()):
-        if not resume and place.name == CONFIG:
-            return str(place), out
-        place = place.parent
-    is_run = (place.expanduser() / CONFIG).is_file()
-    if not resume:
-        if is_run and is_config_file(str(place)):
-            raise ConfigError(
-                f"{place} is a run's folder. Add --resume to go on with that run, "
-                f"or give {as_argument(place / CONFIG)} to repeat it."
-            )
-    elif source is None or (is_run and (out is None or _same(out, place))):
-        if not is_run:
-            raise ConfigError(f"{place} holds no run to resume. Say what to train on.")
-        if not allow_code and (source is None or Path(source).name != CONFIG):
-            check_runs_no_code(place.expanduser())
-        return str(place / CONFIG), place
-    return str(source), out
-
-
-def _same(first: Path, second: Path) -> bool:
-    return first.expanduser().resolve() == second.expanduser().resolve()

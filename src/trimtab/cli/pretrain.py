@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab.cli import launch, screen
-from trimtab.cli.options import Convention, read_overrides, set_option
+from trimtab.cli.options import Convention, FittingSeed, Replace, read_overrides, set_option
 from trimtab.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -37,15 +37,13 @@ def pretrain(
     updates: Annotated[
         str | None, typer.Option(metavar="N", help="Gradient steps in all; 10000 if unset.")
     ] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seeds the weights and batches; 0 if unset.")
-    ] = None,
+    seed: FittingSeed = None,
     convention: Convention = None,
     settings: Annotated[list[str] | None, set_option("sgi.goal_weight=0")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from FILE, or start if there is none.")
     ] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    overwrite: Replace = False,
 ) -> None:
     """Pretrain an encoder on logged steps, without their rewards, for an agent to start from."""
     if launch.launched_ranks() > 1:

@@ -33,7 +33,7 @@ def serve(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the agent; 0 if unset.")
     ] = None,
-    settings: Annotated[list[str] | None, options.set_option("algorithm.gamma=0.9")] = None,
+    settings: options.AgentSettings = None,
     weights: options.Weights = None,
     resume: options.Resume = False,
     allow_code: options.AllowCode = False,
@@ -44,24 +44,19 @@ def serve(
     """Train one agent on the steps of independent jobs, which connect to its folder."""
     if launch.launched_ranks() > 1:
         raise ConfigError("a server is one process. Start it without mpiexec.")
-    options.check_resume(resume, overwrite)
     launch.prepare()
-    source, out = options.source_and_folder(
-        source, out, resume, "serve agent.yaml --out DIR", allow_code=allow_code
-    )
+    from trimtab.cli.run_source import source_and_flags
     from trimtab.cli.training import Training
-    from trimtab.jobs.saved import checkpoint_in
     from trimtab.serving.experiment import ServedExperiment
 
-    flags = {
-        "weights": weights and str(checkpoint_in(weights)),
+    example = "serve agent.yaml --out DIR"
+    source, flags = source_and_flags(example, source, out, weights, resume, overwrite, allow_code)
+    flags |= {
         "seed": seed,
         "run.steps": steps,
-        "run.out": out,
         "run.listen": listen,
-        "run.resume": resume or None,
         "run.checkpoint_every": checkpoint_every,
         "run.tensorboard": tensorboard or None,
     }
     overrides = options.read_overrides(settings, flags)
-    Training(source, overrides, True, overwrite, None, ServedExperiment).run()
+    Training(source, overrides, overwrite, kind=ServedExperiment).run()

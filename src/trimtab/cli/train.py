@@ -26,7 +26,7 @@ def train(
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="Train N seeds in turn, from --seed up.")
     ] = None,
-    settings: Annotated[list[str] | None, options.set_option("algorithm.gamma=0.9")] = None,
+    settings: options.AgentSettings = None,
     weights: options.Weights = None,
     env_options: options.EnvOptions = None,
     no_preset: options.NoPreset = False,
@@ -52,26 +52,22 @@ def train(
 ) -> None:
     """Train an agent, evaluate it, and save it with its config, metrics and learning curve."""
     comm = launch.world()
-    options.check_resume(resume, overwrite)
     launch.prepare()
-    source, out = options.source_and_folder(
-        source, out, resume, "train CartPole-v1", allow_code=allow_code
-    )
+    from trimtab.cli.run_source import source_and_flags
     from trimtab.cli.training import Training
-    from trimtab.jobs.saved import checkpoint_in
 
-    flags = {
-        "weights": weights and str(checkpoint_in(weights)),
+    example = "train CartPole-v1"
+    source, flags = source_and_flags(example, source, out, weights, resume, overwrite, allow_code)
+    flags |= {
         "algorithm.name": algo,
         "seed": seed,
         "run.steps": steps,
         "run.seeds": seeds,
-        "run.out": out,
-        "run.resume": resume or None,
         "run.checkpoint_every": checkpoint_every,
         "run.eval_every": eval_every,
         "run.to_beat": to_beat,
         "run.tensorboard": tensorboard or None,
         **options.env_flags(env_options),
     }
-    Training(source, options.read_overrides(settings, flags), not no_preset, overwrite, comm).run()
+    overrides = options.read_overrides(settings, flags)
+    Training(source, overrides, overwrite, preset=not no_preset, comm=comm).run()

@@ -1,4 +1,4 @@
-"""What `trimtab train` does and prints, once its arguments are read."""
+"""What `trimtab train` and `trimtab serve` do and print, once their arguments are read."""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -30,9 +30,9 @@ _LISTED = (*files.FILES, files.BEST, files.EVALUATIONS, files.FINAL, files.EVENT
 class Training:
     source: str
     overrides: dict[str, Any]
-    preset: bool
     overwrite: bool
-    comm: Any
+    preset: bool = True
+    comm: Any = None
     kind: type[Experiment] = Experiment
     _stop: launch.StopRequest = field(default_factory=launch.StopRequest)
 

@@ -28,7 +28,7 @@ def tune(
             help="Search this too, as in algorithm.tau=0.01..0.5 or frame_stack=[1,2,4].",
         ),
     ] = None,
-    settings: Annotated[list[str] | None, options.set_option("algorithm.gamma=0.9")] = None,
+    settings: options.AgentSettings = None,
     env_options: options.EnvOptions = None,
     no_preset: options.NoPreset = False,
     resume: Annotated[

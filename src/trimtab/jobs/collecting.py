@@ -49,9 +49,9 @@ def collect(
     policy = None
     if checkpoint is not None:
         from trimtab.agent.policy import Policy, quiet_copy
-        from trimtab.jobs.saved import checkpoint_in, is_same_env
+        from trimtab.jobs.saved import is_same_env
 
-        policy = quiet_copy(Policy.load(checkpoint_in(checkpoint), allow_code=allow_code))
+        policy = quiet_copy(Policy.load(checkpoint, allow_code=allow_code))
         if epsilon and policy.config["max_change"] is not None:
             raise ConfigError("--epsilon would break the policy's max_change. Use --sample.")
         run = RunSettings.parse(policy.config.get("run") or {})

@@ -12,8 +12,7 @@ from trimtab.algorithms.iql import IQL
 from trimtab.config.config import Config, open_config
 from trimtab.config.log_settings import LogSettings
 from trimtab.data.store import bounded_actions
-from trimtab.errors import ConfigError
-from trimtab.files.archive import ArchiveWriter
+from trimtab.jobs.folder import check_out
 from trimtab.learning.model import Listener
 from trimtab.offline.estimation import Estimate, estimate
 
@@ -30,19 +29,18 @@ class Fit:
         *,
         overwrite: bool,
     ) -> None:
-        self._out = out.expanduser()
-        _check_out(self._out, log.expanduser(), overwrite)
+        check_out(out, "agent.tt", log, "log", overwrite=overwrite)
+        self._out = out
         with open_config(file or {}, overrides, Config) as config:
             self._log = (config.log or LogSettings()).replace(path=log)
             self.store = store = logs.read_log(self._log, config.observation, config.action)
             algorithm = config.algorithm
             if isinstance(algorithm, Auto) and not (self._log.imitate or config.weights):
                 algorithm = algorithm.laid_over(IQL, {})
+            observed = store.observation_space if config.observation is None else config.observation
             given = {
                 "algorithm": algorithm,
-                "observation": store.observation_space
-                if config.observation is None
-                else config.observation,
+                "observation": observed,
                 "action": bounded_actions(store) if config.action is None else config.action,
                 "seed": config.seed if "seed" in config.model_fields_set else 0,
                 "log": None,
@@ -55,16 +53,6 @@ class Fit:
         # So that `estimate` knows the columns.
         core.config = core.config.replace(log=self._log.replace(updates=None))
         self.agent.save(self._out)
-
-
-def _check_out(out: Path, log: Path, overwrite: bool) -> None:
-    if out.is_dir():
-        raise ConfigError(f"--out: {out} is a folder. Name a file, such as {out / 'agent.tt'}.")
-    if out.exists() and log.exists() and out.samefile(log):
-        raise ConfigError(f"--out: {out} is the log itself. Name another file for the agent.")
-    if out.exists() and not overwrite:
-        raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
-    ArchiveWriter(out).close()  # An unwritable place should fail now, and not after the last step.
 
 
 def estimate_from_file(
