@@ -1,6 +1,5 @@
-import time
-
 import pytest
+from support.serving import eventually
 
 from trimtab.cli import screen
 from trimtab.errors import ConfigError
@@ -46,9 +45,10 @@ def test_what_is_to_be_copied_is_never_broken(printed):
 def test_a_spinner_is_erased_before_a_line_is_printed(monkeypatch, capsys):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
+    drawn = []
     with screen.busy("working"):
-        time.sleep(0.3)  # For its own thread to draw it.
+        eventually(lambda: drawn.append(capsys.readouterr().out) or "working" in "".join(drawn))
         screen.show("count", "one")
-    before, found, _ = capsys.readouterr().out.partition("count")
+    before, found, _ = "".join([*drawn, capsys.readouterr().out]).partition("count")
     assert found
     assert "working" not in before.rpartition("\x1b[2K")[2]

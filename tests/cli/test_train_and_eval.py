@@ -1,19 +1,16 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support.commands import learning, line_of
+from support.commands import finished, learning, line_of
 from support.counting_envs import Counter
-from support.scenarios import MPI_SETTINGS
 
 import trimtab as tt
 from trimtab.cli import screen
 from trimtab.jobs.folder import FILES
 from trimtab.jobs.metrics_log import read_metrics
 
-TESTS = Path(__file__).parents[1]
 TINY = "--algo dqn --set algorithm.hidden=[4] --set run.eval_episodes=3"
 IDLE = f"{TINY} --set algorithm.learning_starts=900"
 LEARNING = f"{TINY} --set algorithm.learning_starts=20 --set algorithm.batch_size=8"
@@ -185,35 +182,26 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"jax", "matplotlib", "mpi4py", "rich.markdown"}
 
 
-def two_ranks(folder, options):
-    variables = MPI_SETTINGS | {"PYTHONPATH": str(TESTS)}
-    line = f"-m trimtab train support.counting_envs:Counter-v0 --out run {options}"
-    return subprocess.run(
-        ["mpiexec", "-n", "2", sys.executable, *line.split()],
-        cwd=folder,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+def two_ranks(options):
+    return finished(f"train support.counting_envs:Counter-v0 --out run {options}", ranks=2)
 
 
 @pytest.mark.mpi
-def test_two_ranks_train_one_agent(tmp_path):
-    done = two_ranks(tmp_path, f"{LEARNING} --steps 61 --set run.num_envs=4")
-    assert done.returncode == 0, done.stderr
-    assert "\x1b" not in done.stdout
-    assert done.stdout.count("× 2 on each of 2 ranks") == done.stdout.count("evaluation") == 1
-    last = read_metrics(tmp_path / "run/metrics.csv")[-1]
+def test_two_ranks_train_one_agent(trimtab):
+    status, output, errors = two_ranks(f"{LEARNING} --steps 61 --set run.num_envs=4")
+    assert status == 0, errors
+    assert "\x1b" not in output
+    assert output.count("× 2 on each of 2 ranks") == output.count("evaluation") == 1
+    last = read_metrics(Path("run/metrics.csv"))[-1]
     assert (last["steps"], last["episodes"]) == (61, 20)
     assert last["updates"] > 0
 
 
 @pytest.mark.mpi
-def test_a_failure_on_one_rank_ends_both(tmp_path):
+def test_a_failure_on_one_rank_ends_both(trimtab):
     failing = "--set run.env_options.fail_at=5 --set run.env_options.on_rank=1"
-    done = two_ranks(tmp_path, f"{IDLE} --steps 61 {failing}")
-    assert done.returncode == 1
-    assert done.stderr.count("error: on rank 1: RuntimeError") == 1
-    assert "MPI_ABORT" not in done.stderr
-    assert (tmp_path / "run/agent.tt").exists()
+    status, _, errors = two_ranks(f"{IDLE} --steps 61 {failing}")
+    assert status == 1
+    assert errors.count("error: on rank 1: RuntimeError") == 1
+    assert "MPI_ABORT" not in errors
+    assert Path("run/agent.tt").exists()

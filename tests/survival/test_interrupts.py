@@ -128,18 +128,11 @@ def next_steps(run):
     run.play(5)
 
 
-@pytest.mark.parametrize("general", [False, True], ids=["fast", "general"])
-@pytest.mark.parametrize("name", AGENTS)
-def test_a_step_is_whole_or_undone(name, general, tmp_path):
-    run = Run(name, general)
-    cut_everywhere(run.twin(), Run.act, finish_step, tmp_path / "agent.tt")
-    run.act()
-    cut_everywhere(run, Run.observe, next_steps, tmp_path / "agent.tt")
-
-
 @pytest.mark.parametrize(
     ("name", "general", "steps"),
     [
+        *itertools.product(AGENTS, [False, True], [LAST]),
+        # The first step of a run, and of an episode.
         ("shared", True, 0),
         ("sarsa", False, 0),
         ("sac", False, 6),
@@ -147,7 +140,7 @@ def test_a_step_is_whole_or_undone(name, general, tmp_path):
         ("sarsa", True, 6),
     ],
 )
-def test_so_is_the_first_step_of_a_run_or_an_episode(name, general, steps, tmp_path):
+def test_a_step_is_whole_or_undone(name, general, steps, tmp_path):
     run = Run(name, general, steps)
     cut_everywhere(run.twin(), Run.act, finish_step, tmp_path / "agent.tt")
     run.act()

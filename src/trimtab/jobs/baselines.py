@@ -13,6 +13,7 @@ from trimtab.envs.adapters.batched import as_vector
 from trimtab.envs.adapters.masks import observed_mask, showing_mask
 from trimtab.envs.adapters.stand_ins import with_fixed_leaves
 from trimtab.errors import ContractError, summary_of
+from trimtab.learning.sizing import counted
 from trimtab.runs.evaluation import Evaluation, evaluate
 from trimtab.runs.progress import return_text
 from trimtab.spaces.actuator import nearest_zero
@@ -89,7 +90,7 @@ def judged(
     returns, longest = result.returns[:_MOST_EPISODES], int(result.lengths.max())
     limit = longest if result.cut_off.any() else max(2 * longest, _LEAST_LIMIT)
     found, ours = _baselines(make, len(returns), seed, limit), float(returns.mean())
-    text = f"{baselines_text(found)}, the agent {return_text(ours)}, over {len(returns)} episodes"
+    text = f"{baselines_text(found | {'the agent': ours})}, over {counted(len(returns), 'episode')}"
     unbeaten = [name for name, x in found.items() if not isinstance(x, str) and not ours > x]
     if len(unbeaten) == len(found):
         return text, f"the agent beats neither {RANDOM} nor {NOTHING}."

@@ -9,7 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from trimtab.errors import ConfigError, suggest, warn
-from trimtab.jobs.curves import Run, column, find_groups, labels_for, read_rows, title_for
+from trimtab.jobs.curves import (
+    Run,
+    column,
+    find_groups,
+    labels_for,
+    read_rows,
+    rows_if_any,
+    title_for,
+)
 from trimtab.jobs.folder import FINAL
 from trimtab.learning.sizing import counted
 from trimtab.maths import intervals
@@ -124,8 +132,7 @@ def _by_length(group: Sequence[Run]) -> dict[int | None, list[Run]]:
 
 def _final(run: Run) -> float | None:
     """One from before a run was made longer does not count."""
-    table = run.table.with_name(FINAL)
-    steps, returns = column(read_rows(table) if table.exists() else [], "steps", "return_mean")
+    steps, returns = column(rows_if_any(run.table.with_name(FINAL)), "steps", "return_mean")
     return float(returns[-1]) if len(steps) and steps[-1] >= _steps(run) else None
 
 

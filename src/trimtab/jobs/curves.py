@@ -125,27 +125,21 @@ def _config_beside(table: Path) -> dict[str, Any]:
     return {}
 
 
-def algorithm_title(name: str) -> str:
-    """As a paper writes it. A user's own algorithm keeps its name."""
-    return _ALGORITHM_TITLES.get(name, name.upper() if name in NAMES else name)
-
-
-def env_title(env_id: str) -> str:
-    """A user's file without its folders."""
-    return Path(env_id).name if ".py:" in env_id else env_id
+def title_of(algorithm: str | None, env_id: str | None) -> str:
+    """An algorithm as a paper writes it, and a user's file without its folders."""
+    name, env = algorithm or "", env_id or ""
+    name = _ALGORITHM_TITLES.get(name, name.upper() if name in NAMES else name)
+    return " on ".join(filter(None, [name, Path(env).name if ".py:" in env else env]))
 
 
 def title_for(groups: Sequence[Sequence[Run]]) -> str:
     """What all the runs have in common."""
-    firsts = [group[0].config for group in groups]
-    env, algorithm = (
-        {config.get(section, {}).get(key) for config in firsts}
-        for section, key in (("run", "env"), ("algorithm", "name"))
-    )
-    words = [algorithm_title(str(algorithm.pop() or "")) if len(algorithm) == 1 else ""]
-    return " on ".join(
-        filter(None, [*words, env_title(str(env.pop() or "")) if len(env) == 1 else ""])
-    )
+
+    def common(section: str, key: str) -> str | None:
+        values = {str(group[0].config.get(section, {}).get(key) or "") for group in groups}
+        return values.pop() if len(values) == 1 else None
+
+    return title_of(common("algorithm", "name"), common("run", "env"))
 
 
 def labels_for(groups: Sequence[Sequence[Run]]) -> list[str]:
@@ -184,15 +178,12 @@ def _settings_label(run: Run, others: Sequence[Run]) -> str | None:
     if not re.fullmatch(rf"{re.escape(stem)}-\d+", _home(run).name):
         return None
     apart = [run.apart_from(other) for other in others if other.config]
-    words = [
-        algorithm_title(algorithm),
-        *(["on", env] if any("run.env" in keys for keys in apart) else []),
-    ]
+    title = title_of(algorithm, env if any("run.env" in keys for keys in apart) else None)
     alike = [keys for keys in apart if not keys.keys() & {"run.env", "algorithm.name"}]
     settings = {key.rpartition(".")[2]: value for keys in alike for key, value in keys.items()}
     if len(settings) > _MOST_SETTINGS_IN_A_LABEL:
         return None
-    return " ".join([*words, *(f"{key}={value_text(value)}" for key, value in settings.items())])
+    return " ".join([title, *(f"{key}={value_text(value)}" for key, value in settings.items())])
 
 
 def column(rows: Sequence[Row], *names: str) -> Array:
@@ -242,11 +233,14 @@ def read_rows(table: Path) -> list[Row]:
         raise TrimtabError(f"cannot read {table}: {reason_of(error)}.") from None
 
 
+def rows_if_any(table: Path) -> list[Row]:
+    return read_rows(table) if table.exists() else []
+
+
 def _line(run: Run, rows: Sequence[Row], x: str, metric: str) -> Array:
     if metric != EVALUATION:
         return column(rows, x, metric)
-    table = run.table.with_name(EVALUATIONS)
-    steps, returns = column(read_rows(table) if table.exists() else [], "steps", "return_mean")
+    steps, returns = column(rows_if_any(run.table.with_name(EVALUATIONS)), "steps", "return_mean")
     if x != "steps":
         known = column(rows, "steps", x)
         steps = np.interp(steps, *known) if known.size else steps[:0]

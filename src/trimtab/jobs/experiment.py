@@ -18,7 +18,7 @@ from trimtab.errors import ConfigError, TrimtabError
 from trimtab.files.replacing import replace_bytes
 from trimtab.jobs.baselines import judged
 from trimtab.jobs.controllers import load_controller
-from trimtab.jobs.curves import algorithm_title, env_title
+from trimtab.jobs.curves import title_of
 from trimtab.jobs.events import require_tensorboard
 from trimtab.jobs.folder import (
     BEST,
@@ -96,9 +96,7 @@ class Experiment:
 
     @property
     def title(self) -> str:
-        return algorithm_title(self.algorithm) + (
-            f" on {env_title(self.env_id)}" if self.env_id else ""
-        )
+        return title_of(self.algorithm, self.env_id)
 
     @cached_property
     def agent(self) -> Agent | Team:

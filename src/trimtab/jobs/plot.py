@@ -12,9 +12,8 @@ import numpy as np
 from trimtab.errors import ConfigError, TrimtabError, reason_of
 from trimtab.files.replacing import replace_bytes
 from trimtab.files.text import printable
-from trimtab.jobs.curves import EVALUATION, Curve, column
+from trimtab.jobs.curves import EVALUATION, Curve, column, rows_if_any
 from trimtab.jobs.folder import CURVE, EVALUATIONS, METRICS
-from trimtab.jobs.metrics_log import Row, read_metrics
 from trimtab.runs.evaluation import Evaluation
 from trimtab.runs.progress import return_text
 
@@ -41,7 +40,7 @@ def plot_curve(
     folder: Path, title: str, evaluation: Evaluation | None = None, to_beat: float | None = None
 ) -> None:
     """Draw a run's training return and its evaluations, as curve.png in its folder."""
-    rows, interim = _rows(folder / METRICS), _rows(folder / EVALUATIONS)
+    rows, interim = rows_if_any(folder / METRICS), rows_if_any(folder / EVALUATIONS)
     end = rows[-1]["steps"] if rows else 0
     with _chart(folder / CURVE, title, "steps", "episode return") as axes:
         steps, mean, low, high = column(rows, "steps", "return_mean", "return_min", "return_max")
@@ -70,10 +69,6 @@ def _draw_line(axes: "Axes", to_beat: float | None) -> list[Any]:
         return []
     label = f"to beat: {return_text(to_beat)}"
     return [axes.axhline(to_beat, color=_INK, ls="--", lw=1, label=label)]
-
-
-def _rows(path: Path) -> list[Row]:
-    return read_metrics(path) if path.exists() else []
 
 
 def plot_curves(

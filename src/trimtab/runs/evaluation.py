@@ -23,6 +23,7 @@ from trimtab.envs.contract import layers
 from trimtab.envs.controllers import Controllers, is_controller
 from trimtab.envs.statistics import frozen_statistics
 from trimtab.errors import ConfigError, ContractError, warn
+from trimtab.learning.sizing import counted
 from trimtab.runs.arguments import whole_number
 from trimtab.runs.progress import return_text
 from trimtab.spaces.plain import PlainReader, flag_check, reward_check
@@ -62,12 +63,11 @@ class Evaluation:
         return float(self.returns.std())
 
     def __str__(self) -> str:
-        count = len(self.returns)
         cut = f", {self.cut_off.sum():,} cut off" if self.cut_off.any() else ""
         cost = "" if self.costs is None else f", cost {return_text(self.costs.mean())}"
         return (
             f"return {return_text(self.mean)} ± {return_text(self.std)} "
-            f"over {count:,} episode{'s' * (count != 1)}{cut}{cost}"
+            f"over {counted(len(self.returns), 'episode')}{cut}{cost}"
         )
 
     def __repr__(self) -> str:

@@ -79,16 +79,12 @@ def _connect(
 
 def _take_goal_reward(agent: Agent, env: Any) -> None:
     """From the outermost layer that has one, of the first copy. The caller's own stays."""
-    if not isinstance(agent, SolverAgent) and getattr(agent.algorithm, "hindsight", None):
-        hindsight, first = (
-            core_of(agent).trainer.hindsight,
-            getattr(env.unwrapped, "envs", [env])[0],
-        )
-        found = [x for x in layers(first, 0) if hasattr(x, "compute_reward")]
-        if found and hindsight and hindsight.rule is None:
-            agent.set_goal_reward(
-                found[0].compute_reward, getattr(found[0], "compute_terminated", None)
-            )
+    hindsight = None if isinstance(agent, SolverAgent) else core_of(agent).trainer.hindsight
+    if hindsight is None or hindsight.rule is not None:
+        return
+    if found := [layer for layer in layers(env, 0) if hasattr(layer, "compute_reward")]:
+        terminated = getattr(found[0], "compute_terminated", None)
+        agent.set_goal_reward(found[0].compute_reward, terminated)
 
 
 def _compiles(agent: Agent) -> bool:

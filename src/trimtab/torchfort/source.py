@@ -149,7 +149,7 @@ def _nearest(name: object, names: Iterable[object]) -> str:
 
 def _is_written_as_real(value: Any, written: Any) -> bool:
     if isinstance(value, tuple):
-        return any(isinstance(item, float) for item in written) if type(written) is list else False
+        return isinstance(written, list) and any(isinstance(item, float) for item in written)
     return type(value) is int and isinstance(written, float)
 
 

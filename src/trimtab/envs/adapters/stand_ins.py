@@ -7,7 +7,15 @@ from gymnasium.spaces import Dict, Discrete, Graph, OneOf, Sequence, Text, Tuple
 from gymnasium.vector import VectorEnv
 
 from trimtab.errors import ConfigError, ContractError
-from trimtab.spaces.padded import Ignored, StandIn, padded, parts_of, replaced
+from trimtab.spaces.padded import (
+    Ignored,
+    PaddedGraph,
+    PaddedSequence,
+    StandIn,
+    padded,
+    parts_of,
+    replaced,
+)
 
 
 class _WithStandIns(ObservationWrapper[Any, Any, Any]):
@@ -36,14 +44,18 @@ def _converted(space: Space[Any], value: Any) -> Any:
 
 
 def with_stand_ins_of(env: Any, ours: Space[Any]) -> Any:
-    wanted = {path: x for path, x in parts_of(ours).items() if isinstance(x, StandIn)}
+    wanted = {
+        path: part
+        for path, part in parts_of(ours).items()
+        if isinstance(part, Ignored | PaddedSequence | PaddedGraph)
+    }
 
     def change(path: str, part: Space[Any]) -> Space[Any] | None:
         if isinstance(part, StandIn) or (stand_in := wanted.get(path)) is None:
             return None
         if isinstance(stand_in, Ignored):
             return stand_in
-        return padded(part, vars(stand_in)["most"]) if isinstance(part, Sequence | Graph) else None
+        return padded(part, stand_in.most) if isinstance(part, Sequence | Graph) else None
 
     theirs = env.single_observation_space if isinstance(env, VectorEnv) else env.observation_space
     if not wanted or (space := replaced(theirs, change)) is theirs:
