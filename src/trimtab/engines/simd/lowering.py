@@ -35,9 +35,8 @@ def lane_type(dtype: Any) -> Any:
     return dtype if dtype.itemsize == 4 else np.dtype(np.int32)
 
 
-def _constant(a: Assembler, values: Any, dtype: Any) -> View:
-    held = lane_type(dtype)
-    return a.constant(np.asarray(values, held))
+def _constant(a: Assembler, values: Any, x: Any) -> View:
+    return a.constant(np.asarray(values, lane_type(x.aval.dtype)))
 
 
 def lower(a: Assembler, program: Any, given: Sequence[View]) -> list[View]:
@@ -45,10 +44,10 @@ def lower(a: Assembler, program: Any, given: Sequence[View]) -> list[View]:
     jaxpr = getattr(program, "jaxpr", program)
     views = dict(zip(jaxpr.invars, given, strict=True))
     for x, values in zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True):
-        views[x] = _constant(a, values, x.aval.dtype)
+        views[x] = _constant(a, values, x)
 
     def read(x: Any) -> View:
-        return _constant(a, x.val, x.aval.dtype) if isinstance(x, Literal) else views[x]
+        return _constant(a, x.val, x) if isinstance(x, Literal) else views[x]
 
     for equation, following in zip_longest(jaxpr.eqns, jaxpr.eqns[1:]):
         name, operands = equation.primitive.name, list(map(read, equation.invars))

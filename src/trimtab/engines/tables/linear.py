@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from trimtab.algorithms.linear import feature_count
 from trimtab.engines.tables.tables import Choices, TableModel
 from trimtab.errors import ContractError
 from trimtab.spaces.problem import Problem
@@ -15,7 +14,7 @@ class Features(Choices):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._leaves = {i: problem.observation.leaves[i] for i in problem.critic_inputs}
-        self.states = problem.frame_stack * sum(map(feature_count, self._leaves.values()))
+        self.states = problem.frame_stack * sum(leaf.features for leaf in self._leaves.values())
 
     def state(self, stacks: Leaves) -> Array:
         parts = [_features(leaf, np.asarray(stacks[i])) for i, leaf in self._leaves.items()]
@@ -29,8 +28,8 @@ def _features(leaf: Leaf, stack: Array) -> Array:
         flat = np.stack([flat.real, flat.imag], axis=-1)
     elif leaf.kind == "categorical":
         places = flat - leaf.low.ravel() + (leaf.counts.cumsum() - leaf.counts)
-        np.put_along_axis(flat := np.zeros((rows, frames, feature_count(leaf))), places, 1, axis=-1)
-    return flat.reshape(rows, frames * feature_count(leaf))
+        np.put_along_axis(flat := np.zeros((rows, frames, leaf.features)), places, 1, axis=-1)
+    return flat.reshape(rows, frames * leaf.features)
 
 
 class LinearModel(TableModel):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trimtab.engines.xla.devices import refuse_if_forked
+from trimtab.engines.xla.forward import acting_settings
 from trimtab.engines.xla.program_cache import ProgramCache
 from trimtab.engines.xla.scalars import KEY_SIZE, key_of
 from trimtab.engines.xla.simulation import Bundle
@@ -110,7 +111,7 @@ def _run_block(
     settings, and how many steps to take. That number is data, so one program serves any length.
     """
     programs, problem = cache.programs, cache.programs.problem
-    bundle, names = _block_bundle(cache, simulator), (*programs.scheduled, "warm_up")
+    bundle, names = _block_bundle(cache, simulator), acting_settings(cache)
     read: set[str] = set()
 
     def step(time: Any, state: Any) -> Any:

@@ -1,6 +1,7 @@
-"""The XLA engine: the state on a device, and which compiled program serves each call."""
+"""An engine of traced programs: its state, and which compiled program serves each call."""
 
 import copy
+from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +14,7 @@ from trimtab.algorithms.base import Mode, Question
 from trimtab.engines.xla.chooser import QuickChooser, suits
 from trimtab.engines.xla.devices import find_device, place, refuse_if_forked
 from trimtab.engines.xla.forward import ActCall, ask_call
-from trimtab.engines.xla.program_cache import ProgramCache, cache_for
+from trimtab.engines.xla.program_cache import ProgramCache, cache_for, largest_product
 from trimtab.engines.xla.scalars import put_back
 from trimtab.engines.xla.shared_leaves import Chunks
 from trimtab.engines.xla.steps import GradientSteps, Held, RowsPacket
@@ -35,17 +36,15 @@ if TYPE_CHECKING:
 _floats = partial(np.array, dtype=np.float32)
 
 
-class XlaEngine(Engine):
+class TracedEngine(Engine):
     """A step makes new arrays and donates none, so an interrupted one has destroyed nothing."""
 
-    name = "xla"
     held: Held
 
     def __init__(self, programs: Programs, weights: Weights, device: str | None) -> None:
         self.device = find_device(device)
         modules = list(programs.unpack(weights).values())
-        self.cache = self._cache_for(programs)
-        self.cache.survey(modules)
+        self.cache = self._cache_for(programs, largest_product(modules))
         self.programs = self.cache.programs
         self._chunks = Chunks(programs.problem, modules)
         self._steps: GradientSteps = self.cache.get(GradientSteps)
@@ -54,14 +53,16 @@ class XlaEngine(Engine):
         self._packet: RowsPacket | None = None
         self._read: Any = memoryview if self.device.platform == "cpu" else np.asarray
         # Inside a loop, a CPU's convolutions run several times slower, and many leaves compile so.
-        slow_convolutions = self.cache.convolves and self.device.platform == "cpu"
+        convolves = any(getattr(x, "ndim", 0) > 2 for x in jax.tree.leaves(modules))
+        slow_convolutions = convolves and self.device.platform == "cpu"
         self.prefers_single_steps = slow_convolutions or self.cache.has_many_leaves
 
-    def _cache_for(self, programs: Programs) -> ProgramCache:
-        return cache_for(programs, self.device)
+    @abstractmethod
+    def _cache_for(self, programs: Programs, largest: float) -> ProgramCache: ...
 
+    @abstractmethod
     def _place(self, tree: Any) -> Any:
-        return place(tree, self.device)
+        """Copies, as the cache's programs take them."""
 
     # Answers
 
@@ -127,16 +128,12 @@ class XlaEngine(Engine):
     def collector(self, simulator: "Simulator", width: int, normalizers: Normalizers) -> Collector:
         from trimtab.engines.xla.collector import XlaCollector
 
-        parts, cache = self.acting_parts("explore"), self.cache
-        if type(cache) is not ProgramCache:  # An environment may use anything that JAX has.
-            cache = cache_for(cache.programs, self.device)
-            cache.survey(list(self.programs.unpack(self.held.weights).values()))
+        parts = self.acting_parts("explore")
 
         def weights() -> Weights:
-            own: Weights = {name: self.held.weights[name] for name in parts}
-            return own if cache is self.cache else jax.device_put(own, self.device)
+            return {name: self.held.weights[name] for name in parts}
 
-        return XlaCollector(cache, weights, normalizers, simulator, width)
+        return XlaCollector(self.cache.on_xla(), weights, normalizers, simulator, width)
 
     # Learning
 
@@ -152,8 +149,7 @@ class XlaEngine(Engine):
             return
         weights, state = jax.device_get(self.held.weights), self.state()
         # Choosing is the same either way, so `cache` and its programs stay.
-        cache = self._cache_for(self.programs.guided(guide))
-        cache.survey(list(self.programs.unpack(weights).values()))
+        cache = self._cache_for(self.programs.guided(guide), self.cache.largest)
         self.programs, self._steps, self._packet = cache.programs, cache.get(GradientSteps), None
         self._hold(weights, state)
 
@@ -222,6 +218,16 @@ class XlaEngine(Engine):
         frozen = copy.copy(self)
         frozen.held = Held({name: self.held.weights[name] for name in self.programs.acting}, None)
         return frozen
+
+
+class XlaEngine(TracedEngine):
+    name = "xla"
+
+    def _cache_for(self, programs: Programs, largest: float) -> ProgramCache:
+        return cache_for(programs, self.device, largest)
+
+    def _place(self, tree: Any) -> Any:
+        return place(tree, self.device)
 
 
 def _padded_size(rows: int) -> int:

@@ -36,7 +36,7 @@ class ActCall:
         self, cache: ProgramCache, mode: Mode, parts: tuple[str, ...], arrays: Sequence[Array]
     ) -> None:
         layout = tuple((x.shape, x.dtype) if _fits_packet(cache, x) else None for x in arrays)
-        self.parts, self.settings = parts, _scheduled(cache)
+        self.parts, self.settings = parts, acting_settings(cache)
         self._packed = [i for i, form in enumerate(layout) if form and arrays[i].size]
         self.apart = [i for i, form in enumerate(layout) if not form]
         self.program = cache.compiled(
@@ -69,7 +69,8 @@ def _fits_packet(cache: ProgramCache, values: Array | Shared) -> bool:
     return exact and values.size <= _MOST_PACKED
 
 
-def _scheduled(cache: ProgramCache) -> tuple[str, ...]:
+def acting_settings(cache: ProgramCache) -> tuple[str, ...]:
+    """In the order in which they follow the random key."""
     return (*cache.programs.scheduled, "warm_up")
 
 
@@ -82,7 +83,7 @@ def _traced_act(
     *rest: Any,
 ) -> Any:
     programs, weights = cache.programs, dict(zip(parts, rest, strict=False))
-    now = {name: packet[KEY_SIZE + i] for i, name in enumerate(_scheduled(cache))}
+    now = {name: packet[KEY_SIZE + i] for i, name in enumerate(acting_settings(cache))}
     arrays, apart, start = [], iter(rest[len(parts) :]), KEY_SIZE + len(now)
     for form in layout:
         if form is None:
