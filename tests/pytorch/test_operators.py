@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
+from support import torch_cases
 from support.exported import Compiled, onnx_session, run_onnx
 from support.torch_agents import assert_close, states
-from support.torch_cases import CASES, Case, of
+from support.torch_cases import Case, of
 from torch import nn
+from torch.nn import functional as F
 
 import trimtab as tt
 from trimtab.export import ExportError, export_policy
@@ -21,6 +23,29 @@ from trimtab.maths.random import Random
 from trimtab.nets.imported import imported_in
 from trimtab.pytorch import tracing
 
+
+def unseen_writes(x):
+    """Autograd takes no notice of these, and cosine similarity makes one."""
+    hidden, through_data, changed, z = x * 2, x * 3, x * 4, torch.complex(x, x.flip(1))
+    with torch.no_grad():
+        hidden[:, 1:].clamp_(-1, 1)
+        z.mul_(2)
+        F.dropout(changed, training=False)
+    through_data.data.round_()
+    earlier, filled = changed.detach(), (x * 5).detach()
+    changed.add_(1)
+    filled[:, 0] = x[:, 1]
+    similarity = F.cosine_similarity(x, x.flip(2))
+    return hidden**2, through_data**2, earlier * changed, filled * x, z * z, similarity
+
+
+def at_zero(x):
+    zero, masked = x - x.detach(), x.masked_fill(x.detach().abs() < 9, -torch.inf)
+    powers = zero**0, zero[..., None] ** torch.arange(3)
+    return *powers, zero.norm(3, 1), masked.detach().logsumexp(1).exp()
+
+
+CASES = torch_cases.CASES | {"unseen writes": of(unseen_writes), "at zero": of(at_zero)}
 USED = set()
 DRAWS = {  # With the mean and the deviation of each.
     "rand": (lambda x: torch.rand(x.shape), 0.5, 12**-0.5),

@@ -192,6 +192,10 @@ class Wrapped(nn.Module):
         return self.function(self, self.layer(x))
 
 
+def unfinished(*_):
+    raise NotImplementedError
+
+
 @pytest.mark.parametrize("kind", [None, "script"])
 @pytest.mark.parametrize(
     ("module", "text", "words"),
@@ -226,6 +230,7 @@ def test_an_exported_programs_refusal_has_the_line_too(tmp_path):
         (lambda _, x: x[:, :1], "must return 2 for each sample, but returns 1"),
         (lambda _, x: x.argmax(1), "must return a real tensor"),
         (lambda own, x: own.layer(x), r"fails on a batch of float32 \(3, 3\)"),
+        (unfinished, "fails on a batch of .*: NotImplementedError"),
     ],
 )
 def test_what_would_be_wrong_is_refused(function, words):
@@ -256,6 +261,6 @@ def test_action_units_are_refused_where_they_would_mean_nothing():
         q_agent(own)
 
 
-def test_auto_takes_an_encoder_and_says_why_it_takes_no_actor():
+def test_auto_says_why_it_takes_no_actor():
     with pytest.raises(tt.ConfigError, match=r"algorithm\.actor: .* name one"):
         tt.Agent(tt.Auto(actor=mlp(3, 2)), STATE, FORCE)

@@ -18,6 +18,9 @@ FLOAT, INT, BOOL = "float32", "int32", "bool"
 _SMOOTH = ("exp", "log", "log1p", "sqrt", "tanh", "sigmoid", "erf", "sin", "cos", "atan")
 UNARY = (*_SMOOTH, "relu", "floor", "round", "sign")
 BINARY = ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "eq", "lt", "le")
+DRAWS = ("noise", "dropout")
+SOURCES = ("input", *DRAWS)
+"""What differs from sample to sample of itself."""
 # With the number of inputs, or None for any, and the names of the attributes.
 OPERATORS: dict[str, tuple[int | None, tuple[str, ...]]] = {
     "input": (0, ("position",)),
@@ -69,8 +72,7 @@ class Graph:
         """For each node, whether it differs from sample to sample."""
         flags: list[bool] = []
         for node in self.nodes:
-            is_source = node.operator in ("input", "noise", "dropout")
-            flags.append(is_source or any(flags[i] for i in node.inputs))
+            flags.append(node.operator in SOURCES or any(flags[i] for i in node.inputs))
         return tuple(flags)
 
     @property

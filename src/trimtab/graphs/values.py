@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from trimtab.graphs.graph import BOOL, FLOAT, INT, Graph, Node
+from trimtab.graphs.graph import BOOL, DRAWS, FLOAT, INT, SOURCES, Graph, Node
 from trimtab.spaces.spec import Array, Shape
 
 _WIDTH = {BOOL: 0, INT: 1, FLOAT: 2}
@@ -37,13 +37,9 @@ class GraphBuilder:
     ) -> "Value":
         """An operator on the same inputs is added once, unless it draws."""
         node = Node(name, tuple(x.index for x in inputs), tuple(map(int, shape)), dtype, attributes)
-        draws = name in ("noise", "dropout")
-        if draws or (key := repr(node)) not in self._known:
-            varies = draws or name == "input" or any(x.varies for x in inputs)
-            value = Value(self, len(self._nodes), node.shape, dtype, varies)
+        if (key := repr(node)) not in self._known or name in DRAWS:
+            self._known[key] = Value(self, len(self._nodes), node, inputs)
             self._nodes.append(node)
-            self._known[repr(node)] = value
-            return value
         return self._known[key]
 
     def constant(self, values: Any) -> Any:
@@ -149,13 +145,19 @@ class Shaped:
 
 
 class Value(Shaped):
-    """`varies` says whether it differs from sample to sample."""
+    """
+    Attributes:
+        varies: Whether it differs from sample to sample.
+        has_gradient: Whether one can pass through it to an input or a weight.
+    """
 
     def __init__(
-        self, builder: GraphBuilder, index: int, shape: Shape, dtype: str, varies: bool
+        self, builder: GraphBuilder, index: int, node: Node, inputs: Sequence["Value"]
     ) -> None:
-        self.builder, self.index, self.shape, self.dtype = builder, index, shape, dtype
-        self.varies = varies
+        self.builder, self.index, self.shape, self.dtype = builder, index, node.shape, node.dtype
+        self.varies: bool = node.operator in SOURCES or any(x.varies for x in inputs)
+        reaches = node.operator in ("input", "weight") or any(x.has_gradient for x in inputs)
+        self.has_gradient: bool = reaches and node.dtype == FLOAT and node.operator != "detach"
 
     def _then(self, name: str, shape: Sequence[int], *more: "Value", **attributes: Any) -> "Value":
         return self.builder.add(name, (self, *more), shape, self.dtype, **attributes)
@@ -168,7 +170,14 @@ class Value(Shaped):
         return self.cast(FLOAT)._then(name, self.shape)
 
     def detach(self) -> "Value":
-        return self._then("detach", self.shape) if self.dtype == FLOAT else self
+        return self._then("detach", self.shape) if self.has_gradient else self
+
+    def in_place_of(self, old: "Value") -> Any:
+        """These entries, whose gradient goes to `old` as if that had not changed."""
+        if not old.has_gradient:
+            return self.detach()
+        zero = old - old.detach()  # NaN where `old` is infinite.
+        return self.detach() + zero.equals(0).choose(zero, 0)
 
     def combined(
         self, name: str, operands: Sequence[Any], least: str, dtype: str | None
@@ -291,6 +300,9 @@ class Complex(Shaped):
     view, expand, permute, slice = map(_to_both, ("view", "expand", "permute", "slice"))
     index_select, gather, sum, detach = map(_to_both, ("index_select", "gather", "sum", "detach"))
     __neg__ = _to_both("__neg__")
+
+    def in_place_of(self, old: "Complex") -> "Complex":
+        return Complex(self.real.in_place_of(old.real), self.imag.in_place_of(old.imag))
 
     def conj(self) -> "Complex":
         return Complex(self.real, -self.imag)

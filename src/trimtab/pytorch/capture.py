@@ -12,7 +12,7 @@ import torch
 
 from trimtab.errors import ConfigError
 from trimtab.graphs.evaluation import Evaluation
-from trimtab.graphs.graph import FLOAT, INT, Captured, Graph, Weight
+from trimtab.graphs.graph import DRAWS, FLOAT, INT, Captured, Graph, Weight
 from trimtab.graphs.values import Complex, UnsupportedError
 from trimtab.pytorch.calling import Convention
 from trimtab.pytorch.sources import Source, State
@@ -43,8 +43,9 @@ def capture(
                 if failure is None:
                     return attempt.captured(as_indices)
             except RefusedError as refusal:
+                at = f", at {refusal.place}" if refusal.place else ""
                 raise ConfigError(
-                    f"{source.name} uses {refusal.operator}{_at(refusal)}. {refusal.reason}"
+                    f"{source.name} uses {refusal.operator}{at}. {refusal.reason}"
                 ) from None
             failures.append(failure)
     if len(failures) == 1:
@@ -53,8 +54,9 @@ def capture(
     raise ConfigError(f"with discrete values as integers, {indices}\nWith them one-hot, {one_hot}")
 
 
-def _at(refusal: RefusedError) -> str:
-    return f", at {refusal.place}" if refusal.place else ""
+def _cause(error: Exception) -> str:
+    """Its last line, since TorchScript puts a traceback first. A bare `assert` has none."""
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[-1:]])
 
 
 class _Capture:
@@ -78,8 +80,9 @@ class _Capture:
             return error
         except Exception as error:
             given = ", ".join(f"{x.dtype} {x.shape}" for x in inputs)
-            cause = f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
-            failure = ConfigError(f"{self._source.name} fails on a batch of {given}: {cause}")
+            failure = ConfigError(
+                f"{self._source.name} fails on a batch of {given}: {_cause(error)}"
+            )
             failure.__cause__ = error
             return failure
         return None
@@ -102,31 +105,32 @@ class _Capture:
         self._state = state = State(self._source.module)
         self._values = state.values()
         with self._acting():
-            acting = self._graph(training=False)
-        if acting.has("noise", "dropout"):
+            acting = self._graph(None)
+        if acting.has(*DRAWS):
             raise ConfigError(
                 f"{self._source.name} draws random numbers outside training, so it has no greedy "
                 "action. Draw them only `if self.training`, and leave exploring to the algorithm."
             )
-        training = self._graph(training=True, like=acting)
+        training = self._graph(acting)
         roles = _roles(state.weights, training or acting)
         return Captured(acting, training, roles, state.others, as_indices), self._values
 
-    def _graph(self, *, training: bool, like: Graph | None = None) -> Any:
-        """Of one sample if that serves. `squeeze()` and batch norm need two."""
-        *first, last = (
-            [self._source.rows] if self._source.rows else range(like.rows if like else 1, 3)
-        )
+    def _graph(self, acting: Graph | None) -> Any:
+        """The one for acting, or given that, the one for training.
+
+        It is of one sample if that serves. `squeeze()` and batch norm need two.
+        """
+        training, fixed = acting is not None, self._source.rows
+        *first, last = [fixed] if fixed else range(acting.rows if acting else 1, 3)
         for rows in first:
             with suppress(Exception):
-                return self._checked(self._trace(rows, training), like)
+                return self._checked(self._trace(rows, training), acting)
         try:
-            return self._checked(self._trace(last, training), like)
+            return self._checked(self._trace(last, training), acting)
         except (RefusedError, ConfigError):
             raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
-            raise ConfigError(f"cannot import {self._source.name}: {cause}") from error
+            raise ConfigError(f"cannot import {self._source.name}: {_cause(error)}") from error
 
     def _trace(self, rows: int, training: bool) -> Graph:
         tracer, state = Tracer(training=training), self._state

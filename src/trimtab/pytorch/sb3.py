@@ -135,7 +135,7 @@ class Reading:
             "batch_size": model.batch_size,
             "buffer_size": model.buffer_size,
             "learning_starts": model.learning_starts,
-            "n_step": model.n_steps,
+            "n_step": getattr(model, "n_steps", 1),  # Before 2.7, SB3 has no such setting.
             "tau": model.tau,
         }
         if model.train_freq.unit.value == "step":

@@ -29,12 +29,15 @@ class _Memory:
     """A storage. Its `value` is that of `owner`, the first tensor on it, or None while it is fixed.
 
     Attributes:
+        detached: The same entries as its detached views have them, if there are any. They share
+            every write, but no gradient.
         weight: The name of the module's own tensor that it is.
         is_free: Whether it depends on the inputs or on what is trained.
     """
 
     owner: torch.Tensor
     value: Any = None
+    detached: Any = None
     writes: int = 0
     weight: str | None = None
     is_free: bool = False
@@ -48,6 +51,7 @@ class Tensors:
         self._memories: dict[int, _Memory] = {}
         self._values: dict[int, tuple[torch.Tensor, Any, int]] = {}
         """By identity: the tensor, its value, and the writes to its memory that this has seen."""
+        self._detached: set[int] = set()
 
     def memory(self, tensor: torch.Tensor) -> _Memory:
         address = tensor.untyped_storage().data_ptr() if tensor.numel() else -id(tensor)
@@ -69,12 +73,20 @@ class Tensors:
             memory.value, memory.is_free, memory.weight = value, is_free, weight
         self._values[id(tensor)] = tensor, value, memory.writes
 
+    def note_view(self, tensor: torch.Tensor, base: torch.Tensor, *, detaches: bool) -> None:
+        """If `tensor` is on the memory of `base`, it is detached whenever that is."""
+        memory = self.memory(tensor)
+        if memory is self.memory(base) and (detaches or id(base) in self._detached):
+            self._detached.add(id(tensor))
+            memory.detached = memory.detached or memory.value.detach()
+
     def value(self, tensor: torch.Tensor) -> Any:
         if (memory := self.memory(tensor)).value is None:
             return self._builder.constant(as_array(tensor))
         _, value, writes = self._values.get(id(tensor), (None, None, -1))
         if value is None or writes != memory.writes:
-            places, value = _places(tensor, memory.owner).ravel(), memory.value
+            places = _places(tensor, memory.owner).ravel()
+            value = memory.detached if id(tensor) in self._detached else memory.value
             if (box := box_of(places, value.shape)) is None:
                 value = value.view((memory.owner.numel(),)).take(places, 0)
             for axis, (start, stop) in enumerate(box or ()):
@@ -92,11 +104,22 @@ class Tensors:
             memory.value = self._builder.constant(as_array(memory.owner))
 
     def write(self, tensor: torch.Tensor, value: Any) -> None:
-        """Every other view of its memory is read afresh from then on."""
-        memory = self.memory(tensor)
-        memory.value = overwritten(memory.value, _places(tensor, memory.owner), value)
+        """Every view of its memory is read afresh from then on.
+
+        Autograd sees no write under `no_grad`, and only detached views see one through their kind.
+        """
+        memory, is_detached = self.memory(tensor), id(tensor) in self._detached
+        places = _places(tensor, memory.owner)
+
+        def changed(old: Any, *, is_seen: bool) -> Any:
+            new = overwritten(old, places, value)
+            return new if is_seen and torch.is_grad_enabled() else new.in_place_of(old)
+
+        memory.value = changed(memory.value, is_seen=not is_detached)
+        memory.detached = memory.detached and changed(memory.detached, is_seen=is_detached)
         memory.writes, memory.is_free = memory.writes + 1, True
-        self._values[id(tensor)] = tensor, value, memory.writes
+        if torch.is_grad_enabled():
+            self._values[id(tensor)] = tensor, value, memory.writes
 
 
 def _places(tensor: torch.Tensor, owner: torch.Tensor) -> Array:

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ _OWN_BACKWARD = "Its `backward` would be lost. For a straight-through gradient, 
 # They read only the shape and type of their argument.
 _FROM_SHAPE = re.compile(r"(zeros|ones|empty|full)_like|new_(zeros|ones|empty|full).*|_assert.*")
 _LEAVES_PYTORCH = ("numpy", "tolist", "__array__", "__dlpack__")
+_NO_DROPOUT = {"train": False, "dropout_p": 0.0}
+_ACTING = _NO_DROPOUT | {"training": False}
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
 
 
@@ -38,21 +41,15 @@ class RefusedError(Exception):
     def __init__(self, operator: str, reason: str) -> None:
         super().__init__(operator, reason)
         self.operator, self.reason = operator, reason
-        inside = _until_ours(traceback.extract_stack()[::-1])
+        inside = takewhile(lambda frame: frame.name != "_forward", traceback.extract_stack()[::-1])
         frame = next((f for f in inside if not f.filename.startswith(_NOT_THE_USERS)), None)
         self.place = frame and f"{frame.filename}, line {frame.lineno}: {frame.line}"
 
 
-def _until_ours(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """Those inside the call of the module."""
-    names = [frame.name for frame in frames]
-    return frames[: names.index("_forward")] if "_forward" in names else frames
-
-
-def _forward(call: Callable[[], Any], *modes: Any) -> Any:
+def _forward(call: Callable[[], Any], watch: Any, mode: Any) -> Any:
     """In inference mode operators arrive whole. Gradients stay on, so that `no_grad` shows."""
     unfused = torch.jit.optimized_execution(False)
-    with torch.inference_mode(), torch.enable_grad(), unfused, _plain_kernels(), modes[0], modes[1]:
+    with torch.inference_mode(), torch.enable_grad(), unfused, _plain_kernels(), watch, mode:
         return call()
 
 
@@ -86,17 +83,12 @@ def _call(operator: Any, arguments: Mapping[str, Any], how: Any = None) -> Any:
     return (how or operator)(*given, **{name: arguments[name] for name in keywords})
 
 
-class Steady(TorchDispatchMode):
-    """Turns dropout off, and unless `by_batch` has batch norm use its running statistics.
+class _Mode(TorchDispatchMode):
+    """`settings` replace the arguments of those names, in every operator."""
 
-    A traced or exported program has no `eval()` that would.
-    """
-
-    def __init__(self, *, by_batch: bool) -> None:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__()
-        self.settings = {"train": False, "dropout_p": 0.0} | (
-            {} if by_batch else {"training": False}
-        )
+        self._settings = settings
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -107,7 +99,17 @@ class Steady(TorchDispatchMode):
         if "batch_norm" in operator.__name__ and arguments.get("running_mean", 0) is None:
             reason = "It keeps no running statistics, so samples would mix in acting."
             raise RefusedError("batch norm", reason)
-        return {name: self.settings.get(name, value) for name, value in arguments.items()}
+        return {name: self._settings.get(name, value) for name, value in arguments.items()}
+
+
+class Steady(_Mode):
+    """Turns dropout off, and unless `by_batch` has batch norm use its running statistics.
+
+    A traced or exported program has no `eval()` that would.
+    """
+
+    def __init__(self, *, by_batch: bool) -> None:
+        super().__init__(_NO_DROPOUT if by_batch else _ACTING)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return _call(func, self.arguments(func, args, kwargs))
@@ -128,7 +130,7 @@ class _Watch(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-class Tracer(Steady):
+class Tracer(_Mode):
     """For `training`, dropout and batch norm are as the module has them.
 
     Attributes:
@@ -136,8 +138,7 @@ class Tracer(Steady):
     """
 
     def __init__(self, *, training: bool) -> None:
-        super().__init__(by_batch=training)
-        self.settings = {} if training else self.settings
+        super().__init__({} if training else _ACTING)
         self.builder = GraphBuilder()
         self.tensors = Tensors(self.builder)
         self.refusal: RefusedError | None = None
@@ -176,7 +177,7 @@ class Tracer(Steady):
         draws = torch.Tag.nondeterministic_seeded in operator.tags
         is_fixed = all(map(self.tensors.is_fixed, tensors))
         if (is_fixed and not draws) or _FROM_SHAPE.fullmatch(name):
-            return self._fixed(operator, name, arguments, tensors)
+            return self._fixed(operator, name, arguments)
         if self._is_free(tensors) and _has_its_own_backward():
             raise self._refused("torch.autograd.Function", _OWN_BACKWARD)
         is_aten = operator.namespace == "aten"  # Others may use the same names otherwise.
@@ -186,7 +187,7 @@ class Tracer(Steady):
         if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}:
             if self._is_free(tensors):
                 raise self._refused(self._under_way[0], _ON_DATA)
-            return self._fixed(operator, name, arguments, tensors)
+            return self._fixed(operator, name, arguments)
         with self:
             result = _call(operator, arguments, operator.decompose)
             if result is NotImplemented and (parts := _decomposition(operator)):
@@ -195,7 +196,7 @@ class Tracer(Steady):
             raise self._refused(self._operator(), "Trimtab lacks that operator.")
         return result
 
-    def _fixed(self, operator: Any, name: str, arguments: Any, tensors: list[torch.Tensor]) -> Any:
+    def _fixed(self, operator: Any, name: str, arguments: Any) -> Any:
         """Its result is the same for all inputs and weights, so the graph needs only that."""
         result = _call(operator, arguments)
         for tensor in filter(torch.is_tensor, tree_leaves(result)):
@@ -235,13 +236,18 @@ class Tracer(Steady):
             raise UnsupportedError("on complex values") from None
         results = [result] if isinstance(result, torch.Tensor) else result
         for tensor, value in zip(results, [made] if results is not result else made, strict=True):
+            detaches = tensor is not target and (
+                not torch.is_grad_enabled() or operator is torch.ops.aten.detach.default
+            )
             if isinstance(value, Shaped):
                 value = like(value, tensor)
-                value = value if torch.is_grad_enabled() else value.detach()
+                value = value.detach() if detaches else value
             if writes:
                 tensors.write(tensor, value)
             else:
                 tensors.bind(tensor, value, is_free=is_free)
+                if isinstance(target, torch.Tensor):
+                    tensors.note_view(tensor, target, detaches=detaches)
         return result
 
     def _if_known(self, tensor: torch.Tensor) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.graphs.graph import BOOL, FLOAT, INT, UNARY
-from trimtab.graphs.values import Complex, UnsupportedError
+from trimtab.graphs.values import Complex, UnsupportedError, Value
 from trimtab.pytorch.operators.rules import RULES, rule
 
 _MOST_FACTORS = 4
@@ -79,9 +79,10 @@ def _on_flags(name: str) -> Any:
 RULES |= {f"bitwise_{name}": _on_flags(name) for name in ("not", "and", "or", "xor")}
 
 
-def _root(x: Any) -> Any:
+def _root(x: Any, order: float = 2) -> Any:
     """With a slope of 0 at 0, as PyTorch's norms have."""
-    return (positive := x > 0).choose(positive.choose(x, 1.0).apply("sqrt"), x * 0)
+    safe = (positive := x > 0).choose(x, 1.0)
+    return positive.choose(safe.apply("sqrt") if order == 2 else safe ** (1 / order), x * 0)
 
 
 @rule("abs")
@@ -118,8 +119,11 @@ def _div(x: Any, other: Any, rounding_mode: str | None = None) -> Any:
 
 @rule("pow")
 def _pow(x: Any, exponent: Any) -> Any:
-    if isinstance(exponent, int | float) and exponent in range(1, _MOST_FACTORS + 1):
+    is_number = isinstance(exponent, int | float)
+    if is_number and exponent in range(1, _MOST_FACTORS + 1):
         return reduce(operator.mul, [x] * int(exponent))
+    if isinstance(x, Value) and not (is_number and exponent):
+        x = (x.equals(0) * x.lift(exponent).equals(0)).choose(1, x)  # Or 0 ** 0 has no slope.
     return x**exponent
 
 
@@ -182,7 +186,7 @@ def _norm(x: Any, dim: Any = None, ord: float = 2, p: float | None = None) -> An
         return size.sum(dim) if order == 1 else size.amax(dim)
     if not 1 < order < math.inf:
         raise UnsupportedError(f"of order {order}")
-    return (size**order).sum(dim) ** (1 / order)
+    return _root((size**order).sum(dim), order)
 
 
 @rule("prod")
@@ -204,6 +208,7 @@ def _cumsum(x: Any, dim: int) -> Any:
 @rule("logsumexp")
 def _logsumexp(x: Any, dim: Any) -> Any:
     most = x.amax(dim).detach()
+    most = most.equals(-math.inf).choose(0, most)  # Where every entry is masked.
     return (x - most).apply("exp").sum(dim).apply("log") + most
 
 
