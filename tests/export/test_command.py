@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from support.commands import contents
 from support.exported import made_up
 
 import trimtab as tt
@@ -44,16 +45,12 @@ def export(tmp_path, monkeypatch, capsys):
     return export
 
 
-def contents():
-    return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-
 def refused(export, line):
-    before = contents()
+    before = contents(".")
     status, words = export(line)
     assert status == 1
     assert "Raised at" not in words
-    assert contents() == before
+    assert contents(".") == before
     return words
 
 
@@ -72,7 +69,7 @@ def test_files_and_exporting_again(export, options, written):
     for _ in range(2):
         status, words = export(f"agent.tt {options}")
         assert (status, words.split()[1::2]) == (0, written)
-        assert contents().keys() == {"agent.tt", *written}
+        assert set(map(str, contents("."))) == {"agent.tt", *written}
 
 
 def test_an_agent_its_policy_and_its_folder_give_the_same_files(export):

@@ -16,8 +16,12 @@ _PLAIN |= {"maximum": "Max", "minimum": "Min", "eq": "Equal", "lt": "Less", "le"
 _PLAIN |= {"matmul": "MatMul", "detach": "Identity"}
 
 
-def _ints(*values: int) -> Any:
+def ints(*values: int) -> Any:
     return np.array(values, np.int64)
+
+
+def element_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 class ImportedWriter:
@@ -41,14 +45,14 @@ class ImportedWriter:
         return name
 
     def _as(self, x: Any, dtype: Any) -> str:
-        return self._op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        return self._op("Cast", x, to=element_type(dtype))
 
     def _reshaped(self, x: Any, shape: Sequence[int]) -> str:
-        whole = self._op("Concat", self._batch, _ints(*shape), axis=0)
+        whole = self._op("Concat", self._batch, ints(*shape), axis=0)
         return self._op("Reshape", x, whole, allowzero=1)
 
     def _batched(self, x: Any, shape: Sequence[int]) -> str:
-        return self._op("Expand", x, self._op("Concat", self._batch, _ints(*shape), axis=0))
+        return self._op("Expand", x, self._op("Concat", self._batch, ints(*shape), axis=0))
 
     def _input(self, node: Node, position: int) -> str:
         one = self._reshaped(self._inputs[position], (1, *node.shape[1:]))
@@ -71,7 +75,7 @@ class ImportedWriter:
 
     def _slice(self, node: Node, x: str, axis: int, start: int, step: int) -> str:
         stop = start + node.shape[axis] * step
-        return self._op("Slice", x, *map(_ints, (start, stop, axis + 1, step)))
+        return self._op("Slice", x, *map(ints, (start, stop, axis + 1, step)))
 
     def _cat(self, _: Node, *parts: Any, axis: int) -> str:
         return self._op("Concat", *map(self._batched, parts, self._shapes), axis=axis + 1)
@@ -90,7 +94,7 @@ class ImportedWriter:
         return self._op("GatherElements", *both, axis=axis + 1)
 
     def _sum(self, _: Node, x: str, axes: Sequence[int]) -> str:
-        return self._op("ReduceSum", x, _ints(*axes) + 1)
+        return self._op("ReduceSum", x, ints(*axes) + 1)
 
     def _amax(self, _: Node, x: str, axes: Sequence[int]) -> str:
         return self._op("ReduceMax", x, axes=[axis + 1 for axis in axes])
@@ -114,7 +118,7 @@ class ImportedWriter:
         groups: int,
         transposed: int,
     ) -> str:
-        images = self._op("Reshape", x, _ints(-1, *self._shapes[0][1:]))
+        images = self._op("Reshape", x, ints(-1, *self._shapes[0][1:]))
         settings = {
             "strides": stride,
             "pads": before + after,

@@ -1,7 +1,6 @@
 """The graph as an ONNX model. Every value gains a first axis, the batch."""
 
 import math
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +13,8 @@ from trimtab.export.errors import ExportError
 from trimtab.export.graph import Graph, Node, Port, shape_of, width_of
 from trimtab.export.interface import Status
 from trimtab.export.names import SIGNATURE
-from trimtab.export.onnx_imported import ImportedWriter
-from trimtab.spaces.spec import Array, Shape
+from trimtab.export.onnx_imported import ImportedWriter, element_type, ints
+from trimtab.spaces.spec import Shape
 
 # Old enough for the runtimes that are installed on clusters, at the price of spelling out GELU
 # and periodic padding.
@@ -45,14 +44,6 @@ def onnx_bytes(policy: Graph, name: str, *, unfamiliar: bool) -> bytes:
     return serialized
 
 
-def _element_type(dtype: Any) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-def _ints(values: Iterable[int]) -> Array:
-    return np.array(list(values), np.int64)
-
-
 class _Writer:
     """A value is its name in the model."""
 
@@ -76,7 +67,7 @@ class _Writer:
                 self._names[port] = self._fresh("/".join(map(str, ("action", *port.leaf.path))))
         self._inputs, self._first_input = policy.inputs, policy.inputs[0]
         status = self._fresh("status")
-        self.status = helper.make_tensor_value_info(status, _element_type(np.int32), ["batch"])
+        self.status = helper.make_tensor_value_info(status, element_type(np.int32), ["batch"])
         self._checks: list[tuple[str, Status]] = []
         """For each check in turn, a row of flags for each sample, all true if it passes."""
         for port in policy.inputs:
@@ -86,19 +77,19 @@ class _Writer:
         self._first_failure(status)
 
     def declaration(self, port: Port) -> ValueInfoProto:
-        kind = _element_type(port.real_dtype)
+        kind = element_type(port.real_dtype)
         return helper.make_tensor_value_info(self._names[port], kind, ["batch", *port.real_shape])
 
     def unfamiliar(self) -> ValueInfoProto:
         name = self._fresh("unfamiliar")
         self._reshape(self._op("Not", self._known), (), name)
-        return helper.make_tensor_value_info(name, _element_type(bool), ["batch"])
+        return helper.make_tensor_value_info(name, element_type(bool), ["batch"])
 
     @cached_property
     def _known(self) -> str:
         """`[batch, 1]`: whether every value is familiar."""
         op, batch = self._op, self._op("Shape", self._names[self._first_input], end=1)
-        flags = [op("Expand", np.ones((1, 1), bool), op("Concat", batch, _ints([1]), axis=0))]
+        flags = [op("Expand", np.ones((1, 1), bool), op("Concat", batch, ints(1), axis=0))]
         for port in self._inputs:
             if port.familiar is not None:
                 x, (low, high) = self._newest(port), port.familiar
@@ -134,13 +125,13 @@ class _Writer:
         return result
 
     def _cast(self, x: str, dtype: Any) -> str:
-        return self._op("Cast", x, to=_element_type(dtype))
+        return self._op("Cast", x, to=element_type(dtype))
 
     def _reshape(self, x: str, shape: Shape, to_name: str = "") -> str:
-        return self._op("Reshape", x, _ints((0, *shape)), to_name=to_name)
+        return self._op("Reshape", x, ints(0, *shape), to_name=to_name)
 
     def _slice(self, x: str, start: int, stop: int) -> str:
-        return self._op("Slice", x, _ints([start]), _ints([stop]), _ints([1]))
+        return self._op("Slice", x, ints(start), ints(stop), ints(1))
 
     def _flat(self, port: graph.Input, dtype: Any) -> str:
         return self._cast(self._reshape(self._names[port], (port.size,)), dtype)
@@ -266,12 +257,12 @@ class _Writer:
                 x = self._finite(value(node.logits))
                 x = self._reshape(x, (width_of(node), len(node.atoms)))
                 x = op("Mul", op("Softmax", x, axis=2), node.atoms)
-                return op("ReduceSum", x, _ints([2]), keepdims=0)
+                return op("ReduceSum", x, ints(2), keepdims=0)
             case graph.Best():
                 return self._best(node)
             case graph.Pick():
                 first = op("Mul", self._cast(value(node.choice), np.int64), np.int64(node.width))
-                columns = op("Add", first, _ints(range(node.width)))
+                columns = op("Add", first, ints(*range(node.width)))
                 return op("GatherElements", value(node.x), columns, axis=1)
             case graph.Grid():
                 x = self._reshape(value(node.x), node.unfolded)
@@ -315,7 +306,7 @@ class _Writer:
         row = op("Expand", np.int64(0), batch)
         for source, low, strides in node.digits:
             terms = op("Mul", op("Sub", self._flat(source, np.int64), low), strides)
-            row = op("Add", row, op("ReduceSum", terms, _ints([1]), keepdims=0))
+            row = op("Add", row, op("ReduceSum", terms, ints(1), keepdims=0))
         # One sample that is out of range must not fail the whole batch.
         row = op("Clip", row, np.int64(0), np.int64(len(node.table) - 1))
         return op("Gather", node.table, row, axis=0)
@@ -323,7 +314,7 @@ class _Writer:
     def _best(self, node: graph.Best) -> str:
         op, scores = self._op, self._finite(self._value(node.scores))
         # A short run is filled up with its last score, and a repeat never wins a tie.
-        counts = _ints(node.counts)[:, None]
+        counts = ints(*node.counts)[:, None]
         columns = counts.cumsum(axis=0) - counts + np.minimum(np.arange(counts.max()), counts - 1)
         runs = op("Gather", scores, columns, axis=1)
         if node.legal is not None:
@@ -339,7 +330,7 @@ class _Writer:
         for axis, (before, after) in enumerate(node.wrap):
             if before or after:
                 size = shape_of(node.x)[axis]
-                x = op("Gather", x, _ints(range(-before, size + after)) % size, axis=axis + 2)
+                x = op("Gather", x, ints(*range(-before, size + after)) % size, axis=axis + 2)
         weight, bias, activation, _ = node.layer
         x = op(
             "Conv",
