@@ -79,7 +79,10 @@ def test_many_streams_and_a_saved_policy_take_them_too(agent, tmp_path):
         ({"drops": ({"place": [1, np.nan], "kind": 1},)}, "not finite"),
         ({"drops": ({"place": [1, 2], "kind": 1.5},)}, "kind"),
         ({"drops": ({"place": [1, 2], "kind": 1, "mass": 3},)}, "other parts"),
-        ({"mesh": sample(0)["mesh"]._replace(nodes=np.zeros((3, 2)))}, "link nodes 0 to 3"),
+        (
+            {"mesh": sample(0)["mesh"]._replace(nodes=np.zeros((3, 2)))},
+            "links node 3, .* has 3 nodes",
+        ),
         ({"mesh": sample(0)["mesh"]._replace(edges=[1])}, r"\[1, 3\] items"),
         ({"mesh": 3}, "expected a GraphInstance"),
     ],
@@ -87,6 +90,24 @@ def test_many_streams_and_a_saved_policy_take_them_too(agent, tmp_path):
 def test_a_bad_value_is_refused(agent, change, message):
     with pytest.raises(tt.ContractError, match=message):
         agent.predict(sample(0) | change)
+
+
+def test_a_padded_graph_whose_links_count_from_1_is_refused_on_the_fast_path_too():
+    agent = tt.Agent(SMALL, Graph(POINT, None), Discrete(2), max_size=(5, 2))
+
+    def graph(links):
+        nodes = {"count": np.array(3, np.int32), "items": np.zeros((5, 2), np.float32)}
+        items = {"links": np.array([links, [4, 4]], np.int32)}  # The second is padding.
+        return {"nodes": nodes, "edges": {"count": np.array(1, np.int32), "items": items}}
+
+    for _ in range(2):
+        agent.act(graph([0, 2]))
+        with pytest.raises(tt.ContractError, match="links node 3, .* count from 0"):
+            agent.observe(graph([1, 3]), 0.0)
+        agent.observe(graph([0, 2]), 0.0)
+    assert agent.steps == 2
+    agent.observation_space.seed(0)
+    assert len(agent.predict([agent.observation_space.sample() for _ in range(30)])) == 30
 
 
 @pytest.mark.parametrize(

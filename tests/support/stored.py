@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import trimtab as tt
+from trimtab.spaces.padded import PaddedGraph
 
 FILES = Path(__file__).parent.parent / "stored" / "files"
 
@@ -15,7 +16,8 @@ def wave(space, times):
     """A value for each of `times`, from a formula, since a generator's draws may change."""
     times = np.asarray(times)
     if isinstance(space, Dict):
-        return {key: wave(member, times + len(key)) for key, member in space.items()}
+        values = {key: wave(member, times + len(key)) for key, member in space.items()}
+        return _with_real_edges(values) if isinstance(space, PaddedGraph) else values
     if isinstance(space, Tuple):
         return tuple(wave(member, times + i) for i, member in enumerate(space))
     if isinstance(space, Discrete):
@@ -28,6 +30,21 @@ def wave(space, times):
         return np.exp(1j * phase).astype(space.dtype)
     low, high = np.maximum(space.low, -3), np.minimum(space.high, 3)
     return (low + (high - low) * (1 + np.sin(phase)) / 2).astype(space.dtype)
+
+
+def _with_real_edges(graph):
+    """Edges that name no node are moved into the padding."""
+    edges, nodes = graph["edges"], graph["nodes"]["count"][..., None, None]
+    links = edges["items"]["links"]
+    real = (links < nodes).all(axis=-1) & (np.arange(links.shape[-2]) < edges["count"][..., None])
+    order = np.argsort(~real, axis=-1, kind="stable")
+    items = {
+        key: np.take_along_axis(
+            x, np.expand_dims(order, tuple(range(order.ndim, x.ndim))), real.ndim - 1
+        )
+        for key, x in edges["items"].items()
+    }
+    return graph | {"edges": {"count": real.sum(axis=-1), "items": items}}
 
 
 def seen(learner, times):

@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trimtab.algorithms.base import Algorithm
-from trimtab.algorithms.linear import LinearBandit
 from trimtab.algorithms.table_family import TableAlgorithm
 from trimtab.config.config import Config
 from trimtab.data.ranges import Ranges
 from trimtab.data.ring import COST
-from trimtab.engines.tables.linear import LinearModel
 from trimtab.engines.tables.tables import TableModel
 from trimtab.engines.tables.trainer import CHOSEN, TableTrainer
 from trimtab.errors import ConfigError
@@ -24,8 +22,7 @@ if TYPE_CHECKING:
 
 def build_model(config: Config, problem: Problem) -> Model:
     if isinstance(config.algorithm, TableAlgorithm):
-        kind = LinearModel if isinstance(config.algorithm, LinearBandit) else TableModel
-        return kind(config.algorithm, problem, config)
+        return TableModel(config.algorithm, problem, config)
     from trimtab.learning.neural_model import NeuralModel
 
     rng = np.random.default_rng(config.seed)

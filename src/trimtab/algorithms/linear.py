@@ -15,17 +15,10 @@ from trimtab.algorithms.table_family import Now, States, TableAlgorithm, Tables
 from trimtab.algorithms.table_steps import MANY, Experience, Ops
 from trimtab.settings import FixedByWeights, NonNegative, Positive
 from trimtab.spaces.problem import Problem
-from trimtab.spaces.spec import Array, Leaf
+from trimtab.spaces.spec import Array
 
 _MOST_FEATURES, _MOST_CELLS = 2000, 5 * 10**7
 _BY_ARM = ("counts", "means", "scatters", "weights", "inverses")
-
-
-def feature_count(leaf: Leaf) -> int:
-    """Of one frame. A category is one-hot, and a complex number is two."""
-    if leaf.kind == "categorical":
-        return int(leaf.counts.sum())
-    return leaf.size * (2 if leaf.kind == "complex" else 1)
 
 
 class LinearBandit(TableAlgorithm):
@@ -50,7 +43,7 @@ class LinearBandit(TableAlgorithm):
         if problem.observation.sequences:
             return "needs features of a fixed number, and a Sequence or a Graph has none"
         leaves, arms = problem.observation.leaves, problem.code.counts[0]
-        width = problem.frame_stack * sum(feature_count(leaves[i]) for i in problem.critic_inputs)
+        width = problem.frame_stack * sum(leaves[i].features for i in problem.critic_inputs)
         if width > _MOST_FEATURES or arms * width**2 > _MOST_CELLS:
             return (
                 f"would need {arms:,} matrices of {width:,} features squared. The limits are "

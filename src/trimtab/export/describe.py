@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from trimtab.agent.policy import Policy, trained_of
-from trimtab.engines.tables.linear import LinearModel
 from trimtab.engines.tables.tables import TableModel
 from trimtab.export.errors import ExportError
 from trimtab.export.graph import Digits, Graph, Input, Lookup, Motion, Node, Output, Reals, cut
@@ -30,7 +29,7 @@ def describe(policy: Policy) -> Graph:
         )
     if problem.observation.sequences:
         raise ExportError(f"a policy that sees a Sequence or a Graph cannot be exported. {_STILL}")
-    if isinstance(model, LinearModel):
+    if isinstance(model, TableModel) and not model.numbers_states:
         raise ExportError(f"a linear bandit cannot be exported. {_STILL}")
     ports = _inputs(problem, trained_of(policy).ranges.limits())
     task = Task(settings, problem.code, _legal(problem, ports))

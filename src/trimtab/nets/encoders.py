@@ -90,7 +90,7 @@ class Flat(Branch):
         rng: np.random.Generator,
     ) -> None:
         self.leaves, self.positions = tuple(leaves), tuple(position for position, _ in leaves)
-        width = frames * sum(inputs.flat_size(leaf) for _, leaf in leaves)
+        width = frames * sum(leaf.features for _, leaf in leaves)
         self.hidden = Hidden(width, mlp.hidden, mlp.activation, rng)
         self.size = self.hidden.size
 

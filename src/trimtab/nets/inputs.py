@@ -48,19 +48,14 @@ def features(leaf: Leaf, x: Array) -> Array:
     return x.astype(jnp.float32) if scale == 1 else x.astype(jnp.float32) * np.float32(scale)
 
 
-def flat_size(leaf: Leaf) -> int:
-    """The width of one frame of a leaf after `flat_features`."""
-    return int(leaf.counts.sum()) if leaf.kind == "categorical" else math.prod(input_shape(leaf))
-
-
 def flat_features(leaf: Leaf, x: Array) -> Array:
     """All frames on one last axis, without the one-hot columns that can never be set."""
     leading, shape = leading_shape(leaf, x), feature_shape(leaf)
     frames = x.shape[len(leading)]
     flat = features(leaf, x).reshape(*leading, frames, math.prod(shape))
-    if flat.shape[-1] != flat_size(leaf):
+    if flat.shape[-1] != leaf.features:
         flat = flat[..., np.flatnonzero(np.arange(shape[-1]) < leaf.counts[:, None])]
-    return flat.reshape(*leading, frames * flat_size(leaf))
+    return flat.reshape(*leading, frames * leaf.features)
 
 
 def joined_features(leaves: Sequence[Leaf], arrays: Sequence[Array]) -> Array:

@@ -98,6 +98,14 @@ class PaddedGraph(StandIn):
         super().__init__(edges=self._edges, nodes=self._nodes)
         self.node, self.edge, self.most = node, edge, most
 
+    def sample(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        """One whose edges link only nodes that it has."""
+        graph = super().sample(*arguments, **options)
+        nodes, edges = graph["nodes"]["count"], graph["edges"]
+        edges["items"]["links"] %= max(nodes, 1)
+        edges["count"] *= nodes > 0
+        return graph
+
     def convert(self, value: Any) -> Any:
         if isinstance(value, Mapping):
             return value
@@ -110,13 +118,7 @@ class PaddedGraph(StandIn):
             given["values"] = () if value.edges is None else value.edges
         elif value.edges is not None:
             raise ContractError("its edges have values, and its space has no `edge_space`.")
-        nodes, edges = self._nodes.pad(value.nodes), self._edges.pad(given)
-        links = edges["items"]["links"][: edges["count"]]
-        if links.size and not 0 <= links.min() <= links.max() < nodes["count"]:
-            raise ContractError(
-                f"its edges link nodes {links.min()} to {links.max()}, and it has {nodes['count']}."
-            )
-        return {"edges": edges, "nodes": nodes}
+        return {"nodes": self._nodes.pad(value.nodes), "edges": self._edges.pad(given)}
 
 
 def _repeated(space: Space[Any], times: int) -> Space[Any]:

@@ -51,7 +51,7 @@ class PlainReader:
 
     def __init__(self, problem: Problem, reader: Reader, leading: Shape) -> None:
         self._problem, self._reader, self._leading = problem, reader, leading
-        space = problem.observation.space
+        self._spec, space = problem.observation, problem.observation.space
         self._space = None if children(space) is None else _skeleton(space)
         self._ranges: list[tuple[Array, Array]] = []
         self._checks: list[Check] = []
@@ -69,9 +69,13 @@ class PlainReader:
                 if leaf is None:
                     break
             else:
-                return leaves
+                return None if self._spec.graphs and self._has_stray_link(leaves) else leaves
         self._follow_reader()
         return None
+
+    def _has_stray_link(self, leaves: list[bytes]) -> bool:
+        pairs = zip(leaves, self._spec.leaves, strict=True)
+        return bool(self._spec.stray_link([np.frombuffer(x, leaf.dtype) for x, leaf in pairs]))
 
     def _follow_reader(self) -> None:
         """The reader warns about a leaf's bounds only once, and then widens its range."""

@@ -51,7 +51,7 @@ class Reader:
             )
             for position, leaf in enumerate(spec.leaves)
         ]
-        self._shared = frozenset(shared)
+        self._spec, self._shared = spec, frozenset(shared)
 
     def quiet_range(self, position: int) -> tuple[Array, Array]:
         """Values of this leaf, in its dtype, need no second look between these. It only widens."""
@@ -77,7 +77,10 @@ class Reader:
             batches.append(batch.reshape(size, *leaf.shape))
             if missing is not None:
                 lost = missing if lost is None else lost | missing
-        return Reading(leading, batches, None if lost is None else lost.reshape(size))
+        reading = Reading(leading, batches, None if lost is None else lost.reshape(size))
+        if reason := self._spec.stray_link(batches, reading.lost):
+            raise ContractError(reason)
+        return reading
 
     def _common_leading(self, arrays: list[Array | None], excused: Array | None) -> Shape:
         found = [

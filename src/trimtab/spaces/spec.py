@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -50,6 +51,13 @@ class Leaf:
         return math.prod(self.shape)
 
     @property
+    def features(self) -> int:
+        """Its width as real numbers, with a category one-hot and a complex number as two."""
+        if self.kind == "categorical":
+            return int(self.counts.sum())
+        return self.size * (2 if self.kind == "complex" else 1)
+
+    @property
     def discrete(self) -> bool:
         return self.kind in ("categorical", "binary")
 
@@ -87,6 +95,8 @@ class Spec:
         self._padded: list[tuple[KeyPath, bool]] = []
         self.leaves = tuple(self._compile(space, ()))
         self.sequences = tuple(self._items(*each) for each in self._padded)
+        self.graphs = tuple(pair for pair in pairwise(self.sequences) if pair[0].are_edges)
+        """The edges and the nodes of each."""
         depth = max((len(leaf.path) for leaf in self.leaves), default=0)
         if depth > _SHALLOW and not isinstance(space, Composed):
             check_depth({"config": {label: describe_space(space)}}, f"the {label} space")
@@ -149,6 +159,23 @@ class Spec:
     def where(self, leaf: Leaf) -> str:
         """The leaf as messages name it."""
         return path_text(self.label, leaf.path)
+
+    def stray_link(self, arrays: Sequence[Array], lost: Array | None = None) -> str | None:
+        """Why an edge of a graph has no node, if one has none. `lost` samples do not count."""
+        for edges, nodes in self.graphs:
+            leaf, counts = self.leaves[edges.positions[0]], arrays[nodes.count].reshape(-1, 1, 1)
+            links = arrays[edges.positions[0]].reshape(len(counts), *leaf.shape)
+            is_real = np.arange(leaf.shape[0])[:, None] < arrays[edges.count].reshape(-1, 1, 1)
+            strays = is_real & ((links < 0) | (links >= counts))
+            if lost is not None:
+                strays[lost] = False
+            if strays.any():
+                first = tuple(np.argwhere(strays)[0])
+                return (
+                    f"{self.where(leaf)}: an edge links node {links[first]}, and the graph has "
+                    f"{counts[first[0]].item()} nodes. Links count from 0, in every language."
+                )
+        return None
 
     def select(self, name: str) -> list[int]:
         """The positions of the leaves at or under the path `name`."""
