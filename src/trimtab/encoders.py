@@ -19,11 +19,13 @@ from trimtab.settings import (
     ONE_OR_MORE,
     Count,
     Deliberate,
+    FileName,
     FixedByRun,
     FixedByWeights,
     Integer,
     Settings,
     Widths,
+    as_file_name,
     parse_tagged,
     plain,
 )
@@ -40,10 +42,6 @@ def _named_axis(value: Any) -> Any:
 
 def _one_or_more_flags(value: Any) -> Any:
     return (value,) if isinstance(value, bool | int | str) else value
-
-
-def _as_file(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 _TORCH_SUFFIXES = (".pt", ".pt2", ".pth", ".ts", ".jit")
@@ -196,7 +194,7 @@ class Custom(_Encoder):
     """
 
     type: Literal["custom"] = "custom"
-    source: Annotated[Any, BeforeValidator(_as_file), Deliberate]
+    source: Annotated[Any, BeforeValidator(as_file_name), Deliberate]
     arguments: dict[str, Any] = Field(default_factory=dict)
     action_units: Annotated[bool, FixedByWeights] = False
 
@@ -231,7 +229,7 @@ class Imported(Custom):
 
 
 def is_torch_file(value: Any) -> bool:
-    return isinstance(name := _as_file(value), str) and name.lower().endswith(_TORCH_SUFFIXES)
+    return isinstance(name := as_file_name(value), str) and name.lower().endswith(_TORCH_SUFFIXES)
 
 
 def _name_of(source: Any) -> str | None:
@@ -265,7 +263,7 @@ class Pretrained(_Encoder):
     """
 
     type: Literal["pretrained"] = "pretrained"
-    path: Annotated[str, BeforeValidator(_as_file), Field(min_length=1), FixedByRun]
+    path: Annotated[FileName, FixedByRun]
     frozen: Annotated[bool, Deliberate] = False
     learning_rate: Annotated[Scheduled | None, Deliberate] = None
     heads: bool | None = None

@@ -86,6 +86,11 @@ def test_a_bad_budget_is_refused(settings):
         tt.Auto(**settings)
 
 
+def test_other_settings_that_are_no_mapping_are_refused():
+    with pytest.raises(tt.ConfigError, match="given: expected a valid dictionary"):
+        tt.Auto(given=-1)
+
+
 def test_it_takes_the_algorithm_and_the_scaling_of_the_weights_that_it_starts_from(tmp_path):
     old = tt.Agent(tt.TD3(hidden=3), SEEN, LEVER, normalize_observations=False)
     old.save(tmp_path / "old.tt")

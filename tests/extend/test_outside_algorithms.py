@@ -15,7 +15,6 @@ from support.networks import UNSCALED, play_bandit, weights
 
 import trimtab as tt
 from trimtab.algorithms import registry
-from trimtab.cli import launch, main
 from trimtab.export import ExportError, export_policy
 from trimtab.extend import Loss, OffPolicy, OnPolicy, Part, Scheduled
 
@@ -151,25 +150,23 @@ def test_a_checkpoint_finds_a_class_that_has_moved_once_it_is_defined():
     assert type(tt.Agent.load("saved.tt").algorithm) is type(moved)
 
 
-def test_the_command_line_trains_and_evaluates_it(monkeypatch, capsys):
-    def trimtab(line):
+def test_the_command_line_trains_and_evaluates_it(trimtab):
+    def afresh(line):
         new_process()
-        with pytest.raises(SystemExit) as exit_info:
-            main(line.split())
-        return exit_info.value.code, "".join(capsys.readouterr())
+        code, *texts = trimtab(line)
+        return code, "".join(texts)
 
-    monkeypatch.setattr(launch, "prepare", lambda: None)
     small = "--set algorithm.hidden=[] --set algorithm.learning_starts=20 --set run.eval_episodes=2"
-    status, said = trimtab(f"train CartPole-v1 --algo soft_q.py:SoftQ --steps 30 --out run {small}")
+    status, said = afresh(f"train CartPole-v1 --algo soft_q.py:SoftQ --steps 30 --out run {small}")
     assert status == 0, said
     assert "q" in Path("run/metrics.csv").read_text().splitlines()[0].split(",")
     Path("ran").unlink()
-    assert trimtab("inspect run")[0] == 0
-    status, said = trimtab("eval run")
+    assert afresh("inspect run")[0] == 0
+    status, said = afresh("eval run")
     assert status != 0
     assert "soft_q.py:SoftQ" in said
     assert not Path("ran").exists()
-    assert trimtab("eval run --allow-code")[0] == 0
+    assert afresh("eval run --allow-code")[0] == 0
 
 
 def still(**changes):

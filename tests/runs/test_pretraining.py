@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import exported
 
 import trimtab as tt
-from trimtab.cli import launch, main
 from trimtab.data.store import ring_of
 from trimtab.encoders import MLP, Conv, Pretrained, Residual
 from trimtab.extend import Context
@@ -308,16 +307,12 @@ def test_a_collapse_stops_the_run_and_replaces_no_file(tmp_path):
 
 
 @pytest.fixture
-def trimtab(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(launch, "prepare", lambda: None)
+def trimtab(trimtab):
+    def with_one_text(line):
+        code, *texts = trimtab(line)
+        return code, " ".join("".join(texts).split())
 
-    def trimtab(line):
-        with pytest.raises(SystemExit) as exit_info:
-            main(line.split())
-        return exit_info.value.code, " ".join("".join(capsys.readouterr()).split())
-
-    return trimtab
+    return with_one_text
 
 
 def test_the_command_gives_the_function_s_encoder(trimtab, log, unbroken, tmp_path):

@@ -143,3 +143,8 @@ def test_a_mask_that_comes_too_late_to_be_found_gets_the_cure():
         tt.train(tt.Team.for_env(SMALL_PPO, Gates(5), **options), Gates(5), 7)
     team = tt.Team.for_env(SMALL_PPO, Gates(5), mask="action_mask", **options)
     assert tt.train(team, Gates(5), 14, every=14)[0].returns.tolist() == [0, 0]
+
+
+def test_a_mask_that_is_no_path_is_refused_under_its_own_key():
+    with pytest.raises(tt.ConfigError, match="^mask: expected a leaf's path, or a dict"):
+        tt.Team(SMALL_PPO, {"a": FLOW}, {"a": Discrete(2)}, mask=[-1])

@@ -45,8 +45,9 @@ class Auto(Algorithm):
             for key in others:
                 if nearest(key, ["budget"]):
                     raise ConfigError("unknown setting. Did you mean 'budget'?", (key,))
-            others = values.pop("given", {}) | others
-            super().__init__(*positional, **values, given=others)
+            if isinstance(given := values.pop("given", {}), Mapping):
+                given = {**given, **others}
+            super().__init__(*positional, **values, given=given)
 
     def to_data(self) -> dict[str, Any]:
         return {"name": self.name, "budget": self.budget, **plain(self.given)}

@@ -220,7 +220,7 @@ class Heads(eqx.Module):
 
     def __init__(self, sgi: SGI, encoder: Encoder, build: Builder) -> None:
         code, rng, width = build.problem.code, build.rng, sgi.head_size
-        actions, self.code = sum(code.counts) + code.continuous, code
+        actions, self.code = code.width, code
         self.transition = self.prediction = self.inverse = self.goal = None
         self.projection = Dense(encoder.size, width, 1.0, rng)
         if sgi.spr_weight or sgi.inverse_weight:
@@ -244,8 +244,7 @@ def _inverse_loss(code: ActionCode, guess: Array, batch: Windows) -> tuple[Array
     if code.discrete:
         entries, taken = Entries(code.counts), batch.action[..., : code.discrete]
         groups = entries.split(logits, None)
-        for scores, choice in zip(groups, entries.of_groups(taken), strict=True):
-            loss -= choices.pick(jax.nn.log_softmax(scores), choice).sum(axis=-1) / code.discrete
+        loss -= entries.total(list(map(jax.nn.log_softmax, groups)), taken) / code.discrete
         judged["right"] = (entries.best(groups) == taken)[:, 0]
     if code.continuous:
         error = jnp.square(reals - batch.action[..., code.discrete :]) * batch.used

@@ -35,8 +35,8 @@ def collect(
     launch.prepare()
     from trimtab.data.store import Store, ring_of
     from trimtab.data.summary import Summary
+    from trimtab.files.outputs import check_out
     from trimtab.jobs import collecting
-    from trimtab.jobs.folder import check_out
 
     if policy:
         from trimtab.jobs.saved import checkpoint_in

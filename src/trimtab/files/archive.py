@@ -73,11 +73,11 @@ class ArchiveWriter:
     Always `close` it. A place that cannot be written to is refused at once.
     """
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, *, private: bool = False) -> None:
         self._path = as_path(path)
         try:
             check_writable(self._path)
-            self._replacement = Replacement(self._path)
+            self._replacement = Replacement(self._path, private=private)
         except (OSError, ValueError, RuntimeError) as error:
             raise self._failure(error) from None
 

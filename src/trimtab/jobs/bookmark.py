@@ -4,11 +4,9 @@ A bookmark is named after the agent's steps. It is written before the checkpoint
 is removed after, so whichever checkpoint a kill leaves, its bookmark is there.
 """
 
-import os
 import random
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -50,7 +48,9 @@ class Bookmark:
             if loop.ranks.rank:
                 loop.ranks.hand_in(ours)
                 return
-            with _private(), closing(ArchiveWriter(folder / BOOKMARK.format(loop.done))) as writer:
+            path = folder / BOOKMARK.format(loop.done)
+            # An environment may hold a licence key.
+            with closing(ArchiveWriter(path, private=True)) as writer:
                 parts: list[Any] = []
                 loop.ranks.hand_in(ours, lambda r, part: parts.append(writer.put(f"{r}", part)))
                 episodes = np.array(self.stretch.episodes, float).reshape(-1, 3)
@@ -86,16 +86,6 @@ class Bookmark:
             return _reason(error)
         world.set_global_randomness()
         return None
-
-
-@contextmanager
-def _private() -> Iterator[None]:
-    """Only their owner may read new files, since an environment may hold a licence key."""
-    usual = os.umask(0o077)
-    try:
-        yield
-    finally:
-        os.umask(usual)
 
 
 def remove_bookmarks(folder: Path, *, but: int | None = None) -> None:

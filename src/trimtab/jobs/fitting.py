@@ -12,7 +12,7 @@ from trimtab.algorithms.iql import IQL
 from trimtab.config.config import Config, open_config
 from trimtab.config.log_settings import LogSettings
 from trimtab.data.store import bounded_actions
-from trimtab.jobs.folder import check_out
+from trimtab.files.outputs import check_out
 from trimtab.learning.model import Listener
 from trimtab.offline.estimation import Estimate, estimate
 

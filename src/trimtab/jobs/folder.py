@@ -1,7 +1,6 @@
 """The folder that holds one run's files, or the folders of its seeds."""
 
 import itertools
-import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,6 @@ from typing import Any, Self
 
 from trimtab.config.config_file import ConfigFile, dump_config
 from trimtab.errors import ConfigError, TrimtabError, reason_of, warn
-from trimtab.files.archive import ArchiveWriter, as_path
 from trimtab.files.lock import InUseError, Lock
 from trimtab.files.replacing import Replacement
 from trimtab.jobs.events import EVENT_FILES
@@ -183,20 +181,6 @@ class RunFolder:
         with suppress(OSError):
             if not self.begun and self._created:
                 self.path.rmdir()
-
-
-def check_out(out: Path, example: str, source: Path | None, kind: str, *, overwrite: bool) -> None:
-    """Refuse a command's one file now, and not after its work. It reads a `kind` from `source`."""
-    path = as_path(out)
-    if os.path.isdir(path):  # noqa: PTH112 (it takes a name that is too long for no folder)
-        raise ConfigError(f"--out: {out} is a folder. Name a file, such as {out / example}.")
-    ArchiveWriter(path).close()
-    if not path.exists():
-        return
-    if source and as_path(source).exists() and path.samefile(as_path(source)):
-        raise ConfigError(f"--out: {out} is the {kind} itself. Name another file.")
-    if not overwrite:
-        raise ConfigError(f"{out} exists. Add --overwrite to replace it.")
 
 
 def as_argument(path: Path) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trimtab.algorithms.base import Algorithm
 from trimtab.data.ring import Ring
 from trimtab.errors import ConfigError, ContractError, summary_of
 from trimtab.spaces.problem import Problem
@@ -22,6 +23,15 @@ _NEAR_THE_EDGE = 0.1
 class GoalRule(NamedTuple):
     reward: GoalFunction
     terminated: GoalFunction | None = None
+
+
+def require_goal_tolerance(algorithm: Algorithm, learner: str) -> None:
+    """For a `learner` that has no `set_goal_reward`."""
+    if getattr(algorithm, "hindsight", 0) and getattr(algorithm, "goal_tolerance", None) is None:
+        raise ConfigError(
+            f"{learner} takes no function for the reward of other goals. Set `goal_tolerance`.",
+            ("algorithm", "hindsight"),
+        )
 
 
 def within(tolerance: float) -> GoalRule:

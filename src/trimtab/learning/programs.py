@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -28,7 +27,7 @@ from trimtab.nets import network
 from trimtab.nets.custom import UserModule
 from trimtab.nets.inputs import legal_actions
 from trimtab.nets.network import Memory, networks_in
-from trimtab.nets.packing import Packed, Packing
+from trimtab.nets.packing import Packed, Packing, nodes_of
 from trimtab.spaces.actions import ActionCode
 from trimtab.spaces.actuator import Actuator
 from trimtab.spaces.description import describe_space
@@ -88,9 +87,8 @@ class Programs:
         """Its `gradients` and `apply` are the two halves of a gradient step."""
 
         modules = [part.weights for part in parts.values()]
-        nodes = jax.tree.leaves(modules, is_leaf=lambda node: isinstance(node, UserModule))
         self._is_users = algorithm is settings
-        self.built_in = not (self._is_users or any(isinstance(x, UserModule) for x in nodes))
+        self.built_in = not (self._is_users or nodes_of(UserModule, modules))
         """Whether none of the code is a user's, which may read anything when it is traced."""
         self._key = (type(algorithm), self._description()) if self.built_in else id(self)
 

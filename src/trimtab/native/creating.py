@@ -12,11 +12,11 @@ from trimtab.config.run_settings import RunSettings
 from trimtab.errors import ConfigError
 from trimtab.files.archive import as_path
 from trimtab.jobs.resuming import resume, start_afresh
+from trimtab.learning.hindsight import require_goal_tolerance
 from trimtab.native.journal import bring_up_to_date
 from trimtab.native.slots import Slot, saved_slots
 from trimtab.ranks import Ranks
 from trimtab.spaces.spec import Spec
-from trimtab.team.config import require_goal_tolerance
 
 _NEED_A_FOLDER = ("resume", "tensorboard", "checkpoint_every", "checkpoint_seconds")
 

@@ -39,7 +39,7 @@ class UserModule(Branch):
     def __init__(self, module: Any, slot: Slot) -> None:
         self.module, self.slot, self.positions = module, slot, slot.positions
         outputs = slot.outputs
-        shape = self._output_shape(slot.action_size)
+        shape = self._output_shape()
         fits = len(shape) == 1 if outputs is None else shape == (outputs,)
         if not fits and (shape, outputs) != ((), 1):
             expected = {None: "a vector", 1: "one number"}.get(outputs, f"shape ({outputs},)")
@@ -49,9 +49,9 @@ class UserModule(Branch):
             )
         self.size = math.prod(shape)
 
-    def _output_shape(self, action_size: int) -> Shape:
+    def _output_shape(self) -> Shape:
         frames, name = self.slot.problem.frame_stack, type(self.module).__name__
-        leaves = self.slot.leaves
+        leaves, action_size = self.slot.leaves, self.slot.action_size
         sample = [jnp.zeros((frames, *inputs.feature_shape(leaf)), jnp.float32) for leaf in leaves]
         action = jnp.zeros(action_size, jnp.float32) if action_size else None
         try:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,7 +18,7 @@ from trimtab.nets.imported import ImportedModule, Slot
 from trimtab.nets.inputs import Observation
 from trimtab.nets.layers import Dense, Hidden
 from trimtab.nets.memory import Core
-from trimtab.nets.packing import Packing
+from trimtab.nets.packing import Packing, nodes_of
 from trimtab.spaces.problem import Problem
 
 Module = TypeVar("Module", bound=eqx.Module)
@@ -91,8 +90,7 @@ class Network(eqx.Module):
 
 
 def networks_in(tree: Any) -> list[Network]:
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Network))
-    return [node for node in nodes if isinstance(node, Network)]
+    return nodes_of(Network, tree)
 
 
 Role = Literal["actor", "critic", "critic_only", "nothing"]

@@ -60,7 +60,7 @@ class TransitionModel(eqx.Module):
 
         self.first, self.second, self.norm = layer(), layer(), LayerNorm(width)
         # Orthogonal rows have length 1: this gain lets an action weigh as much as the latent.
-        self.action = Dense(sum(code.counts) + code.continuous, width, math.sqrt(width) / 2, rng)
+        self.action = Dense(code.width, width, math.sqrt(width) / 2, rng)
         self.counts = code.counts
 
     def __call__(self, latent: Array, action: Array) -> Array:

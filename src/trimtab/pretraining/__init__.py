@@ -10,7 +10,7 @@ from trimtab.data.store import Store
 from trimtab.errors import ConfigError, ContractError
 from trimtab.files.archive import PathLike
 from trimtab.pretraining.config import PretrainConfig
-from trimtab.pretraining.run import Run, check_out
+from trimtab.pretraining.run import Run, check_files
 
 __all__ = ["pretrain"]
 
@@ -74,11 +74,9 @@ def pretrain(
         )
     if not isinstance(out, str | os.PathLike):
         raise ConfigError(f"expected the path of the file to write, got {out!r}.", ("out",))
-    source = data if isinstance(data, Store) else Path(data).expanduser()
-    check_out(out := Path(out).expanduser(), source, resume=resume, overwrite=overwrite)
-    run = Run(
-        source if isinstance(source, Store) else Store.load(source), out, config, resume=resume
-    )
+    source = None if isinstance(data, Store) else Path(data).expanduser()
+    check_files(out := Path(out).expanduser(), source, resume=resume, overwrite=overwrite)
+    run = Run(data if isinstance(data, Store) else Store.load(data), out, config, resume=resume)
     for report in run.reports():
         if on_report is not None:
             on_report(report)

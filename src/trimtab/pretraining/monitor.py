@@ -92,10 +92,7 @@ def latent_health(latents: Array) -> dict[str, float]:
     lengths = np.linalg.norm(latents.astype(np.float64), axis=1, keepdims=True)
     directions = latents / np.maximum(lengths, 1e-12)
     spread = np.sqrt(directions.var(axis=0).sum())
-    return {
-        "latent_spread": float(spread),
-        "latent_rank": float(effective_rank(directions)),
-    }
+    return {"latent_spread": float(spread), "latent_rank": float(effective_rank(directions))}
 
 
 def collapse(first: Mapping[str, float], latest: Mapping[str, float]) -> str | None:

@@ -18,6 +18,7 @@ from trimtab.data.loading import load
 from trimtab.data.store import Store, ring_of
 from trimtab.errors import ConfigError, DivergedError, warn
 from trimtab.files.archive import ArchiveWriter, PathLike, open_archive
+from trimtab.files.outputs import check_out
 from trimtab.pretraining import monitor
 from trimtab.pretraining.batches import Batches
 from trimtab.pretraining.config import PretrainConfig
@@ -31,16 +32,11 @@ Report = dict[str, float]
 _DATA, _WEIGHTS, _EVALUATION, _UPDATE = range(4)
 
 
-def check_out(out: Path, data: Any, *, resume: bool, overwrite: bool) -> None:
-    """Refuse, before any work, a file that cannot or must not be written."""
+def check_files(out: Path, data: Path | None, *, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
         raise ConfigError("resume and overwrite contradict each other. Choose one.")
-    if out.is_dir():
-        raise ConfigError(f"{out} is a folder. Name a file, such as {out / 'encoder.tt'}.")
-    if out.exists() and isinstance(data, Path) and data.exists() and out.samefile(data):
-        raise ConfigError(f"{out} is the data itself. Name another file for the encoder.")
-    if out.exists() and not (resume or overwrite):
-        raise ConfigError(f"{out} exists. Resume it, overwrite it, or name another file.")
+    cure = "Resume it, overwrite it, or name another file."
+    check_out(out, "encoder.tt", data, "data", overwrite=resume or overwrite, cure=cure)
 
 
 def _saved_settings(path: PathLike) -> dict[str, Any]:
@@ -71,7 +67,6 @@ class Run:
             self._restore()
         elif (found := audit(store)).action_shift:
             warn(f"the data's actions look {found} Pretraining learns little from wrong pairs.")
-        ArchiveWriter(out).close()  # An unwritable place should fail now, not hours later.
 
     def _rng(self, *use: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, *use])
@@ -145,7 +140,7 @@ def open_run(
 ) -> Run:
     """A run as the command describes it. Without a config `file`, it resumes as it was saved."""
     data, out = data.expanduser(), out.expanduser()
-    check_out(out, data, resume=resume, overwrite=overwrite)
+    check_files(out, data, resume=resume, overwrite=overwrite)
     resumed = resume and out.exists()
     saved = without_code(_saved_settings(out)) | {"device": None} if resumed and not file else {}
     with open_config(file or saved, overrides, _File) as found:

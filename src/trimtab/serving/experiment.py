@@ -8,9 +8,10 @@ from trimtab.config.config import located
 from trimtab.errors import ConfigError
 from trimtab.jobs.experiment import Experiment
 from trimtab.jobs.records import Records
+from trimtab.learning.hindsight import require_goal_tolerance
 from trimtab.runs.progress import Report
 from trimtab.serving.service import Service
-from trimtab.team.config import TeamConfig, require_goal_tolerance
+from trimtab.team.config import TeamConfig
 
 
 class ServedExperiment(Experiment):

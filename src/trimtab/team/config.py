@@ -7,12 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import PlainValidator
 
 from trimtab.algorithms.auto import Auto
-from trimtab.algorithms.base import Algorithm
 from trimtab.config.config import Config
-from trimtab.config.fields import LeafPath
 from trimtab.encoders import Encoders
 from trimtab.envs.adapters.masks import MASK_KEY, mask_size
 from trimtab.envs.adapters.parallel import masked_agents, state_space_of
@@ -46,10 +44,15 @@ def _as_policies(value: Any) -> str | dict[str, str] | None:
     return rule
 
 
-def _as_masks(value: Any) -> Any:
+def _as_masks(value: Any) -> str | dict[str, str] | None:
+    def path(item: Any) -> str:
+        if not isinstance(item, str | int) or isinstance(item, bool):
+            raise ConfigError(f"expected a leaf's path, or a dict of them by agent; got {value!r}.")
+        return str(item)
+
     if isinstance(value, Mapping):
-        return {str(agent): path for agent, path in value.items() if path is not None}
-    return value
+        return {str(agent): path(item) for agent, item in value.items() if item is not None}
+    return None if value is None else path(value)
 
 
 def _check_agents(given: Iterable[str], names: list[str], *keys: str) -> None:
@@ -121,7 +124,7 @@ class TeamSettings(Settings):
 
 
 class TeamConfig(Config):
-    mask: Annotated[LeafPath | dict[str, LeafPath] | None, BeforeValidator(_as_masks)] = None  # type: ignore[assignment]
+    mask: Annotated[str | dict[str, str] | None, PlainValidator(_as_masks)] = None  # type: ignore[assignment]
     team: Annotated[TeamSettings, FixedByWeights]
 
     def resolve(self, problem: Problem | None = None) -> Self:
@@ -171,15 +174,6 @@ class TeamConfig(Config):
         common = {key: value for key, value in self if key not in ("team", "run")}
         own = {"mask": self.mask_of(member), "seed": seed, "auto_update": False}
         return Config.parse(common | spaces | own)
-
-
-def require_goal_tolerance(algorithm: Algorithm, learner: str) -> None:
-    """For a `learner` that has no `set_goal_reward`."""
-    if getattr(algorithm, "hindsight", 0) and getattr(algorithm, "goal_tolerance", None) is None:
-        raise ConfigError(
-            f"{learner} takes no function for the reward of other goals. Set `goal_tolerance`.",
-            ("algorithm", "hindsight"),
-        )
 
 
 def members(observation_spaces: Any, action_spaces: Any) -> list[dict[str, Any]]:

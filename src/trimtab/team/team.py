@@ -27,13 +27,14 @@ from trimtab.envs.adapters.copies import about
 from trimtab.envs.adapters.parallel import open_parallel
 from trimtab.errors import CheckpointError, ContractError
 from trimtab.files.archive import PathLike, open_archive
+from trimtab.learning.hindsight import require_goal_tolerance
 from trimtab.ranks import Ranks
 from trimtab.spaces.arguments import read_seed
 from trimtab.spaces.spec import Array, Shape
 from trimtab.team.assembly import build_groups, connected, sees_actions
 from trimtab.team.central import Seats
 from trimtab.team.checkpoint import restore_team, save_team
-from trimtab.team.config import Name, TeamConfig, members, require_goal_tolerance, with_env
+from trimtab.team.config import Name, TeamConfig, members, with_env
 from trimtab.team.logs import stores_by_policy
 from trimtab.team.reading import TeamCallChecker
 from trimtab.team.turns import Turns, any_agent
