@@ -256,7 +256,8 @@ class Pretrained(_Encoder):
     Attributes:
         path: The file that holds it.
         frozen: Keep its weights as they are.
-        learning_rate: Its own rate, a number or a schedule. None is that of its network.
+        learning_rate: Its own rate, a number or a schedule. None is that of its network, or the
+            `encoder_learning_rate` that `Auto` picks.
         heads: Also take what pretraining learned on top of it, where that fits: the first hidden
             layer, and self-prediction's weights. None takes them if the file has them.
         layers: What it is made of. That is read from the file, but for modules of your own.

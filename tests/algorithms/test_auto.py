@@ -86,6 +86,16 @@ def test_a_bad_budget_is_refused(settings):
         tt.Auto(**settings)
 
 
+def test_an_encoder_gets_a_tenth_of_the_rate_unless_a_rate_is_given():
+    def rates(**given):
+        auto, encoder = tt.Auto(budget=99, **given), tt.encoders.MLP(hidden=2)
+        algorithm = tt.Agent(auto, SEEN, LEVER, encoder=encoder).algorithm
+        return {name: x for name, x in algorithm.at(0).items() if name.endswith("rate")}
+
+    assert rates() == pytest.approx({"learning_rate": 3e-3, "encoder_learning_rate": 3e-4})
+    assert rates(learning_rate=1e-5) == {"learning_rate": 1e-5}
+
+
 def test_other_settings_that_are_no_mapping_are_refused():
     with pytest.raises(tt.ConfigError, match="given: expected a valid dictionary"):
         tt.Auto(given=-1)

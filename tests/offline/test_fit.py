@@ -56,6 +56,12 @@ def test_a_fit_beats_its_log_and_keeps_to_it_in_any_units(algorithm):
     assert found[1] == pytest.approx(found[0], abs=0.05)
 
 
+def test_a_fit_reports_no_rate_that_later_updates_would_leave_stale():
+    agent = tt.Agent(tt.TD3(hidden=(), critic_learning_rate=1e-4), PUSH, PUSH, seed=0)
+    metrics = tt.fit(agent, one_step_log(np.zeros((4, 1)), np.zeros((4, 1)), np.zeros(4)), 1)
+    assert [name for name in metrics if name.endswith("rate")] == ["learning_rate"]
+
+
 def test_fit_is_refused_where_it_cannot_work():
     with pytest.raises(tt.ContractError, match="fit: PPO is on-policy"):
         tt.fit(tt.Agent(tt.PPO(), Discrete(2), Discrete(2)), fork())

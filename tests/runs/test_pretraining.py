@@ -549,15 +549,18 @@ def test_an_agent_gets_the_heads_too_with_its_first_layer_standardised(log, trai
     assert first[:, :both].std() == pytest.approx(1, abs=0.3)
 
 
-def test_auto_slows_down_only_for_an_encoder_that_learns_at_its_rate(trained):
-    def picked(**options):
-        encoder = Pretrained(path=trained[0], **options)
-        algorithm = tt.Agent(
-            tt.Auto(budget=99), OBSERVATION, ACTION, encoder=encoder, **ROLES
-        ).algorithm
-        return algorithm.learning_rate.start, algorithm.gradient_steps
-
-    assert [picked(), picked(frozen=True), picked(learning_rate=1e-4)] == [
-        (1e-3, 1),
-        *[(3e-3, 2)] * 2,
-    ]
+@pytest.mark.parametrize(
+    ("options", "rate"), [({}, 3e-4), ({"learning_rate": 1e-5}, 1e-5), ({"frozen": True}, 0)]
+)
+def test_auto_gives_it_a_tenth_of_the_rate_unless_it_has_its_own(trained, options, rate):
+    auto = tt.Auto(budget=10**5, hidden=4, critic_hidden=4, longest_delay=0, batch_size=4)
+    encoder = Pretrained(path=trained[0], **options)
+    agent = tt.Agent(auto, SEEN, REAL, encoder=encoder, auto_update=False, **USUAL)
+    before = agent._core.model.state()["critics"]
+    play(agent, 4)
+    agent.update(force=True)
+    assert agent.updates == 1
+    after = agent._core.model.state()["critics"]
+    moves = {k: np.abs(x - before[k]).max() for k, x in after.items()}
+    assert moves["0.encoder.branches.0.hidden.layers.0.weight"] == pytest.approx(rate, rel=0.01)
+    assert moves["0.output.bias"] == pytest.approx(3e-3, rel=0.01)

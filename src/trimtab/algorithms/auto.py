@@ -57,7 +57,7 @@ class Auto(Algorithm):
         return self.replace(budget=self.budget or steps)
 
     def choose(self, problems: Sequence[Problem], *, encoded: bool) -> Algorithm:
-        """One algorithm for all the `problems`. `encoded`: an encoder learns at its rate."""
+        """One algorithm for all the `problems`. `encoded`: an encoder waits for a rate."""
         from trimtab.algorithms.nsac import NSAC
         from trimtab.algorithms.ppo import PPO
 
@@ -68,12 +68,13 @@ class Auto(Algorithm):
             raise ConfigError(
                 f"{reason} Or give your module as the `encoder`.", ("algorithm", role)
             )
-        heavy = encoded or any(problem.images for problem in problems)
+        encoded &= "learning_rate" not in self.given  # A rate that is given is for all weights.
+        settings = _for_nsac(self.budget, encoded, any(problem.images for problem in problems))
         # What it recalls and credits are the rewards of the real goal.
         single_steps = (
             {"recall": 0, "longest_delay": 0, "n_step": 1} if self.given.get("hindsight") else {}
         )
-        return self.laid_over(NSAC, _for_nsac(self.budget, heavy) | single_steps)
+        return self.laid_over(NSAC, settings | single_steps)
 
     def laid_over(self, kind: type[Algorithm], settings: Mapping[str, Any]) -> Algorithm:
         try:
@@ -83,19 +84,23 @@ class Auto(Algorithm):
             raise ConfigError(reason, ("algorithm", *error.path)) from None
 
 
-def _for_nsac(budget: int | None, heavy: bool) -> dict[str, Any]:
+def _for_nsac(budget: int | None, encoded: bool, images: bool) -> dict[str, Any]:
     steps = budget or USUAL_BUDGET
-    # An encoder is not normalised as the layers after it are, so it needs a usual rate.
-    rate = 1e-3 if heavy else 3e-3
-    settings: dict[str, Any] = {
+
+    def falling(rate: float) -> Linear:
         # With no known end it must stay able to learn.
-        "learning_rate": Linear(start=rate, end=rate / (10 if budget else 5), steps=steps),
+        return Linear(start=rate, end=rate / (10 if budget else 5), steps=steps)
+
+    settings: dict[str, Any] = {
+        "learning_rate": falling(1e-3 if images else 3e-3),
         "spread": Linear(start=0.6, end=0.15, steps=steps),
         "choice_entropy": Linear(start=0.6, end=0.1, steps=steps),
         "noise_steps": Linear(start=16, end=4, steps=steps),
         "learning_starts": min(steps // 10, 3000) if budget else 500,
     }
-    if steps <= _FEW_STEPS and not heavy:
+    if encoded and not images:
+        settings["encoder_learning_rate"] = falling(3e-4)
+    if steps <= _FEW_STEPS and not images:
         settings["gradient_steps"] = 2
     if steps > _MOST_UPDATES:
         settings["least_train_every"] = -(-steps // _MOST_UPDATES)

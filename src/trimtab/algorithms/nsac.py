@@ -9,6 +9,7 @@ with dead time. `delays.py` covers what takes longer.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Self
 
@@ -42,6 +43,7 @@ from trimtab.maths.losses import td_target
 from trimtab.maths.noise import correlated_normal, noise_state_size
 from trimtab.maths.shapes import bucket
 from trimtab.maths.soft_policy import action_features
+from trimtab.nets.encoders import with_encoder_rate
 from trimtab.schedules import Linear, Scheduled, ScheduledProbability
 from trimtab.settings import Count, FixedByWeights, Fraction, Natural, Positive, Real, Widths
 from trimtab.spaces.problem import Problem
@@ -58,6 +60,8 @@ class NSAC(OffPolicy):
     Its schedules are for 20,000 steps. `Auto` fits them to a budget. Rewards are always scaled.
 
     Attributes:
+        encoder_learning_rate: For the encoders that have no rate of their own. They are not
+            normalised, and so cannot bear `learning_rate`, which None gives them.
         least_train_every: What an unset `train_every` is with few streams. It grows with many.
         n_step: The rewards that a target sums. With 3 or more continuous entries the default is 3,
             and that of `one_step_until` is then 10,000.
@@ -82,6 +86,7 @@ class NSAC(OffPolicy):
     needs_scaled_rewards: ClassVar[bool] = True
 
     learning_rate: Scheduled = Linear(start=3e-3, end=5e-4, steps=20_000)
+    encoder_learning_rate: Scheduled | None = None
     max_grad_norm: Positive | None = None
     batch_size: Count = 128
     tau: Annotated[Positive, Fraction] = 0.05
@@ -158,7 +163,12 @@ class NSAC(OffPolicy):
                 self.longest_delay, extra=width, critic=True, gain=0.01, normalized=True
             )
             parts["delays"] = Part(Delays(network), objectives=improve, project=Delays.projected)
-        return parts
+        if self.encoder_learning_rate is None:
+            return parts
+        return {
+            name: replace(part, weights=with_encoder_rate(part.weights, "encoder_learning_rate"))
+            for name, part in parts.items()
+        }
 
     def act(self, nets: Nets, obs: Observation, explore: bool, context: Context) -> Choice:
         policy = nets["actor"](obs)

@@ -225,7 +225,10 @@ class Descent:
 
     def _rates(self, name: str, now: Mapping[str, Array]) -> Packed:
         packing = self._packings[name]
-        own = [now.get(f"{name}/{i}", rate) for i, rate in enumerate(packing.own_rates)]
+        own = [
+            now[rate] if isinstance(rate, str) else now.get(f"{name}/{i}", rate)
+            for i, rate in enumerate(packing.own_rates)
+        ]
         return packing.rates(now[self._parts[name].rate], own)
 
     def _step(

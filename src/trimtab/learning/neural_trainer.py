@@ -50,6 +50,7 @@ class NeuralTrainer(Trainer):
             left = {name: rate * (1 - done / updates) for name, rate in rates.items()}
             before, done = done, done + run(updates - done, now | left | guidance.now)
             if before * _OFFLINE_REPORTS // updates < done * _OFFLINE_REPORTS // updates:
-                listen(done, updates, metrics := self._metrics() | left)
+                metrics = self._metrics() | {"learning_rate": left["learning_rate"]}
+                listen(done, updates, metrics)
         progress.guide(progress.updates)
         return metrics

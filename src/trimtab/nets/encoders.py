@@ -39,6 +39,16 @@ class Branch(Paced):
         return paced
 
 
+def with_encoder_rate(tree: Any, learning_rate: Any) -> Any:
+    """Its networks' branches learn at this rate, unless they have their own."""
+
+    def paced(node: Any) -> Any:
+        is_free = isinstance(node, Branch) and node.learning_rate is None
+        return node.with_rate(learning_rate) if is_free else node
+
+    return jax.tree.map(paced, tree, is_leaf=lambda node: isinstance(node, Branch))
+
+
 class Encoder(eqx.Module):
     """Branches side by side."""
 

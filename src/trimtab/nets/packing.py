@@ -29,7 +29,8 @@ class Paced(eqx.Module):
     """The base of a module whose weights may learn at a rate of their own."""
 
     learning_rate: eqx.AbstractVar[Any]
-    """A static number or schedule. None is the rate of whatever holds it, and 0 freezes it."""
+    """A static number, a schedule, or the name of one of the algorithm's settings. None is the
+    rate of whatever holds it, and 0 freezes it."""
 
 
 class Statistics(Paced):
