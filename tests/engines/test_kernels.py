@@ -119,8 +119,15 @@ def test_narrow_integers_saturate_and_wrap_as_in_xla():
     np.testing.assert_equal(ours, jax.device_get(jax.jit(narrowed)(*given)))
 
 
-def scaled_by(constant):
-    return lambda x: x * lax.convert_element_type(constant, "float32")
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_a_constant_of_half_precision_keeps_its_value(dtype):
+    """Some releases of JAX convert it while tracing. With the others, XLA must take over."""
+
+    def halved(x):
+        return x * lax.convert_element_type(np.full(4, 0.5, dtype), "float32")
+
+    program = lowered(halved, library(), lambda _: jax.jit(halved))
+    assert program(np.float32([2, 1, 4, 3])).tolist() == [1, 0.5, 2, 1.5]
 
 
 @pytest.mark.parametrize(
@@ -128,13 +135,11 @@ def scaled_by(constant):
     [
         (jnp.sort, "JAX's sort"),
         (lambda x: x.at[x.argmax()].apply(jnp.sin), "a scatter that applies a function"),
-        (scaled_by(np.full(4, 0.5, np.float16)), "arrays of float16"),
-        (scaled_by(np.full(4, 0.5, jnp.bfloat16)), "arrays of bfloat16"),
         (lambda x: x * lax.abs(np.complex64(3 + 4j)), "arrays of complex64"),
         (lambda x: lax.dot(x, x, preferred_element_type=jnp.int32), "products of integers"),
         (lambda x: lax.bitcast_convert_type(x.astype("u1"), "int32"), "a bitcast to a wider type"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_what_the_kernels_lack_is_named_and_left_to_another_function(function, lacking):
     def otherwise(error):
