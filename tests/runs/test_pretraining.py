@@ -174,7 +174,7 @@ def test_every_objective_learns_on_nested_vectors_and_hybrid_actions(trained):
 def test_a_resumed_run_equals_an_unbroken_one(log, unbroken, tmp_path):
     out, seen = tmp_path / "encoder.tt", []
     tt.pretrain(log, out, 4, every=6, resume=True, **SETTINGS)
-    again = SETTINGS | {"seed": None, "on_report": seen.append}
+    again = SETTINGS | {"seed": None, "normalize_observations": "auto", "on_report": seen.append}
     reports = tt.pretrain(log, out, 9, every=6, resume=True, **again)
     assert [report["updates"] for report in seen] == [6, 9]
     assert reports[-1] == unbroken[1][-1]

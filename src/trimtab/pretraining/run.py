@@ -52,6 +52,8 @@ class Run:
         seed = config.seed
         if seed is None:
             seed = secrets.randbits(32) if saved is None else saved["seed"]
+        if saved and config.normalize_observations == "auto":
+            config = config.replace(normalize_observations=saved["normalize_observations"])
         self.config = config = config.replace(seed=seed, encoder=config.layers)
         self._seed, self._out = seed, out
         self._header = header(config.to_data(), None)
